@@ -1,0 +1,7 @@
+from typing import Any
+
+from feedbench.workflow.jobs import run_task
+
+snakemake: Any
+
+run_task(snakemake.params.stage, snakemake.wildcards.key, snakemake.threads)

@@ -1,0 +1,22 @@
+"""feedbench: find out how to keep the accelerators fed.
+
+`open_loader` and `Recorder` are the public API. Every other module is internal and may change in any release.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from feedbench.export.loader import open_loader
+    from feedbench.training.recorder import Recorder
+
+__all__ = ["Recorder", "open_loader"]
+
+_HOMES = {"open_loader": "feedbench.export.loader", "Recorder": "feedbench.training.recorder"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that parsing the Snakefile does not pay for torch.
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'feedbench' has no attribute {name!r}")

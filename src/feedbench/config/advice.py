@@ -1,0 +1,41 @@
+"""The keys under `advice` and `export`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from feedbench.config.base import OutputPath, Section, Size
+from feedbench.config.loaders import EncodingName, StoreName
+
+
+class AdviceConfig(Section):
+    """The forecast and the recommendation."""
+
+    accelerators: list[Annotated[PositiveInt, Field(le=65536)]] = Field([1, 2, 4, 8, 16, 32, 64], min_length=1)
+    """The accelerator counts to forecast."""
+    accelerators_per_node: PositiveInt | None = None
+    """Default: the NVIDIA GPUs of this machine, or 1."""
+    cores_per_node: PositiveInt | None = None
+    """The CPU cores of a training node. Default: those that the loaders were measured on."""
+    demand: PositiveFloat | Literal["resnet50-a100", "resnet50-h100"] | None = None
+    """Samples/s per accelerator, or a preset: resnet50-a100, resnet50-h100. Default: from your training study, else
+    resnet50-a100, marked as assumed."""
+    network: str | None = None
+    """Which network of the training logs sets the demand, if they hold several."""
+    disk_budget: Size | None = None
+    """The most disk for the whole converted dataset, such as 500GB."""
+    min_psnr: NonNegativeFloat | None = None
+    """The least PSNR, in dB, of the worst sampled picture after lossy coding, at its stored size."""
+
+
+class ExportConfig(Section):
+    """The `export` target."""
+
+    dir: OutputPath | None = None
+    """The folder in which each export gets a folder of its own. Default: results/exports."""
+    store: StoreName | None = None
+    """Default: the recommended store."""
+    encoding: EncodingName | None = None
+    """Default: the recommended encoding."""
+    shard_samples: int = Field(8192, ge=1, le=1_000_000)
+    """The most samples in a shard."""

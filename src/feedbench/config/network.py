@@ -1,0 +1,7 @@
+"""The keys under `network`."""
+
+from feedbench.config.base import Section
+
+
+class NetworkConfig(Section):
+    """The network study."""

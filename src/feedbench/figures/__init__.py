@@ -1,0 +1,1 @@
+"""Figures read the published tables and never measure."""

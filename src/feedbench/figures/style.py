@@ -1,0 +1,105 @@
+"""The one style of all figures, and how they are saved."""
+
+import math
+import textwrap
+import warnings
+import zlib
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from feedbench.files import replacing
+
+# Okabe and Ito's palette for colour-blind readers, with a darker yellow that shows on white.
+BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#CC79A7",
+    "#56B4E9",
+    "#D55E00",
+    "#9A8C00",
+)
+BLACK, GREY = "#222222", "#8A8A8A"
+COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, BLACK)
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+
+_STYLE: Any = {
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+    "grid.color": "#E6E6E6",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.markersize": 5,
+    # A class or worker named $x$ is text, not mathematics.
+    "text.parse_math": False,
+    "pdf.fonttype": 42,
+}
+
+
+def look(name: str, known: tuple[str, ...]) -> dict[str, Any]:
+    """The colour and marker of a name: by its place in `known`, so that it is the same in every figure."""
+    if name in ("baseline", "source"):
+        return {"color": GREY, "marker": "h"}
+    place = known.index(name) if name in known else len(known) + zlib.crc32(name.encode()) % 56
+    return {"color": COLOURS[place % 8], "marker": MARKERS[(place + place // 8) % 8]}
+
+
+def panels(
+    count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3.4), **share: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` axes, each about `size` inches."""
+    columns = min(columns, max(count, 1))
+    rows = math.ceil(max(count, 1) / columns)
+    figure = Figure(figsize=(max(7.5, size[0] * columns), size[1] * rows + 0.9), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **share).flat)
+    for spare in axes[max(count, 1) :]:
+        spare.remove()
+    return figure, axes[: max(count, 1)]
+
+
+def headline(figure: Figure, finding: str) -> Figure:
+    """Sets the title, which states the finding. The report repeats it."""
+    figure.set_label(finding)
+    wrapped = textwrap.fill(finding, int(figure.get_figwidth() * 10))
+    figure.suptitle(wrapped, x=0.01, ha="left", fontsize=11.5, fontweight="bold")
+    return figure
+
+
+def empty(reason: str) -> Figure:
+    """Stands in when there is nothing to draw, and says why."""
+    figure = Figure(figsize=(7.5, 1.2), layout="constrained")
+    return headline(figure, reason)
+
+
+def plain_log(axis: Axis, steps: tuple[float, ...] = (1, 2, 5)) -> None:
+    """Labels a logarithmic axis with plain numbers. Matplotlib's own labels need mathematics, which is off."""
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 else f"{value:.10f}".rstrip("0"))
+    )
+    axis.set_minor_formatter(NullFormatter())
+
+
+def draw_and_save(draw: str, view: Path, footnote: str, *outputs: Path) -> None:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure: Figure = resolve_name(draw)(view)
+        if footnote:
+            wrapped = textwrap.fill(footnote, int(figure.get_figwidth() * 16))
+            figure.text(0.01, 0, wrapped, va="top", fontsize=8, color="#666666")
+        for output in outputs:
+            metadata = {"Title": figure.get_label(), **({"CreationDate": None} if output.suffix == ".pdf" else {})}
+            with replacing(output) as partial:
+                figure.savefig(partial, dpi=130, bbox_inches="tight", pad_inches=0.12, metadata=metadata)

@@ -1,0 +1,1 @@
+"""Numbers in, models out. No torch and no files."""

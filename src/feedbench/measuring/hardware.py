@@ -1,0 +1,94 @@
+"""What this machine is, and how much of it we may use."""
+
+import math
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from feedbench.files import nearest_existing
+from feedbench.workflow.digests import library_version
+
+MEASUREMENT_VERSION = 1
+NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "cifs", "smb3", "ceph", "wekafs", "9p", "virtiofs")
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def _cgroup_values(controller: str, name: str, root: Path, membership: Path) -> list[list[str]]:
+    """The words of a control file in our cgroup and in each one above it, under cgroup v2 or v1."""
+    values = []
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and controller not in controllers.split(","):
+                continue
+            for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+                with suppress(OSError):
+                    values.append((root / controllers / folder / name).read_text().split())
+    return values
+
+
+def usable_cores(root: Path = _CGROUPS, membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The affinity mask, lowered to the cgroup quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    old = (_cgroup_values("cpu", f"cpu.cfs_{name}_us", root, membership) for name in ("quota", "period"))
+    quotas = _cgroup_values("cpu", "cpu.max", root, membership) + [a + b for a, b in zip(*old, strict=False)]
+    return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+
+
+def usable_memory_bytes(root: Path = _CGROUPS, membership: Path = Path("/proc/self/cgroup")) -> int:
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = [words[0] for name in names for words in _cgroup_values("memory", name, root, membership)]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+@cache
+def cpu_model() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return " ".join(line.partition(":")[2].split())
+    return platform.processor() or platform.machine()
+
+
+@cache
+def gpu_count() -> int:
+    """The visible NVIDIA GPUs, counted without importing torch."""
+    if not shutil.which("nvidia-smi"):
+        return 0
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True).stdout
+    except (subprocess.SubprocessError, OSError):
+        return 0
+    count = sum(line.startswith("GPU ") for line in listed.splitlines())
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return count if visible is None else min(count, sum(name not in ("", "-1") for name in visible.split(",")))
+
+
+def machine_label() -> str:
+    return f"{cpu_model()}, {usable_cores()} cores"
+
+
+def file_system(path: Path) -> str:
+    """The type of the file system that holds the path, such as ext4 or nfs4."""
+    real = nearest_existing(path).resolve()
+    mounts = [each for each in psutil.disk_partitions(all=True) if real.is_relative_to(each.mountpoint)]
+    return max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype if mounts else "unknown"
+
+
+def provenance(machine: str, path: Path, libraries: Iterable[str]) -> dict[str, str | int]:
+    """The columns that every timed row carries. `path` is where the measured files are."""
+    return {
+        "machine": machine,
+        "cpu": cpu_model(),
+        "cores": usable_cores(),
+        "file_system": file_system(path),
+        "versions": "; ".join(f"{name} {version}" for name in libraries if (version := library_version(name))),
+        "format_version": MEASUREMENT_VERSION,
+    }

@@ -1,0 +1,40 @@
+"""Memory and CPU time of this process and all its descendants."""
+
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+MEMORY_KIND = "pss" if sys.platform == "linux" else "rss"
+
+
+def _memory_bytes(process: psutil.Process) -> int:
+    with suppress(OSError):
+        for line in Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines():
+            if line.startswith("Pss:"):
+                return int(line.split()[1]) * 1024
+    with suppress(psutil.Error):
+        return int(process.memory_full_info().pss if MEMORY_KIND == "pss" else process.memory_info().rss)
+    return 0
+
+
+def tree_memory_bytes(pid: int | None = None) -> int:
+    """Proportional set size, so that shared pages count once. It stalls the processes: call it outside the clock."""
+    process = psutil.Process(pid)
+    return sum(_memory_bytes(each) for each in (process, *process.children(recursive=True)))
+
+
+class TreeClock:
+    """CPU seconds of this process and of the descendants that it has now."""
+
+    def __init__(self) -> None:
+        self._children = psutil.Process().children(recursive=True)
+
+    def seconds(self) -> float:
+        total = time.process_time()
+        for child in self._children:
+            with suppress(psutil.Error):
+                total += sum(child.cpu_times()[:2])
+        return total

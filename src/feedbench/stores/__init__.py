@@ -1,0 +1,36 @@
+"""The containers. A new store is one module with a `STORE` (see protocol.py) and one line here."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from feedbench.stores.protocol import Store
+
+
+@dataclass(frozen=True)
+class StoreKind:
+    """What planning needs to know of a store without importing its library."""
+
+    suffix: str
+    libraries: tuple[str, ...] = ()
+    engines: tuple[str, ...] = ("torch", "threads")
+    one_file: bool = False
+
+
+# Simplest first: this order breaks ties.
+STORES = {
+    "folder": StoreKind(""),
+    "hdf5_packed": StoreKind(".h5", ("h5py",)),
+    "lmdb": StoreKind(".lmdb", ("lmdb",)),
+    "hdf5": StoreKind(".h5", ("h5py",)),
+    "pytables": StoreKind(".h5", ("tables",)),
+    "parquet": StoreKind(".parquet", ("pyarrow",), engines=("torch",)),
+    "webdataset": StoreKind(".tar", ("webdataset",), engines=("torch",)),
+    "ffcv": StoreKind(".ffcv", engines=("ffcv", "threads"), one_file=True),
+}
+
+
+def load_store(name: str) -> "Store":
+    store: Store = import_module(f"feedbench.stores.{name}").STORE
+    return store

@@ -1,0 +1,1 @@
+"""Planning, caching and running the work. Snakemake sees it through `wiring`."""

@@ -1,0 +1,74 @@
+"""The record that a task is done, and the check that its files are still what it wrote."""
+
+import fcntl
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from feedbench.files import files_under, read_json, sha256, write_json
+from feedbench.workflow.stages import Task
+
+CACHE_VERSION = 1
+
+
+@dataclass
+class Marker:
+    format_version: int = CACHE_VERSION
+    warnings: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    failed: bool = False
+    """The output holds a failed measurement, which the next run tries again."""
+    spawned: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    files: dict[str, tuple[int, int, str]] = field(default_factory=dict)
+    """Size, modification time and SHA-256 of each output."""
+    watched: list[str] = field(default_factory=list)
+    """Paths outside the cache without which the task is not done."""
+
+    def spawned_tasks(self) -> list[Task]:
+        return [Task(**task) for tasks in self.spawned.values() for task in tasks]
+
+
+def read_marker(task: Task) -> Marker | None:
+    try:
+        return Marker(**read_json(task.marker))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+
+
+def intact(task: Task, marker: Marker, thorough: bool = False) -> bool:
+    """Checksums are compared for files that were touched, or for all of them if `thorough`."""
+    try:
+        for name, (size, mtime_ns, checksum) in marker.files.items():
+            file = task.out / name
+            stat = file.stat()
+            if stat.st_size != size or ((thorough or stat.st_mtime_ns != mtime_ns) and sha256(file) != checksum):
+                return False
+    except OSError:
+        return False
+    return all(Path(path).exists() for path in marker.watched)
+
+
+@contextmanager
+def producing(task: Task, marker: Marker) -> Iterator[Path]:
+    """Yields an empty folder. If the block succeeds, that becomes the task's output and the marker is written."""
+    task.folder.mkdir(parents=True, exist_ok=True)
+    with (task.folder / "lock").open("w") as lock:
+        # A job of a killed run may still be writing here. Some network file systems have no locks.
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        task.marker.unlink(missing_ok=True)
+        partial = task.out.with_name("partial")
+        for stale in (partial, task.out):
+            shutil.rmtree(stale, ignore_errors=True)
+        partial.mkdir(parents=True)
+        try:
+            yield partial
+            for file in files_under(partial):
+                stat = file.stat()
+                marker.files[str(file.relative_to(partial))] = (stat.st_size, stat.st_mtime_ns, sha256(file))
+            partial.rename(task.out)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        write_json(task.marker, asdict(marker))

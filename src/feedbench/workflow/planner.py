@@ -1,0 +1,113 @@
+"""Turns settings into tasks, and clears what can no longer be trusted."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from feedbench.files import read_json, write_json
+from feedbench.workflow.digests import digest, library_version, readable
+from feedbench.workflow.markers import CACHE_VERSION, intact, read_marker
+from feedbench.workflow.stages import CACHE, Cost, Stage, Task
+
+Needs = Mapping[str, Task | Sequence[Task] | None]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where the jobs run, which on a cluster is not where they are planned."""
+
+    machine: str
+    cores: int
+    gpus: int
+    memory_bytes: int
+    cache_dir: str = str(CACHE)
+    environment: str | None = None
+    """The digest of the environment file, when Snakemake runs the jobs in that and not in ours."""
+
+
+def needs_of(task: Task) -> dict[str, list[Task]]:
+    return {name: [Task(**each) for each in tasks] for name, tasks in read_json(task.description)["needs"].items()}
+
+
+def closure(tasks: Iterable[Task]) -> list[Task]:
+    """The tasks with all that they need and have spawned, inputs first."""
+    seen: dict[Task, None] = {}
+
+    def visit(task: Task) -> None:
+        if task in seen or not task.description.exists():
+            return
+        for group in needs_of(task).values():
+            for need in group:
+                visit(need)
+        seen[task] = None
+        marker = read_marker(task)
+        for spawned in marker.spawned_tasks() if marker else []:
+            visit(spawned)
+
+    for task in tasks:
+        visit(task)
+    return list(seen)
+
+
+class Planner:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._settled: dict[Task, bool] = {}
+
+    def add(
+        self,
+        stage: Stage,
+        name: str,
+        settings: Mapping[str, Any] | None = None,
+        needs: Needs | None = None,
+        cost: Cost | None = None,
+        libraries: Iterable[str] = (),
+        unkeyed: Mapping[str, Any] | None = None,
+    ) -> Task:
+        """A task whose key covers `settings`, its inputs, the stage's version and libraries, and `libraries`.
+
+        Settings are plain JSON values. The job also gets `unkeyed`, for what cannot change a good result.
+        """
+        inputs = {
+            role: [need] if isinstance(need, Task) else list(need) for role, need in (needs or {}).items() if need
+        }
+        names = sorted({*stage.libraries, *libraries})
+        keyed = {
+            "stage": stage.name,
+            "version": stage.version,
+            "settings": dict(settings or {}),
+            "libraries": {library: self.site.environment or library_version(library) for library in names},
+            "machine": self.site.machine if stage.kind == "timed" else None,
+            "root": self.site.cache_dir if stage.bulk else str(CACHE),
+            "needs": {role: [asdict(need) for need in tasks] for role, tasks in inputs.items()},
+        }
+        task = Task(stage.name, f"{readable(name)}-{digest(keyed)}", str(keyed["root"]))
+        rest = {"call": stage.call, "unkeyed": unkeyed or {}, "cost": asdict(cost or Cost()), "site": asdict(self.site)}
+        write_json(task.description, {"format_version": CACHE_VERSION, **keyed, **rest})
+        return task
+
+    def settle(self, task: Task) -> bool:
+        """Whether the task and all that it spawned are done. One that failed, is damaged or lost an input is cleared.
+
+        Snakemake would not notice a missing marker under a finished result, so the clearing is carried downstream.
+        """
+        if task not in self._settled:
+            self._settled[task] = self._settle(task)
+        return self._settled[task]
+
+    def _settle(self, task: Task) -> bool:
+        needs = [need for group in needs_of(task).values() for need in group]
+        marker = read_marker(task)
+        if marker and marker.failed:
+            # Damage that keeps a file's size and time shows up as a failed measurement.
+            for need in needs:
+                if (made := read_marker(need)) and not intact(need, made, thorough=True):
+                    need.marker.unlink()
+                    self._settled[need] = False
+        ready = [self.settle(need) for need in needs]
+        spawned = marker.spawned_tasks() if marker else []
+        described = all(each.description.exists() for each in spawned)
+        if marker and not marker.failed and all(ready) and described and intact(task, marker):
+            return all([self.settle(each) for each in spawned])  # noqa: C419 (each one must be settled)
+        task.marker.unlink(missing_ok=True)
+        return False

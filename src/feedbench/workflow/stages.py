@@ -1,0 +1,69 @@
+"""The vocabulary of the workflow: a stage is a kind of work, and a task is one cached piece of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+RESULTS = Path("results")
+CACHE = RESULTS / "cache"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One Snakemake rule and one folder of the cache."""
+
+    name: str
+    call: str
+    """`module:function`. The function takes a `Job` and writes into `job.out`."""
+    version: int = 1
+    """Raise it when the stage's results change, since edited code reruns nothing by itself."""
+    libraries: tuple[str, ...] = ()
+    """The distributions whose versions enter the digest."""
+    kind: Literal["local", "work", "timed", "checkpoint"] = "work"
+    """local: too small to submit to a cluster. timed: has the machine to itself, and is cached per machine.
+    checkpoint: local, and adds tasks with `job.spawn`."""
+    bulk: bool = False
+    """Its files go under `cache_dir`."""
+
+
+STAGES: dict[str, Stage] = {}
+
+
+def register(stage: Stage) -> Stage:
+    """Gives the stage a rule."""
+    STAGES[stage.name] = stage
+    return stage
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a task asks of a scheduler. It should follow the size of the input, and is not part of the digest."""
+
+    memory_bytes: float = 1e9
+    seconds: float = 60
+    threads: int = 1
+    gpus: int = 0
+
+
+@dataclass(frozen=True)
+class Task:
+    stage: str
+    key: str
+    root: str = str(CACHE)
+
+    @property
+    def folder(self) -> Path:
+        return CACHE / self.stage / self.key
+
+    @property
+    def description(self) -> Path:
+        return self.folder / "settings.json"
+
+    @property
+    def marker(self) -> Path:
+        """The only file of a task that Snakemake tracks, so users' paths never meet its wildcards."""
+        return self.folder / "done.json"
+
+    @property
+    def out(self) -> Path:
+        return Path(self.root) / self.stage / self.key / "out"

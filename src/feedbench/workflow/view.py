@@ -1,0 +1,65 @@
+"""Keeps results/<name>/ in step with the configuration.
+
+Each file of the view has a stamp that says where it comes from. A stamp is rewritten only when that changes, so
+Snakemake refreshes the file by modification time alone, whatever its rerun triggers and metadata.
+"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from feedbench.files import files_under, write_json
+from feedbench.workflow.digests import library_version
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.stages import CACHE
+
+VIEWS = CACHE / "views"
+REPORT = "report.html"
+EXPORT = "export"
+
+
+def stamp_of(plan: Plan, path: str) -> Path:
+    return VIEWS / plan.view.name / f"{path}.json"
+
+
+def _origins(plan: Plan) -> dict[str, dict[str, Any]]:
+    version = library_version("feedbench")
+    origins: dict[str, dict[str, Any]] = {path: {"task": asdict(each.task)} for path, each in plan.published.items()}
+    for name, figure in plan.figures.items():
+        drawn = {"figure": asdict(figure), "from": [origins[table] for table in figure.tables], "version": version}
+        origins |= {f"figures/{name}.png": drawn, f"figures/{name}.pdf": drawn}
+    shown = {target: {path: origins[path] for path in plan.files_of(target)} for target in plan.default_targets}
+    origins[REPORT] = {
+        "targets": shown,
+        "captions": {path: each.caption for path, each in plan.published.items() if each.caption},
+        "config": plan.config.model_dump(mode="json", exclude_defaults=True),
+        "demo": plan.config.demo,
+        "site": asdict(plan.site),
+        "notices": plan.notices,
+        "version": version,
+    }
+    if plan.export:
+        origins[EXPORT] = {"task": asdict(plan.export)}
+    return origins
+
+
+def write_stamps(plan: Plan) -> None:
+    for path, origin in _origins(plan).items():
+        write_json(stamp_of(plan, path), origin)
+    tasks = {path: each.task for path, each in plan.published.items()} | ({EXPORT: plan.export} if plan.export else {})
+    for path, task in tasks.items():
+        if not plan.settle(task):
+            stamp_of(plan, path).touch()
+
+
+def remove_outdated(plan: Plan) -> None:
+    """Removes what an earlier configuration left in the view. Files that the user put there have no stamp."""
+    current, stamps = _origins(plan), VIEWS / plan.view.name
+    for stamp in files_under(stamps):
+        path = str(stamp.relative_to(stamps)).removesuffix(".json")
+        shown = plan.view / path
+        if path not in current:
+            stamp.unlink()
+            shown.unlink(missing_ok=True)
+        elif shown.is_file() and shown.stat().st_mtime_ns < stamp.stat().st_mtime_ns:
+            shown.unlink()

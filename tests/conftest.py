@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from pictures import make_class_folders
+from workflows import Workspace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path / "work")
+
+
+@pytest.fixture
+def images(tmp_path):
+    """24 small JPEG files in three class folders."""
+    return make_class_folders(tmp_path / "images")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A folder of real inputs, which are not part of the project. docs/architecture.md lists what it holds."""
+    folder = os.environ.get("FEEDBENCH_REAL_DATA")
+    if not folder:
+        pytest.skip("FEEDBENCH_REAL_DATA is not set")
+    return Path(folder).absolute()

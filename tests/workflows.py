@@ -1,0 +1,70 @@
+"""Drives the real workflow in a folder of its own, as a user does."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from feedbench.tables.results import read_table
+
+ROOT = Path(__file__).parents[1]
+
+
+class Workspace:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def command(self, *arguments, **config):
+        (self.folder / "settings.yaml").write_text(yaml.safe_dump({"name": "run", **_plain(config)}))
+        snakemake = [sys.executable, "-m", "snakemake", "-s", str(ROOT / "Snakefile"), "--cores", "all"]
+        return [*snakemake, *arguments, "--configfile", "settings.yaml"]
+
+    def attempt(self, *arguments, **config):
+        """Returns the finished process, with stderr in its stdout."""
+        command = self.command(*arguments, **config)
+        return subprocess.run(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def run(self, *arguments, **config):
+        """Returns what the run printed."""
+        done = self.attempt(*arguments, **config)
+        assert done.returncode == 0, done.stdout[-6000:]
+        return done.stdout
+
+    def refusal(self, *arguments, **config):
+        """Returns the error line of a run that must fail."""
+        done = self.attempt(*arguments, **config)
+        errors = [line for line in done.stdout.splitlines() if line.startswith("feedbench: error:")]
+        assert done.returncode != 0, done.stdout[-6000:]
+        assert errors, done.stdout[-6000:]
+        return errors[-1]
+
+    def path(self, name):
+        return self.folder / "results/run" / name
+
+    def table(self, name, text=()):
+        return read_table(self.path(f"tables/{name}"), text)
+
+    def done(self):
+        """When each cached task was finished, by `stage/key`."""
+        markers = (self.folder / "results/cache").glob("*/*/done.json")
+        return {f"{marker.parts[-3]}/{marker.parts[-2]}": marker.stat().st_mtime_ns for marker in markers}
+
+    def redone(self, *arguments, **config):
+        """Runs, and returns the tasks that were made or made again."""
+        before = self.done()
+        self.run(*arguments, **config)
+        return sorted(task for task, time in self.done().items() if before.get(task) != time)
+
+
+def stages(tasks):
+    return {task.partition("/")[0] for task in tasks}
+
+
+def _plain(value):
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return str(value) if isinstance(value, Path) else value
