@@ -1,0 +1,140 @@
+"""The one reader of the tables that people bring: CSV, TSV, JSON Lines and Parquet, told apart by their content."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from feedbench.errors import UserError, one_line
+from feedbench.tables.user_columns import Cells, Wanted, quoted
+from feedbench.tables.user_delimited import read_delimited
+from feedbench.tables.user_json import looks_like_json, read_json_rows
+from feedbench.tables.user_text import read_text
+from feedbench.tables.user_values import BadValueError, first_row, parse_booleans, parse_numbers
+
+MAX_ROWS = 50_000_000
+
+
+@dataclass(frozen=True)
+class UserTable:
+    """The wanted columns of a table. Rows count from 0, without the empty ones."""
+
+    path: Path
+    _cells: Cells
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._cells.columns
+
+    def __len__(self) -> int:
+        return len(self._cells.lines)
+
+    @property
+    def lines(self) -> np.ndarray:
+        """Where each row starts in the file, in `unit`s counted from 1."""
+        return self._cells.lines
+
+    @property
+    def unit(self) -> str:
+        return self._cells.unit
+
+    def header(self, name: str) -> str:
+        """The column's name as the file spells it."""
+        return self._cells.headers[name]
+
+    def place(self, row: int) -> str:
+        """For messages: `labels.csv, line 14`."""
+        return f"{self.path}, {self.unit} {self.lines[row]}"
+
+    def error(self, name: str, row: int, cure: str) -> UserError:
+        """`labels.csv, line 14: "selected" is "maybe"; <cure>.`"""
+        value = self._cells.columns[name][row].as_py()
+        return UserError(
+            f"{self.place(row)}: {quoted(self.header(name))} is {quoted(value) if value else 'empty'}; {cure}."
+        )
+
+    def refuse(self, name: str, bad: np.ndarray, cure: str) -> None:
+        """Raises the error for the first row that the mask `bad` marks, if any."""
+        if bad.any():
+            raise self.error(name, first_row(bad), cure)
+
+    def text(self, name: str) -> pd.Series:
+        """Strings without surrounding spaces; "" where a cell is empty."""
+        return self._cells.columns[name].to_pandas()
+
+    def numbers(self, name: str, default: float | None = None) -> np.ndarray:
+        """Finite float64 values. A missing one (empty, NA, null) becomes `default`, or is an error without that."""
+        try:
+            values = parse_numbers(self._cells.columns[name], self._cells.separator)
+        except BadValueError as error:
+            raise self.error(name, error.row, str(error)) from None
+        self.refuse(name, np.isinf(values), "expected a finite number")
+        if default is None:
+            self.refuse(name, np.isnan(values), "expected a number")
+            return values
+        return np.where(np.isnan(values), default, values)
+
+    def booleans(self, name: str, default: bool | None = None) -> np.ndarray:
+        """A missing value becomes `default`, or is an error without that."""
+        try:
+            return parse_booleans(self._cells.columns[name], default)
+        except BadValueError as error:
+            raise self.error(name, error.row, str(error)) from None
+
+
+def read_user_table(
+    path: Path,
+    columns: Mapping[str, Sequence[str]],
+    required: Iterable[str] = (),
+    mapped: Mapping[str, str] | None = None,
+) -> UserTable:
+    """Reads the columns that are found under their name or else an alias, ignoring letter case and punctuation.
+
+    `mapped` holds the user's own names from the config. Such a column is required, and found under no other name.
+    """
+    mapped = {name: own for name, own in (mapped or {}).items() if name in columns}
+    spellings = {name: (own,) for name, own in mapped.items()}
+    spellings |= {name: (name, *aliases) for name, aliases in columns.items() if name not in mapped}
+    wanted = Wanted(path, spellings, [*required, *mapped])
+    try:
+        with path.open("rb") as file:
+            is_parquet = file.read(4) == b"PAR1"
+        cells = _read_parquet(wanted) if is_parquet else _read_text_table(wanted)
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read ({error.strerror or error}).") from None
+    if not len(cells.lines):
+        raise UserError(f"{path}: the table has column names but no rows; export it again.")
+    return UserTable(path, cells)
+
+
+def _read_text_table(wanted: Wanted) -> Cells:
+    text = read_text(wanted.path)
+    return read_json_rows(text, wanted) if looks_like_json(text) else read_delimited(text, wanted)
+
+
+def _read_parquet(wanted: Wanted) -> Cells:
+    try:
+        with pq.ParquetFile(wanted.path) as file:
+            if file.metadata.num_rows > MAX_ROWS:
+                raise UserError(f"{wanted.path}: more than {MAX_ROWS:,} rows, which is the limit; give a part of them.")
+            names = file.schema_arrow.names
+            headers = {name: names[position] for name, position in wanted.find(names, str(wanted.path)).items()}
+            wanted.require(headers, names, str(wanted.path))
+            table = file.read(list(headers.values()))
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{wanted.path}: the Parquet file is damaged ({one_line(error)}); copy it again.") from None
+    columns = {name: _as_text(table[header], header, wanted.path) for name, header in headers.items()}
+    return Cells(columns, headers, np.arange(1, len(table) + 1), "row")
+
+
+def _as_text(column: pa.ChunkedArray, header: str, path: Path) -> pa.Array:
+    if pa.types.is_duration(column.type):
+        raise UserError(f"{path}: the column {quoted(header)} holds durations; save them as plain numbers.")
+    try:
+        return pc.utf8_trim_whitespace(column.cast(pa.large_string()).fill_null("")).combine_chunks()
+    except pa.ArrowException:
+        raise UserError(f"{path}: the column {quoted(header)} holds {column.type}; expected text or numbers.") from None
