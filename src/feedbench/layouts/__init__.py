@@ -1,1 +1,1 @@
-"""The layouts study."""
+"""The HDF5 layout study: which layout, codec and chunking suit which way of reading."""
