@@ -19,11 +19,11 @@ class LogColumns(Section):
     method: str | None = None
     """The memory-saving method. Default: algorithm, alg or method."""
     batch_size: str | None = None
-    """Default: batch_size."""
+    """The samples in one step. Default: batch_size."""
     samples_per_s: str | None = None
     """The throughput, or -1 for a failed run. Default: ips or samples_per_s."""
     step_time: str | None = None
-    """The time of one step. Default: batch_time or step_time."""
+    """The time of one step. Default: batch_time, step_time or step_time_s."""
     memory: str | None = None
     """The peak memory. Default: peak, peak_mem or peak_memory_bytes."""
     time_unit: Literal["s", "ms", "us"] = "s"
@@ -47,6 +47,8 @@ class TrainingConfig(Section):
     largest batch is the largest that ran."""
     usable_share: float = Field(0.8, gt=0, le=1)
     """The share of that memory which tensors can fill."""
+    use_failures: bool = True
+    """False keeps failed runs from lowering the largest batch, for a larger device than the one that they ran on."""
     device: Literal["auto", "cuda", "cpu"] = "auto"
     """Where to profile: cuda, cpu, or auto for a GPU if there is one."""
     model: str | None = None
@@ -65,14 +67,14 @@ class TrainingConfig(Section):
     """The modules that ckpt recomputes, by class or by name, as in Bottleneck or layer1.*. Default: the model's
     repeated blocks."""
     batch_sizes: list[Annotated[PositiveInt, Field(le=2**20)]] | None = Field(None, min_length=1, max_length=200)
-    """The batch sizes to profile. Default: 4, 5 or 8 sizes by effort, up to the largest that each method fits into
-    the device memory."""
+    """The batch sizes to profile. Default: 4, 5 or 8 sizes by effort: on a GPU up to the largest that each method
+    fits into it, and on a CPU up to a step of about 0.5, 2 or 8 seconds."""
     repeats: int | None = Field(None, ge=1, le=100)
     """Fresh processes per method and batch size. Default: 2, 3 or 5 by effort."""
     seconds: PositiveFloat | None = None
     """The least time of the timed steps in each process. Default: 0.1, 0.15 or 2 by effort."""
     timeout_s: PositiveFloat = 600
-    """A step that takes this long counts as hanging."""
+    """A profiled step that takes this many seconds counts as hanging."""
 
     @field_validator("variants", "checkpoint_modules")
     @classmethod

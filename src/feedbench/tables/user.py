@@ -1,7 +1,7 @@
 """The one reader of the tables that people bring: CSV, TSV, JSON Lines and Parquet, told apart by their content."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +61,11 @@ class UserTable:
         """Raises the error for the first row that the mask `bad` marks, if any."""
         if bad.any():
             raise self.error(name, first_row(bad), cure)
+
+    def emptied(self, name: str, cells: np.ndarray) -> "UserTable":
+        """The table without the values of one column that the mask `cells` marks."""
+        column = pc.if_else(cells, "", self._cells.columns[name])
+        return UserTable(self.path, replace(self._cells, columns={**self._cells.columns, name: column}))
 
     def text(self, name: str) -> pd.Series:
         """Strings without surrounding spaces; "" where a cell is empty."""

@@ -1,0 +1,114 @@
+"""The largest batch, the best throughput, and whether a memory-saving method pays.
+
+The formulas are PAPAYA's: Liu and others, "An Evaluation of Memory Optimization Methods for Training Neural Networks".
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from feedbench.fitting.batch_curves import Curve
+
+POOR_CV_ERROR = 0.10
+_FALLING_BELOW = 0.9
+
+
+@dataclass(frozen=True)
+class BatchLimit:
+    batch: int
+    cause: Literal["memory", "failure", "largest success"]
+    low: float = math.nan
+    high: float = math.nan
+    by_memory: int | None = None
+    """What the memory model alone allows."""
+
+
+def _batch_at(memory: Curve, slope: float, budget_bytes: float) -> float:
+    if slope <= 0:
+        return math.inf
+    # The small addition keeps an exact fit from being rounded down by a whole sample.
+    batch = (budget_bytes - memory.fixed) / slope + 1e-6
+    return math.floor(batch) if batch >= max(memory.knee, 1) else 0
+
+
+def largest_batch(
+    memory: Curve | None, budget_bytes: float | None, largest_success: int, smallest_failure: int | None
+) -> BatchLimit:
+    """`budget_bytes` is the usable part of the device. A failure lowers the result; a success never raises it."""
+    if memory is None or budget_bytes is None:
+        return BatchLimit(largest_success, "largest success")
+    if memory.slope * np.ptp(memory.batches) <= 1e-6 * abs(memory.fixed):
+        # Memory that does not grow says nothing of where it ends.
+        too_large = memory.predict(memory.batches).min() > budget_bytes
+        return BatchLimit(0, "memory") if too_large else BatchLimit(largest_success, "largest success")
+    batch, margin = int(_batch_at(memory, memory.slope, budget_bytes)), memory.coefficient_margins()[0]
+    low, high = (_batch_at(memory, slope, budget_bytes) for slope in (memory.slope + margin, memory.slope - margin))
+    if smallest_failure is None:
+        return BatchLimit(batch, "memory", low, high, batch)
+    if smallest_failure > batch:
+        return BatchLimit(batch, "memory", low, min(high, smallest_failure - 1), batch)
+    return BatchLimit(smallest_failure - 1, "failure", min(low, largest_success), smallest_failure - 1, batch)
+
+
+@dataclass(frozen=True)
+class Throughput:
+    batch: int
+    samples_per_s: float
+    basis: Literal["fitted", "measured"]
+    low: float = math.nan
+    high: float = math.nan
+    extrapolated: bool = False
+
+
+def best_measured(batches: np.ndarray, seconds: np.ndarray, limit: float = math.inf) -> Throughput | None:
+    """The best of the measured points up to this batch size."""
+    rates = np.where(batches <= limit, batches / seconds, 0)
+    return Throughput(int(batches[rates.argmax()]), float(rates.max()), "measured") if rates.any() else None
+
+
+def best_throughput(time: Curve, seconds: np.ndarray, limit: int) -> Throughput | None:
+    """The best rate up to a batch of `limit`; `seconds` are the points that `time` was fitted to.
+
+    Neither form of curve can follow a throughput that falls again, as it does when a cache or an allocator runs out
+    of room. There, and where the curve predicts badly, the best measured point stands in.
+    """
+    if limit < 1:
+        return Throughput(0, 0.0, "fitted")
+    rates = time.batches / seconds
+    measured = best_measured(time.batches, seconds, limit)
+    falls = rates[-1] < _FALLING_BELOW * rates.max()
+    # The rate is monotonic on each side of the knee, so its maximum is at an end or at the knee.
+    corners = [time.batches[0], math.floor(time.knee), math.ceil(time.knee), limit]
+    batches = np.clip(corners, min(time.batches[0], limit), limit)
+    predicted = time.predict(batches)
+    if (predicted <= 0).any() or (measured and (falls or time.slope <= 0 or time.cv_error > POOR_CV_ERROR)):
+        return measured
+    best = int((batches / predicted).argmax())
+    batch = int(batches[best])
+    fast, slow = (float(bound[0]) for bound in time.prediction_interval(batch))
+    outside = bool(time.extrapolates(batch)[0])
+    return Throughput(batch, batch / float(predicted[best]), "fitted", batch / slow, batch / fast, outside)
+
+
+def speedup(method: Throughput, baseline: Throughput) -> tuple[float, float, float]:
+    """The ratio and its interval. It is infinite where only the method fits into the memory."""
+    if not baseline.samples_per_s or not method.samples_per_s:
+        ratio = math.inf if method.samples_per_s else 0.0 if baseline.samples_per_s else math.nan
+        return ratio, math.nan, math.nan
+    ratio = method.samples_per_s / baseline.samples_per_s
+    factor = math.exp(math.hypot(*(math.log(each.high / each.low) / 2 for each in (method, baseline))))
+    return ratio, ratio / factor, ratio * factor
+
+
+def paper_score(time: Curve, memory: Curve, baseline_time: Curve, baseline_memory: Curve) -> float:
+    """The bytes saved per second added, each per sample. It is infinite for a saving that costs no time."""
+    saved, added = baseline_memory.slope - memory.slope, time.slope - baseline_time.slope
+    return saved / added if added > 0 else math.inf if saved > 0 else math.nan
+
+
+def break_even(baseline_time: Curve, baseline_memory: Curve, budget_bytes: float) -> float:
+    """The score above which a method pays. With no fixed time to spread over a larger batch, none does."""
+    room = max(budget_bytes - baseline_memory.fixed, 0)
+    return room / baseline_time.fixed if baseline_time.fixed > 0 else math.inf
