@@ -74,7 +74,7 @@ def _printable(name: str) -> str:
     return name if name.isascii() else os.fsencode(name).decode("utf-8", "backslashreplace")
 
 
-def _find_splits(folders: set[str], warnings: list[str]) -> list[str]:
+def find_splits(folders: set[str], warnings: list[str]) -> list[str]:
     tops = {folder.partition("/")[0] for folder in folders if folder}
     splits = sorted((top for top in tops if top.lower() in SPLITS), key=lambda top: (SPLITS.index(top.lower()), top))
     others = sorted(tops.difference(splits))
@@ -88,7 +88,7 @@ def list_entries(source: Source) -> Listing:
     walk, warnings = _Walk(source), list[str]()
     walk.visit("", (), False)
     folders = {folder for folder, *_ in walk.images}
-    splits = _find_splits(folders, warnings)
+    splits = find_splits(folders, warnings)
 
     # Each folder's place: its split's number and its class, which is "" for pictures outside any class folder.
     places = {}

@@ -6,7 +6,7 @@ and `by_hash.parquet`, from which an audit job reads only its own shard.
 
 import hashlib
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +38,10 @@ class Summary:
     bytes: int
     classes: list[str]
     splits: list[str]
-    """In index order. The first is the one that is benchmarked."""
+    """The first is the one that is benchmarked: train, if there is one."""
     has_paths: bool
     shards: list[Shard]
+    record_fields: list[str] = field(default_factory=list)
 
 
 def rows_digest(rows: pd.DataFrame) -> str:
@@ -73,8 +74,9 @@ def store_listing(job: Job, listing: Listing) -> None:
     by_hash = rows.assign(hash=hashes).sort_values(["hash", "path"])
     by_hash.to_parquet(job.out / "by_hash.parquet", index=False, row_group_size=_LARGE_SHARD)
     shards = _cut(by_hash)
-    splits = rows["split"].unique().tolist()
-    summary = Summary(len(rows), sum(each.bytes for each in shards), listing.classes, splits, listing.has_paths, shards)
+    splits = sorted(rows["split"].unique().tolist(), key=lambda split: not split.lower().startswith("train"))
+    size = sum(shard.bytes for shard in shards)
+    summary = Summary(len(rows), size, listing.classes, splits, listing.has_paths, shards, listing.record_fields)
     write_json(job.out / "listing.json", asdict(summary))
     for warning in listing.warnings:
         job.warn(warning)

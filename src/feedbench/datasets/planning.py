@@ -69,7 +69,7 @@ def list_again(job: Job) -> None:
 
 
 def _listing_digest(listing: Listing) -> str:
-    return digest([rows_digest(listing.entries), listing.classes, listing.warnings])
+    return digest([rows_digest(listing.entries), listing.classes, listing.warnings, listing.record_fields])
 
 
 def _list_source(plan: Plan, source: Source) -> Task:

@@ -1,6 +1,6 @@
 """What a source of images offers, and which kind a path is.
 
-Each kind is a module `feedbench.datasets.<kind>` with two functions:
+The kinds are folder, table, hdf5 and ffcv. Each has a module with two functions:
 `list_entries(source) -> Listing` and `open_reader(source) -> Reader`. Neither imports torch or FFCV.
 """
 
@@ -15,9 +15,12 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
+from feedbench.workflow.digests import fingerprint
 
 MAX_IMAGES = 20_000_000
 UNLABELLED = -1
+_MODULES = {"folder": "folder", "table": "table", "hdf5": "hdf5_file", "ffcv": "ffcv_file"}
+_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 class Entry(NamedTuple):
@@ -33,6 +36,7 @@ class Entry(NamedTuple):
     """Whatever the reader needs, beside `path`, to find the picture."""
     size: int
     mtime_ns: int
+    """Inside an HDF5 or FFCV file: the stamp of that file."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
     has_paths: bool = True
     """False if `path` is made up."""
+    record_fields: list[str] = field(default_factory=list)
+    """Those of an annotation's four fields that the source itself holds."""
 
 
 class BrokenImageError(Exception):
@@ -64,14 +70,40 @@ a damaged picture, and UserError if the source changed or cannot be read, since 
 Reader = AbstractContextManager[Read]
 
 
-def kind_of(path: Path) -> str:
+def format_of(path: Path) -> str:
+    """folder, hdf5, ffcv, archive or table. A damaged file goes by its name, so its own reader says what is wrong."""
     if path.is_dir():
         return "folder"
-    raise UserError(f"{path}: expected a folder of images.")
+    if not path.is_file():
+        raise UserError(f"{path}: this is neither a file nor a folder; save the data to a file.")
+    with path.open("rb") as file:
+        head, name = file.read(4096), path.name.lower()
+    if name.endswith((".ffcv", ".beton")) or head.startswith(b"\x02\x00"):
+        return "ffcv"
+    if name.endswith((".h5", ".hdf5")) or any(head.startswith(b"\x89HDF", at) for at in (0, 512, 1024, 2048)):
+        return "hdf5"
+    return "archive" if name.endswith(_ARCHIVES) or head.startswith(b"ustar", 257) else "table"
+
+
+def kind_of(path: Path) -> str:
+    kind = format_of(path)
+    if kind == "archive" or path.suffix.lower() == ".zip":
+        raise UserError(f"{path}: images are not read from an archive; unpack it, and give the folder.")
+    return kind
+
+
+def stamp_of(source: Source) -> int:
+    """A number that changes when the source's one file does."""
+    return int(fingerprint(Path(source.path))[:15], 16)
+
+
+def refuse_if_changed(source: Source, entry: Entry, stamp: int) -> None:
+    if entry.mtime_ns != stamp:
+        raise UserError(f"{source.path}: this file changed after it was listed; run again, without rescan: false.")
 
 
 def list_entries(source: Source) -> Listing:
-    listing: Listing = import_module(f"feedbench.datasets.{source.kind}").list_entries(source)
+    listing: Listing = import_module(f"feedbench.datasets.{_MODULES[source.kind]}").list_entries(source)
     if listing.entries.empty:
         raise UserError(f"{source.path}: no images found; expected class folders, a flat folder, or a table of paths.")
     refuse_too_many(source, len(listing.entries))
@@ -84,7 +116,7 @@ def refuse_too_many(source: Source, count: int) -> None:
 
 
 def open_reader(source: Source) -> Reader:
-    reader: Reader = import_module(f"feedbench.datasets.{source.kind}").open_reader(source)
+    reader: Reader = import_module(f"feedbench.datasets.{_MODULES[source.kind]}").open_reader(source)
     return reader
 
 

@@ -1,0 +1,102 @@
+"""A table of paths and labels as a source. An entry's locator is its file, where that is not the root and `path`."""
+
+import os
+import posixpath
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from feedbench.config.annotations import RECORD_COLUMNS
+from feedbench.datasets.folder import read_listed_file
+from feedbench.datasets.labels import LABEL_NAMES, class_names, number_classes
+from feedbench.datasets.sources import Entry, Listing, Read, Source, refuse_too_many
+from feedbench.tables.user import UserTable, read_user_table
+from feedbench.units import counted
+
+PATH_NAMES = ("image_path", "file_path", "relative_path", "file_name", "image_name", "file", "image")
+_COLUMNS = {"path": PATH_NAMES, "label": LABEL_NAMES[1:], "split": ("subset",), **RECORD_COLUMNS}
+
+
+def root_of(source: Source) -> Path:
+    return Path(source.options.get("root") or Path(source.path).parent)
+
+
+def file_of(source: Source, entry: Entry) -> Path:
+    return Path(entry.locator) if entry.locator else root_of(source) / entry.path
+
+
+def _size_and_time(file: str) -> tuple[int, int]:
+    try:
+        found = os.stat(file)  # noqa: PTH116 (a Path for each of a million files takes longer than the call)
+    except (OSError, ValueError):
+        return -1, 0
+    return (found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else (-1, 0)
+
+
+def _splits(table: UserTable) -> pd.Series | str:
+    if "split" not in table or (table.text("split") == "").all():
+        return ""
+    splits = table.text("split").str.lower()
+    table.refuse("split", ~splits.str.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}").to_numpy(), "expected a name like train")
+    return splits
+
+
+def _relative_paths(files: list[str], root: str) -> list[str]:
+    """Paths that are unique and never lead upwards, since the stores keep each picture under its path."""
+    folders = {file.rpartition("/")[0] or "/" for file in files}
+    top = root if posixpath.commonpath([root, *folders]) == root else posixpath.commonpath(folders)
+    paths = [file.lstrip("/").removeprefix(top.lstrip("/")).lstrip("/") for file in files]
+    taken, seen = set(paths), Counter[str]()
+    for row, path in enumerate(paths if len(taken) < len(paths) else []):
+        seen[path] += 1
+        stem, suffix = posixpath.splitext(path)
+        while seen[path] > 1 and paths[row] in taken:
+            paths[row] = f"{stem}~{seen[path]}{suffix}"
+            seen[path] += paths[row] in taken
+        taken.add(paths[row])
+    return paths
+
+
+def list_entries(source: Source) -> Listing:
+    table = read_user_table(Path(source.path), _COLUMNS, ["path"], source.options.get("columns"))
+    refuse_too_many(source, len(table))
+    root, named = str(root_of(source)), table.text("path").str.replace("\\", "/")
+    table.refuse("path", (named == "").to_numpy(), "expected the path of an image")
+    class_ids, classes = number_classes(source, table.text("label") if "label" in table else None, len(table))
+    files = [posixpath.normpath(posixpath.join(root, name)) for name in named.tolist()]
+    rows = pd.DataFrame({"file": files, "class_id": class_ids, "split": _splits(table)})
+    fields = [name for name in RECORD_COLUMNS if name in table]
+    if len(fields) == len(RECORD_COLUMNS):
+        rows = rows.drop_duplicates(ignore_index=True)  # A row is a record, and an image may have several.
+        files = rows["file"].tolist()
+    sizes, times = np.array([_size_and_time(file) for file in files], np.int64).T
+    if (sizes < 0).all():
+        raise table.error("path", 0, f"none of the table's files is found from {root}; set source.root to their folder")
+
+    paths, inside = _relative_paths(files, root), root.rstrip("/") + "/"
+    entries = rows.assign(
+        path=paths,
+        label=class_names(rows["class_id"].to_numpy(), classes),
+        locator=["" if file == inside + path else file for file, path in zip(files, paths, strict=True)],
+        size=sizes,
+        mtime_ns=times,
+    )
+    warnings = (
+        [] if "label" in table else [f"{source.path} has no label column, so it is one class; see source.columns."]
+    )
+    if len(repeated := rows.loc[rows.duplicated("file"), "file"]):
+        warnings.append(
+            f"{source.path} names a file again in {counted(len(repeated), 'row')}, such as {repeated.iloc[0]}. Each "
+            "row is a sample, and the manifest adds ~2 and so on to the later names."
+        )
+    return Listing(entries[list(Entry._fields)], classes, warnings, record_fields=fields)
+
+
+@contextmanager
+def open_reader(source: Source) -> Iterator[Read]:
+    yield lambda entry: read_listed_file(file_of(source, entry), entry)
