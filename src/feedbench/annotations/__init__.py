@@ -1,1 +1,1 @@
-"""The annotations study."""
+"""Crowd annotations: one reader per format, the filter and the worker statistics."""
