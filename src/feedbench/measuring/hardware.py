@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -68,7 +69,10 @@ def gpu_count() -> int:
         return 0
     count = sum(line.startswith("GPU ") for line in listed.splitlines())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return count if visible is None else min(count, sum(name not in ("", "-1") for name in visible.split(",")))
+    if visible is None:
+        return count
+    # CUDA ignores all that follows an invalid entry.
+    return min(count, len(list(takewhile(lambda name: name.strip() not in ("", "-1"), visible.split(",")))))
 
 
 def machine_label() -> str:

@@ -74,8 +74,9 @@ class FreshProcess:
                 env={**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads)), **(env or {})},
             )
         self._channel = Connection(ours.detach())
-        self._channel.send(sys.path)
-        self._channel.send((call, arguments))
+        with suppress(ConnectionError):  # It died while starting, which iterating reports.
+            self._channel.send(sys.path)
+            self._channel.send((call, arguments))
 
     def __enter__(self) -> "FreshProcess":
         return self
@@ -107,7 +108,9 @@ class FreshProcess:
     def _cause_of_death(self) -> str:
         code = self._process.wait()
         if code < 0:
-            return _SIGNALS.get(signal.Signals(-code), f"crashed with {signal.Signals(-code).name}")
+            with suppress(ValueError):
+                return _SIGNALS.get(signal.Signals(-code), f"crashed with {signal.Signals(-code).name}")
+            return f"crashed with signal {-code}"
         self._output.seek(0)
         last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
         return f"crashed with exit code {code}: {last[:300]}".removesuffix(": ")

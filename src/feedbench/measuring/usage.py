@@ -27,14 +27,14 @@ def tree_memory_bytes(pid: int | None = None) -> int:
 
 
 class TreeClock:
-    """CPU seconds of this process and of the descendants that it has now."""
+    """CPU seconds of this process and of the descendants that it has now. One that ends keeps its last count."""
 
     def __init__(self) -> None:
-        self._children = psutil.Process().children(recursive=True)
+        self._children = dict.fromkeys(psutil.Process().children(recursive=True), 0.0)
 
     def seconds(self) -> float:
-        total = time.process_time()
+        own = time.process_time()
         for child in self._children:
             with suppress(psutil.Error):
-                total += sum(child.cpu_times()[:2])
-        return total
+                self._children[child] = sum(child.cpu_times()[:2])
+        return own + sum(self._children.values())

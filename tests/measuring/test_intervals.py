@@ -1,0 +1,45 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from feedbench.measuring.intervals import estimate, paired_ratio
+
+
+def test_the_interval_is_students_on_the_logarithms():
+    values = [90, 100, 104, 130]
+    found = estimate(values)
+    assert found.median == pytest.approx(102)
+    assert (found.low, found.high) == pytest.approx(np.exp(stats.ttest_1samp(np.log(values), 0).confidence_interval()))
+
+
+def test_the_interval_covers_the_true_median_19_times_in_20():
+    runs = [estimate(values) for values in np.random.default_rng(0).lognormal(math.log(50), 0.2, (2000, 3))]
+    assert np.mean([run.low <= 50 <= run.high for run in runs]) == pytest.approx(0.95, abs=0.015)
+
+
+def test_one_value_has_no_interval_and_ties_with_nothing():
+    alone = estimate([7])
+    assert alone.median == pytest.approx(7)
+    assert math.isnan(alone.low)
+    assert not alone.unstable
+    assert not alone.overlaps(estimate([6, 7, 8]))
+
+
+def test_the_interval_holds_the_median_of_skewed_values():
+    found = estimate([1] * 51 + [100] * 49)
+    assert found.low <= found.median == 1
+
+
+def test_scatter_makes_a_run_unstable_and_tied():
+    steady, scattered, faster = estimate([99, 100, 101]), estimate([80, 110, 150]), estimate([119, 120, 121])
+    assert (steady.unstable, scattered.unstable) == (False, True)
+    assert (steady.overlaps(scattered), steady.overlaps(faster), faster.overlaps(steady)) == (True, False, False)
+
+
+def test_pairing_cancels_what_slowed_both():
+    ratio = paired_ratio([200, 100, 20], [100, 50, 10])
+    assert (ratio.low, ratio.median, ratio.high) == pytest.approx((2, 2, 2))
+    with pytest.raises(ValueError, match="shorter"):
+        paired_ratio([1, 2], [1])
