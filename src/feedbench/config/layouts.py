@@ -42,7 +42,11 @@ class LayoutsConfig(Section):
     """The compression levels, from 1 to 9."""
     chunk_rows: list[int | Literal["auto"]] | None = Field(None, min_length=1)
     """Samples per chunk of a single array, as in [1, 50, 1024, auto]. auto is the library's own choice, and no chunks
-    without a codec. Default: auto, and 1 for Blosc; thorough tries all four."""
+    without a codec. Default: auto, and also 1 for none and zlib; quick tries auto, and
+    thorough all four."""
+    pytables_attributes: bool = True
+    """False leaves out the attributes that PyTables puts on every node, which makes a node per sample quicker to
+    write."""
     patterns: list[Pattern] = Field(list(PATTERNS), min_length=1)
     """Any of whole, sequential, iterate, walk, buffered, random, random_path. Each runs where it applies."""
     page_cache: list[Literal["warm", "cold"]] = Field(["warm", "cold"], min_length=1)
@@ -53,7 +57,7 @@ class LayoutsConfig(Section):
     repeats: int | None = Field(None, ge=1, le=1000)
     """Timed repeats of each pattern. Default: 2, 3 or 5 by effort."""
     seconds: float | None = Field(None, gt=0, le=3600)
-    """The time limit of one repeat. Default: 0.1, 0.25 or 2 by effort, and a tenth of that on the demo."""
+    """The time limit of one repeat. Default: 0.1, 0.25 or 2 by effort, and about a tenth of that on the demo."""
 
     @field_validator("chunk_rows", mode="before")
     @classmethod

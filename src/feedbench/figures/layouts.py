@@ -124,11 +124,11 @@ def _trade(good: pd.DataFrame) -> str:
 
 
 def compression(view: Path) -> Figure:
-    _, good = _load(view)
+    table, good = _load(view)
     if good.empty:
         return empty(_NOTHING)
     goals = {goal: ranked for goal in GOALS if not (ranked := best_per_file(good, goal)).empty}
-    figure, all_axes = panels(len(goals), size=(4.2, 3.8))
+    figure, all_axes = panels(len(goals), size=(4.6, 3.8))
     for axes, (goal, ranked) in zip(all_axes, goals.items(), strict=True):
         sizes, rates = 100 * ranked["file_bytes"] / ranked["data_bytes"], ranked["samples_per_s"]
         for size, (_, row) in zip(sizes, ranked.iterrows(), strict=True):
@@ -137,7 +137,8 @@ def compression(view: Path) -> Figure:
             axes.plot(size, row["samples_per_s"], **style)
             if row["layout"] == "single_array" and row["chunk_rows"] != "auto":
                 place = (size, row["samples_per_s"])
-                axes.annotate(row["chunk_rows"], place, (5, -3), textcoords="offset points", fontsize=7.5)
+                shift, side = (-5, "right") if row["library"] == LIBRARIES[0] else (5, "left")
+                axes.annotate(row["chunk_rows"], place, (shift, -3), textcoords="offset points", size=7.5, ha=side)
         axes.axvline(100, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
         axes.set(xscale="log", yscale="log", xlabel="file size (% of the data)", ylabel="samples/s")
         low, high = min(sizes.min(), 100) / 1.08, max(sizes.max(), 100) * 1.08
@@ -146,6 +147,7 @@ def compression(view: Path) -> Figure:
         plain_log(axes.xaxis, (1, 2, 5) if high > 6 * low else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 7, 8, 9))
         plain_log(axes.yaxis, (1,) if rates.max() > 50 * rates.min() else (1, 2, 5))
     numbered = ((good["layout"] == "single_array") & (good["chunk_rows"] != "auto")).any()
-    title = "Numbers are rows per chunk" if numbered else None
-    figure.legend(handles=_legend(good), loc="outside lower center", ncols=4 + 2 * len(goals), title=title)
-    return headline(figure, _trade(good))
+    title = "Numbers are\nrows per chunk" if numbered else None
+    figure.legend(handles=_legend(good), loc="outside right center", title=title)
+    among = f" (among files of {good['data'].iloc[0]})" if table["data"].nunique() > 1 else ""
+    return headline(figure, _trade(good) + among)

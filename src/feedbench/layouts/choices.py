@@ -29,6 +29,8 @@ NODE_NAMES = {
     "node_per_sample": ("m_{0}_0", "t_{0}_0"),
     "group_per_sample": ("example{0}/m_{0}_0", "target{0}/t_{0}_0"),
 }
+# What HDF5 adds to each sample that has nodes of its own, at most.
+NODE_BYTES = 7000
 _SAME_FILTER: dict[str, Codec] = {"zlib": "gzip", "gzip": "zlib"}
 
 
@@ -50,6 +52,8 @@ class Recipe:
     codec: str = "none"
     level: int | None = None
     chunk_rows: int | str = "auto"
+    attributes: bool = True
+    """Whether PyTables puts its own attributes on each node."""
 
     @property
     def name(self) -> str:

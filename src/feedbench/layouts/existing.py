@@ -20,7 +20,7 @@ _FILTERS = {
     hdf5plugin.BLOSC_ID: "blosc",
     hdf5plugin.BLOSC2_ID: "blosc2",
 }
-_BLOSC_CODECS = ("", ":lz4", ":lz4hc", ":snappy", ":zlib", ":zstd")
+_BLOSC_CODECS = {1: ":lz4", 2: ":lz4hc", 3: ":snappy", 4: ":zlib", 5: ":zstd"}
 _LAYOUTS = "docs/layouts.md shows the three layouts"
 
 
@@ -31,8 +31,8 @@ def _codec(array: Any) -> tuple[str, int | None]:
         if number in (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32):
             continue
         name = _FILTERS.get(number) or stored_name.decode(errors="replace").split(";")[0] or f"filter {number}"
-        if name in ("blosc", "blosc2") and len(values) > 6:
-            return name + "".join(_BLOSC_CODECS[values[6] : values[6] + 1]), values[4]
+        if name in ("blosc", "blosc2") and len(values) > 4:
+            return name + "".join(_BLOSC_CODECS.get(inner, "") for inner in values[6:7]), values[4]
         return name, values[0] if name in ("gzip", "bzip2") and values else None
     return "none", None
 

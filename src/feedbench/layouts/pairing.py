@@ -1,6 +1,7 @@
 """Finds the arrays under `layouts.arrays`, and which labels belong to which of them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,11 +71,12 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", spaced.lower())
 
 
-def _role_and_key(array: StoredArray) -> tuple[str | None, tuple[str, ...]]:
-    """`x_train` and `y_train` have different roles and the same key."""
+def _role_and_key(array: StoredArray, alone: bool) -> tuple[str | None, tuple[str, ...]]:
+    """`x_train` and `y_train` have different roles and the same key. A file's name counts if the array is alone."""
     names = [_words(array.member or ""), _words(array.path.name)]
     # The labels' words go first: `image_labels` holds labels.
-    role = next((role for words in names for role, known in _ROLES.items() if known.intersection(words)), None)
+    telling = names if alone else names[:1]
+    role = next((role for words in telling for role, known in _ROLES.items() if known.intersection(words)), None)
     rest = [word for words in names for word in words if not any(word in known for known in _ROLES.values())]
     return role, (str(array.path.parent), *rest)
 
@@ -82,7 +84,8 @@ def _role_and_key(array: StoredArray) -> tuple[str | None, tuple[str, ...]]:
 def _pair_up(stored: list[StoredArray], left_out: list[str]) -> list[Pair]:
     if len(stored) == 1:
         return [Pair(stored[0], None)]
-    named = {array: _role_and_key(array) for array in stored}
+    per_file = Counter(array.path for array in stored)
+    named = {array: _role_and_key(array, per_file[array.path] == 1) for array in stored}
     arrays, labels = ([each for each in stored if named[each][0] == role] for role in ("arrays", "labels"))
     if len(stored) == 2 and len(arrays) < 2 and len(labels) < 2:
         by_size = sorted(stored, key=lambda each: (each not in arrays, each in labels, -len(each.shape)))
@@ -98,8 +101,8 @@ def _pair_up(stored: list[StoredArray], left_out: list[str]) -> list[Pair]:
     arrays.sort(key=lambda each: "train" not in named[each][1])
     pairs = [Pair(each, waiting.pop(named[each][1], None)) for each in arrays]
     for pair in pairs:
-        if labels and pair.labels is None:
-            raise UserError(f"{pair.arrays} has no labels of a matching name; {_NAMING}.")
+        if pair.labels is None and (labels or len(pairs) > 1):
+            raise UserError(f"{pair.arrays} has no labels of a matching name; stack the samples, and {_NAMING}.")
     used = {pair.labels for pair in pairs}
     left_out += [str(each) for each in labels if each not in used]
     return pairs

@@ -22,6 +22,10 @@ from feedbench.measuring import page_cache
 # All that a pass reads is kept until the clock has stopped, so it ends at this much.
 KEPT_BYTES = 2**29
 _OBJECT_BYTES = 300
+# glibc's allocator then reuses memory, so a pass does not pay in page faults for what it keeps.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2 * KEPT_BYTES), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+# A pattern that takes longer than this to open, and over twice the time limit, is not repeated.
+SLOW_OPENING_S = 1
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Trial:
 @dataclass(frozen=True)
 class Pass:
     samples: int
+    timed_samples: int
     seconds: float
     open_s: float
 
@@ -64,15 +69,19 @@ def chunk_cache_bytes(contents: Contents, own_bytes: int) -> int:
     return min(own_bytes, max(row_of_chunks, int(own_bytes * contents.share)))
 
 
-def _run(reading: Reading, seconds: float, most: int) -> tuple[list[tuple[int, Any, Any]], float]:
+def _run(reading: Reading, seconds: float, most: int) -> tuple[list[tuple[int, Any, Any]], float, float]:
+    """What the pattern delivered, and when the clock started and stopped."""
     kept: list[tuple[int, Any, Any]] = []
     stride, latest = reading.stride, 0.0
+    leading = reading.lead_in
 
     def take(row: int, array: Any, label: Any) -> None:
-        nonlocal latest
+        nonlocal latest, leading, start, deadline
         kept.append((row, array, label))
         now = perf_counter()
-        if now > deadline or len(kept) >= most:
+        if leading:
+            leading, start, deadline = False, now, now + seconds
+        elif now > deadline or len(kept) >= most:
             # The end of a stride is worth as long again, and no more.
             latest = latest or 2 * now - start
             if len(kept) % stride == 0 or now > latest:
@@ -85,7 +94,7 @@ def _run(reading: Reading, seconds: float, most: int) -> tuple[list[tuple[int, A
         deadline = start + seconds
         with suppress(_TimeUpError):
             reading.run(take)
-        return kept, perf_counter() - start
+        return kept, start, perf_counter()
     finally:
         gc.enable()
 
@@ -116,16 +125,15 @@ class Reader:
         contents = self.trial.contents
         count = self.whole_rows if pattern == "whole" else contents.count
         order = self.shuffled if pattern in GOALS["random"] else range(count)
-        start = perf_counter()
+        opening = perf_counter()
         with self.library.open(self.trial.path, self.cache_bytes) as file:
             reading = prepare(self.library, file, contents, pattern, order)
-            open_s = perf_counter() - start
             most = max(1, self._most // block_rows(contents)) if reading.blocks else self._most
-            kept, seconds = _run(reading, self.trial.seconds, most)
-        samples = self._check(kept, reading.blocks)
+            kept, start, end = _run(reading, self.trial.seconds, most)
+        samples, seconds = self._check(kept, reading.blocks), end - start
         if samples != len(order) and seconds < self.trial.seconds and len(kept) < most:
             raise UserError(f"wrong data: the pattern ended after {samples:,} of {len(order):,} samples")
-        return Pass(samples, seconds, open_s)
+        return Pass(samples, samples - reading.lead_in, seconds, start - opening)
 
     def _check(self, kept: list[tuple[int, Any, Any]], blocks: bool) -> int:
         """Compares each array and each label with the reference at its own number, and returns how many there were."""
@@ -163,7 +171,7 @@ class Reader:
             passes.append(self.read(pattern))
         return {
             "samples": passes[0].samples,
-            "samples_per_s": sum(each.samples for each in passes) / sum(each.seconds for each in passes),
+            "samples_per_s": sum(each.timed_samples for each in passes) / sum(each.seconds for each in passes),
             "open_s": median(each.open_s for each in passes),
             "chunk_cache_bytes": self.cache_bytes,
         }
@@ -171,7 +179,7 @@ class Reader:
 
 def measure(trial: Trial) -> Iterator[dict[str, Any] | None]:
     """Yields a row per repeat. The patterns take turns, so that a slow moment does not fall on one of them."""
-    reader, failed = Reader(trial), set()
+    reader, ended = Reader(trial), set()
     for number, cache in enumerate(trial.page_cache):
         if cache == "warm":
             page_cache.read_through([trial.path])
@@ -184,11 +192,12 @@ def measure(trial: Trial) -> Iterator[dict[str, Any] | None]:
         yield None
         for repeat in range(trial.repeats):
             for pattern in trial.patterns:
-                if (pattern, cache) in failed:
+                if (pattern, cache) in ended:
                     continue
                 try:
                     row = {**reader.repeat(pattern, cache), "status": "ok"}
                 except Exception as error:  # Each library has its own kinds, and the other patterns may still work.
-                    failed.add((pattern, cache))
                     row = {"status": one_line(error) if isinstance(error, UserError) else f"failed: {one_line(error)}"}
+                if row["status"] != "ok" or row["open_s"] > max(SLOW_OPENING_S, 2 * trial.seconds):
+                    ended.add((pattern, cache))
                 yield {"pattern": pattern, "page_cache": cache, "repeat": repeat, **row}

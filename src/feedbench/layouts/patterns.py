@@ -21,6 +21,8 @@ class Reading:
     blocks: bool = False
     stride: int = 1
     """The samples that are decoded together. To stop in between would count their cost and not all of them."""
+    lead_in: bool = False
+    """The first sample counts as opening. It may wait for a wide group to be listed, far past the time limit."""
 
 
 def block_rows(contents: Contents) -> int:
@@ -93,10 +95,8 @@ def _per_sample(library: Library, file: Node, contents: Contents, pattern: str, 
 
         library.walk(inputs, visit)
 
-    # Listing a wide group can take longer than the time limit, so it counts as opening.
-    for group in {"iterate": (inputs, outputs), "walk": (inputs,)}.get(pattern, ()):
-        library.load_names(group)
-    return Reading({"iterate": iterate, "walk": walk, "random_path": by_path}.get(pattern, by_name))
+    run = {"iterate": iterate, "walk": walk, "random_path": by_path}.get(pattern, by_name)
+    return Reading(run, lead_in=len(order) > 1)
 
 
 def prepare(library: Library, file: Node, contents: Contents, pattern: str, order: Sequence[int]) -> Reading:

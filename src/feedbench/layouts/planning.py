@@ -10,6 +10,7 @@ from feedbench.errors import UserError
 from feedbench.layouts.choices import (
     CODECS,
     DISTRIBUTIONS,
+    NODE_BYTES,
     PATTERNS,
     WITHOUT_LEVELS,
     Codec,
@@ -52,7 +53,7 @@ def _default_codecs(config: Config, library: str, layout: str) -> list[Codec]:
 
 
 def _default_chunk_rows(config: Config, codec: str) -> list[int | str]:
-    usual: list[int | str] = ["auto", 1] if codec == "blosc" else ["auto"]
+    usual: list[int | str] = ["auto", 1] if codec in ("none", "zlib", "gzip") else ["auto"]
     return config.by_effort(["auto"], usual, ["auto", 1, 50, 1024])
 
 
@@ -62,11 +63,12 @@ def recipes(config: Config) -> list[Recipe]:
     for layout, library in product(settings.layouts, settings.libraries):
         if not any(applies(pattern, layout) for pattern in settings.patterns):
             continue
+        attributes = settings.pytables_attributes or library != "pytables"
         for wanted in settings.codecs or _default_codecs(config, library, layout):
             if codec := codec_in(library, wanted):
                 levels: list[int | None] = [None] if codec in WITHOUT_LEVELS else [*settings.levels]
                 rows = (settings.chunk_rows or _default_chunk_rows(config, codec)) if layout == "single_array" else [1]
-                found += [Recipe(library, layout, codec, *rest) for rest in product(levels, rows)]
+                found += [Recipe(library, layout, codec, *rest, attributes) for rest in product(levels, rows)]
     return list(dict.fromkeys(found))
 
 
@@ -107,7 +109,7 @@ def _plan_thumbnails(plan: Plan, sample: Sample) -> Data:
 
 def _plan_reading(plan: Plan, name: str, library: str, needs: dict[str, Task], size: int, **own: object) -> Task:
     config, settings = plan.config, plan.config.layouts
-    seconds = settings.seconds or config.by_effort(0.1, 0.25, 2) / (10 if config.demo else 1)
+    seconds = settings.seconds or (config.by_effort(0.01, 0.02, 0.2) if config.demo else config.by_effort(0.1, 0.25, 2))
     repeats = settings.repeats or config.by_effort(2, 3, 5)
     states = [state for state in ("warm", "cold") if state in settings.page_cache]
     keyed = {
@@ -135,7 +137,7 @@ def _plan_written(plan: Plan, data: Data) -> list[Task]:
         cost = Cost(1e9 + data.bytes + 2000 * nodes, 10 + data.bytes / 3e6 + nodes / 500)
         file = plan.add(WRITE, recipe.name, asdict(recipe), {"data": data.task}, cost, DISTRIBUTIONS[recipe.library])
         patterns = [pattern for pattern in PATTERNS if pattern in settings.patterns and applies(pattern, recipe.layout)]
-        needs, size = {"file": file, "data": data.task}, data.bytes + 7000 * nodes
+        needs, size = {"file": file, "data": data.task}, data.bytes + NODE_BYTES * nodes
         readings.append(_plan_reading(plan, recipe.name, recipe.library, needs, size, patterns=patterns))
     return readings
 

@@ -6,7 +6,7 @@ from typing import Any
 from feedbench.files import write_json
 from feedbench.layouts.choices import DISTRIBUTIONS, applies
 from feedbench.layouts.contents import Contents, read_contents
-from feedbench.layouts.passes import Trial
+from feedbench.layouts.passes import ALLOCATOR, Trial
 from feedbench.layouts.writing import FILE_NAME
 from feedbench.measuring import hardware, page_cache
 from feedbench.measuring.processes import run_fresh
@@ -43,7 +43,7 @@ def _measure(job: Job, path: Path, contents: Contents, patterns: list[str]) -> l
         options = {key: settings[key] for key in ("repeats", "seconds", "seed", "chunk_cache")}
         trial = Trial(path, settings["library"], contents, reference, patterns, states, **options)
         timeout_s = 120 + 10 * trial.seconds + path.stat().st_size / 2e7 + contents.count / 1000
-        outcome = run_fresh("feedbench.layouts.passes:measure", trial, timeout_s=timeout_s, log=job.log)
+        outcome = run_fresh("feedbench.layouts.passes:measure", trial, timeout_s=timeout_s, log=job.log, env=ALLOCATOR)
         rows, status = outcome.values, outcome.status
     if status != "ok":
         done = {(row["pattern"], row["page_cache"]) for row in rows if row["repeat"] == settings["repeats"] - 1}

@@ -10,15 +10,13 @@ from typing import Any
 import numpy as np
 
 from feedbench.files import read_json, require_free_space
-from feedbench.layouts.choices import NODE_NAMES, Recipe
+from feedbench.layouts.choices import NODE_BYTES, NODE_NAMES, Recipe
 from feedbench.layouts.contents import Contents
 from feedbench.layouts.libraries import Chunks, Library, Node, load_library
 from feedbench.measuring.processes import run_fresh
 from feedbench.workflow.jobs import Job
 
 FILE_NAME = "layout.h5"
-# HDF5's own bytes for each sample's nodes, at most, beside its data.
-NODE_BYTES = 7000
 
 
 def _add_sample(library: Library, parent: Node, path: str, values: np.ndarray, filters: Any) -> Node:
@@ -33,7 +31,7 @@ def write_layout(path: Path, recipe: Recipe, arrays: np.ndarray, labels: np.ndar
     library = load_library(recipe.library)
     filters = library.filters(recipe.codec, recipe.level, shuffle=arrays.itemsize > 1)
     start = time.perf_counter()
-    with library.create(path) as file:
+    with library.create(path, recipe.attributes) as file:
         raw = library.add_group(file, "raw")
         if recipe.layout == "single_array":
             rows = recipe.chunk_rows

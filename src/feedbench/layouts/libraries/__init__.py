@@ -12,8 +12,8 @@ Chunks = tuple[int, ...] | None
 
 
 class Library(Protocol):
-    def create(self, path: Path) -> Node:
-        """A new file, which is a context manager."""
+    def create(self, path: Path, attributes: bool) -> Node:
+        """A new file, which is a context manager. `attributes` allows the library's own on each node."""
 
     def add_group(self, parent: Node, name: str) -> Node: ...
 
@@ -40,9 +40,6 @@ class Library(Protocol):
 
     def rows_per_buffer(self, array: Node) -> int:
         """How many rows `rows` reads at once."""
-
-    def load_names(self, group: Node) -> None:
-        """Does now any listing of the whole group that the library would do before it yields the first child."""
 
     def children(self, group: Node) -> Iterator[Node]: ...
 

@@ -12,7 +12,7 @@ from feedbench.layouts.libraries import Chunks, Node
 
 
 class H5py:
-    def create(self, path: Path) -> Node:
+    def create(self, path: Path, attributes: bool) -> Node:
         return h5py.File(path, "w")
 
     def add_group(self, parent: Node, name: str) -> Node:
@@ -52,9 +52,6 @@ class H5py:
 
     def rows_per_buffer(self, array: Node) -> int:
         return 1
-
-    def load_names(self, group: Node) -> None:
-        """h5py lists a group as it goes."""
 
     def children(self, group: Node) -> Iterator[Node]:
         return iter(group.values())

@@ -16,8 +16,8 @@ warnings.filterwarnings("ignore", category=tables.PerformanceWarning)
 
 
 class PyTables:
-    def create(self, path: Path) -> Node:
-        return tables.open_file(str(path), "w")
+    def create(self, path: Path, attributes: bool) -> Node:
+        return tables.open_file(str(path), "w", pytables_sys_attrs=attributes)
 
     def add_group(self, parent: Node, name: str) -> Node:
         return tables.Group(parent.root if isinstance(parent, tables.File) else parent, name, new=True)
@@ -58,9 +58,6 @@ class PyTables:
 
     def rows_per_buffer(self, array: Node) -> int:
         return int(array.nrowsinbuf)
-
-    def load_names(self, group: Node) -> None:
-        len(group._v_children)
 
     def children(self, group: Node) -> Iterator[Node]:
         return iter(group._v_file.iter_nodes(group))
