@@ -40,6 +40,8 @@ class TrainingConfig(Section):
     columns: LogColumns = LogColumns()
     variants: list[str] = Field(["fp16", "layer_num", "hidden_size", "grad_acc", "mem_budget"])
     """Keys of the logs whose different values are never pooled into one fit."""
+    rename_methods: dict[str, str] = Field({})
+    """For a method that the logs spell in two ways, as in {ckpt_swap: swap_ckpt}."""
     where: dict[str, Any] = Field({})
     """Use only the rows of the logs with these values, as in {network: [resnet50, resnet152], fp16: O1}."""
     device_memory: Size | None = None
@@ -101,7 +103,7 @@ class TrainingConfig(Section):
 
     @model_validator(mode="after")
     def _filter_needs_logs(self) -> Self:
-        for key in ("where", "columns"):
+        for key in ("where", "columns", "rename_methods"):
             if not self.logs and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} applies to logs, and no logs were given")
         return self

@@ -1,6 +1,5 @@
 """fig_step_time, fig_memory, fig_training_throughput and fig_methods, each with a panel per network."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from feedbench.figures.style import BLACK, empty, headline, look, panels, plain_log
+from feedbench.fitting.memory_saving import POOR_CV_ERROR
 from feedbench.tables.results import read_table
 from feedbench.units import counted
 
 _NAMES = ["network", "variant", "method"]
-_METHODS = ("ckpt", "quantize", "swap", "L1", "L4bit-swap", "L1_ckpt", "swap_ckpt", "dtr", "cpu-off")
+_METHODS = ("ckpt", "quantize", "swap", "cpu-off", "L4bit-swap", "L1_ckpt", "swap_ckpt", "dtr", "L4bit", "L1")
 _MOST_PANELS = 12
 _MOST_BARS = 16
 
@@ -37,13 +37,24 @@ def _of(table: pd.DataFrame, fit: Any, column: str) -> pd.DataFrame:
     return table[(table[_NAMES] == [fit.network, fit.variant, fit.method]).all(axis=1) & table[column].notna()]
 
 
-def _grouped(fits: pd.DataFrame, height: float = 3.4) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    groups = list(fits.groupby("group", sort=False))
+def _best_variants(fits: pd.DataFrame) -> pd.DataFrame:
+    """A method with a setting of its own, such as a budget, would fill the panel with lines of one colour."""
+    ranked = fits.sort_values("best_samples_per_s", ascending=False, kind="stable")
+    return ranked.drop_duplicates(["group", "method"]).sort_index()
+
+
+def _grouped(fits: pd.DataFrame, height: float, *notes: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    shown = _best_variants(fits)
+    groups = list(shown.groupby("group", sort=False))
     figure, axes = panels(min(len(groups), _MOST_PANELS), columns=2 if len(groups) == 4 else 3, size=(4.6, height))
     for panel, (name, _) in zip(axes, groups, strict=False):
         panel.set_title(str(name)[:55])
+    if len(shown) < len(fits):
+        notes += ("Of a method with several variants, the fastest is shown.",)
     if len(groups) > _MOST_PANELS:
-        figure.supxlabel(f"The first {_MOST_PANELS} of {len(groups)} panels; choose others with training.where.")
+        notes += (f"These are the first {_MOST_PANELS} of {len(groups)} panels; choose others with training.where.",)
+    if notes:
+        figure.supxlabel("\n".join(notes), fontsize=8.5)
     return figure, [(panel, rows) for panel, (_, rows) in zip(axes, groups, strict=False)]
 
 
@@ -62,8 +73,9 @@ def _draw_series(panel: Axes, tables: _Tables, fit: Any, column: str, scale: flo
     line = {"color": style["color"], "lw": 0.6 if faint else 1.3, "alpha": 0.5 if faint else 1}
     panel.plot(x, y, ls=":", **line)
     panel.plot(x, y.mask(outside), **line)
-    if not faint and len(curve):
-        # Added by hand, so that one wide band does not set the scale of the panel.
+    poor = faint or (column == "memory_bytes" and fit.memory_cv_error > POOR_CV_ERROR)
+    if not poor and len(curve):
+        # One wide band must not set the scale of the panel.
         limits = panel.dataLim.frozen()
         band = (curve[f"{column}_{end}"] * scale for end in ("low", "high"))
         panel.fill_between(x, *band, color=style["color"], alpha=0.13, lw=0)
@@ -73,7 +85,7 @@ def _draw_series(panel: Axes, tables: _Tables, fit: Any, column: str, scale: flo
 def _curves(
     tables: _Tables, fits: pd.DataFrame, column: str, scale: float, label: str
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    figure, groups = _grouped(fits)
+    figure, groups = _grouped(fits, 3.4)
     for panel, rows in groups:
         for fit in rows.itertuples():
             _draw_series(panel, tables, fit, column, scale)
@@ -164,25 +176,17 @@ def training_throughput(view: Path) -> Figure:
     return headline(figure, f"The best is {best['method']} at batch {best['best_batch']:,.0f}: {rate} samples/s")
 
 
-def _bar_names(rows: pd.DataFrame) -> Iterator[str]:
-    for fit in rows.itertuples():
-        twins = rows.loc[rows["method"] == fit.method, "variant"]
-        shared = set.intersection(*(set(variant.split(", ")) for variant in twins))
-        yield " ".join([fit.method, *(pair for pair in fit.variant.split(", ") if pair not in shared)])[:30]
-
-
 def _draw_bars(panel: Axes, rows: pd.DataFrame, reach: float, slots: int) -> None:
-    rows = rows.sort_values("speedup", ascending=False, kind="stable")
-    names = list(_bar_names(rows))[:slots]
-    for place, fit in enumerate(rows.head(slots).itertuples()):
+    rows = rows.nlargest(slots, "speedup")
+    for place, fit in enumerate(rows.itertuples()):
         length = min(fit.speedup, reach)
         panel.barh(place, length, 0.62, color=look(fit.method, _METHODS)["color"], alpha=0.75)
         panel.hlines(place, min(fit.speedup_low, reach), min(fit.speedup_high, reach), color=BLACK, lw=1.2)
-        paper = f"  paper {min(fit.paper_ratio, 99):.2g}" if np.isfinite(fit.paper_ratio) else ""
+        paper = f"  paper {fit.paper_ratio:.2f}" if np.isfinite(fit.paper_ratio) else ""
         text = f"{fit.speedup:.2f}×{paper}" if np.isfinite(fit.speedup) else "the baseline does not fit"
         panel.text(1.03 * reach, place, text, va="center", fontsize=8.5, weight="bold" if fit.speedup > 1 else None)
     panel.axvline(1, color=BLACK, lw=1, ls="--")
-    panel.set_yticks(range(len(names)), names, fontsize=8.5)
+    panel.set_yticks(range(len(rows)), rows["method"].str[:24], fontsize=8.5)
     panel.set_xticks(np.arange(0, reach, 0.5 if reach < 3 else np.ceil(reach / 5)))
     panel.set(xlim=(0, 1.75 * reach), ylim=(slots - 0.4, -0.6), xlabel="best throughput over the baseline's")
     panel.grid(False, axis="y")
@@ -193,19 +197,20 @@ def methods(view: Path) -> Figure:
     fits = fits[(fits["method"] != "baseline") & fits["speedup"].notna()]
     if fits.empty:
         return empty("No memory-saving method has a fitted baseline to compare with")
-    slots = min(fits.groupby("group").size().max(), _MOST_BARS)
-    figure, groups = _grouped(fits, 1.2 + 0.2 * slots)
+    slots = min(fits.groupby("group")["method"].nunique().max(), _MOST_BARS)
+    key = ["paper: PAPAYA's score over its break-even point, which also pays above 1."]
+    figure, groups = _grouped(fits, 1.1 + 0.25 * slots, *(key if fits["paper_ratio"].notna().any() else []))
+    fits = _best_variants(fits)
     reach = 1.15 * max([1, *fits.loc[np.isfinite(fits["speedup"]), "speedup"]])
     for panel, rows in groups:
-        _draw_bars(panel, rows, reach, min(len(rows), slots))
-    if fits["paper_ratio"].notna().any() and not figure.get_supxlabel():
-        figure.supxlabel("paper: PAPAYA's score over its break-even point, which also pays above 1", fontsize=8.5)
+        _draw_bars(panel, rows, reach, slots)
     best = fits.loc[fits["speedup"].idxmax()]
     if best["speedup"] <= 1:
         return headline(figure, f"No method pays: the best, {best['method']}, reaches {best['speedup']:.2f}×")
     gain = f"at {best['speedup']:.2f}×" if np.isfinite(best["speedup"]) else "where the baseline does not fit"
+    tie = ", which is within its error" if best["speedup_low"] <= 1 else ""
     return headline(
         figure,
         f"Saving memory pays in {(fits['speedup'] > 1).sum()} of {counted(len(fits), 'case')}, most with "
-        f"{best['method']} on {best['group']}, {gain}",
+        f"{best['method']} on {best['group']}, {gain}{tie}",
     )

@@ -4,7 +4,7 @@ The formulas are PAPAYA's: Liu and others, "An Evaluation of Memory Optimization
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -68,28 +68,32 @@ def best_measured(batches: np.ndarray, seconds: np.ndarray, limit: float = math.
     return Throughput(int(batches[rates.argmax()]), float(rates.max()), "measured") if rates.any() else None
 
 
+def _with_interval(time: Curve, best: Throughput) -> Throughput:
+    fast, slow = (float(bound[0]) for bound in time.prediction_interval(best.batch))
+    factor, outside = math.sqrt(slow / fast), bool(time.extrapolates(best.batch)[0])
+    return replace(best, low=best.samples_per_s / factor, high=best.samples_per_s * factor, extrapolated=outside)
+
+
 def best_throughput(time: Curve, seconds: np.ndarray, limit: int) -> Throughput | None:
     """The best rate up to a batch of `limit`; `seconds` are the points that `time` was fitted to.
 
     Neither form of curve can follow a throughput that falls again, as it does when a cache or an allocator runs out
-    of room. There, and where the curve predicts badly, the best measured point stands in.
+    of room. There, and where the curve predicts badly, the measured points stand in.
     """
     if limit < 1:
         return Throughput(0, 0.0, "fitted")
     rates = time.batches / seconds
-    measured = best_measured(time.batches, seconds, limit)
-    falls = rates[-1] < _FALLING_BELOW * rates.max()
-    # The rate is monotonic on each side of the knee, so its maximum is at an end or at the knee.
-    corners = [time.batches[0], math.floor(time.knee), math.ceil(time.knee), limit]
-    batches = np.clip(corners, min(time.batches[0], limit), limit)
-    predicted = time.predict(batches)
-    if (predicted <= 0).any() or (measured and (falls or time.slope <= 0 or time.cv_error > POOR_CV_ERROR)):
-        return measured
-    best = int((batches / predicted).argmax())
-    batch = int(batches[best])
-    fast, slow = (float(bound[0]) for bound in time.prediction_interval(batch))
-    outside = bool(time.extrapolates(batch)[0])
-    return Throughput(batch, batch / float(predicted[best]), "fitted", batch / slow, batch / fast, outside)
+    falls = time.fixed < 0 or rates[-1] < _FALLING_BELOW * rates.max()
+    if limit >= time.batches[0] and (falls or time.slope <= 0 or time.cv_error > POOR_CV_ERROR):
+        # A limit between two points is interpolated, or a coarse sweep would favour whoever has a point just below.
+        batches = np.minimum(time.batches, limit)
+        best = best_measured(batches, np.interp(batches, time.batches, seconds))
+        return best and _with_interval(time, best)
+    # With a fixed time that is not negative, the rate only rises.
+    predicted = float(time.predict(limit)[0])
+    if predicted <= 0 or (time.fixed < 0 and limit > time.knee):
+        return None
+    return _with_interval(time, Throughput(limit, limit / predicted, "fitted"))
 
 
 def speedup(method: Throughput, baseline: Throughput) -> tuple[float, float, float]:

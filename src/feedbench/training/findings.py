@@ -30,6 +30,13 @@ def _setting(row: Any) -> str:
     return f"reaches {rate} samples/s at batch {row.best_batch:,} (largest batch {row.max_batch:,}{mark})"
 
 
+def _ratio(row: Any) -> str:
+    if math.isnan(row.speedup_low):
+        return f"{row.speedup:.2f}×"
+    tie = ", so a tie" if row.speedup_low <= 1 <= row.speedup_high else ""
+    return f"{row.speedup:.2f}× ({row.speedup_low:.2f} to {row.speedup_high:.2f}{tie})"
+
+
 def _verdict(group: str, rows: pd.DataFrame) -> str:
     baselines = list(rows[rows["method"] == "baseline"].itertuples())
     rivals = rows[(rows["method"] != "baseline") & rows["speedup"].notna()]
@@ -42,11 +49,12 @@ def _verdict(group: str, rows: pd.DataFrame) -> str:
     best = next(rivals.sort_values(["speedup", "best_samples_per_s"], ascending=False).itertuples())
     if math.isinf(best.speedup):
         return f"{start} Use {best.method}, which {_setting(best)}."
-    interval = "no interval" if math.isnan(best.speedup_low) else f"{best.speedup_low:.2f} to {best.speedup_high:.2f}"
-    ratio = f"{best.speedup:.2f}× ({interval}{', so a tie' if best.speedup_low <= 1 <= best.speedup_high else ''})"
-    if best.worthwhile:
-        return f"{start} {best.method} pays, at {ratio}: it {_setting(best)}."
-    return f"{start} No method pays; the closest is {best.method}, at {ratio}, up to batch {best.max_batch:,}."
+    if not best.worthwhile:
+        return f"{start} No method pays; the closest is {best.method}, at {_ratio(best)}."
+    others = rivals[rivals["worthwhile"] & (rivals["method"] != best.method)].nlargest(3, "speedup")
+    also = "".join(f" Also {row.method}, at {_ratio(row)}." for row in others.drop_duplicates("method").itertuples())
+    pays = "pays" if best.speedup_low > 1 else "may pay"
+    return f"{start} {best.method} {pays}, at {_ratio(best)}: it {_setting(best)}.{also}"
 
 
 def findings(table: pd.DataFrame, few_points: pd.DataFrame) -> Iterator[str]:
@@ -63,8 +71,8 @@ def findings(table: pd.DataFrame, few_points: pd.DataFrame) -> Iterator[str]:
         )
     few = few_points[few_points["quantity"] == "step time"].groupby("points")["median_error"].median()
     if len(few):
-        counts = ", ".join(f"{error:.1%} from {count}" for count, error in few.items())
-        yield f"Fitted from fewer batch sizes, the other step times are off by {counts}."
+        counts = ", ".join(f"{error:.1%} with {count}" for count, error in few.items())
+        yield f"A fit from only a few batch sizes misses the other step times by {counts}."
 
 
 def _far_beyond(fit: Fit) -> bool:
@@ -87,7 +95,7 @@ def cautions(fits: Sequence[Fit], table: pd.DataFrame, points: pd.DataFrame, bud
         "No speed-up is given for {}: no baseline of the same network and variant is fitted.": [
             status.startswith("no fitted baseline") for status in table["status"]
         ],
-        "The best measured point stands in for the curve of {}: the throughput falls again, or held-out step times "
+        "The measured points stand in for the curve of {}: the throughput falls again, or held-out step times "
         f"are over {POOR_CV_ERROR:.0%} off.": [bool(fit.best and fit.best.basis == "measured") for fit in fits],
         f"The largest batch of {{}} is doubtful: held-out peaks are over {POOR_CV_ERROR:.0%} off the memory model.": [
             fit.limit.cause == "memory" and bool(fit.memory and fit.memory.best.cv_error > POOR_CV_ERROR)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from feedbench.config.training import LogColumns
+from feedbench.config.training import LogColumns, TrainingConfig
 from feedbench.errors import UserError
 from feedbench.tables.user import UserTable
 from feedbench.tables.user_columns import plain_name, quoted
@@ -66,8 +66,10 @@ def _each_distinct(values: pd.Series, change: Callable[[Any], str]) -> pd.Series
 class _Log:
     """One file. A role, such as the method, may go by several keys in it; a row's first value counts."""
 
-    def __init__(self, name: str, table: UserTable, keys: Mapping[str, Sequence[str]], notes: Notes) -> None:
-        self.table, self.notes = table, notes
+    def __init__(
+        self, name: str, table: UserTable, keys: Mapping[str, Sequence[str]], renamed: Mapping[str, str], notes: Notes
+    ) -> None:
+        self.table, self.renamed, self.notes = table, renamed, notes
         self.keys = {role: [key for key in names if key in table] for role, names in keys.items()}
         self.rows = pd.DataFrame({"file": name, "line": table.lines})
 
@@ -95,7 +97,7 @@ class _Log:
         return merged
 
     def methods(self) -> pd.Series:
-        named = _each_distinct(self.text(*self.keys["method"]), _method)
+        named = _each_distinct(self.text(*self.keys["method"]), lambda name: _method(self.renamed.get(name, name)))
         with_ckpt = _each_distinct(
             named, lambda name: "ckpt" if name == "baseline" else name if "ckpt" in name.lower() else f"{name}+ckpt"
         )
@@ -186,9 +188,8 @@ def _runs(
     return runs[used & ~empty & (wanted | np.isnan(seconds))]
 
 
-def read_logs(
-    paths: Sequence[Path], columns: LogColumns, variants: Sequence[str], where: Mapping[str, list[Any]]
-) -> Logs:
+def read_logs(config: TrainingConfig) -> Logs:
+    columns, variants, where = config.columns, config.variants, config.where
     own = {role: name for role in _KEYS if (name := getattr(columns, role, None))}
     names = {role: [own[role]] if role in own else usual for role, usual in _KEYS.items()}
     # A key that the user gave to one role leaves the others.
@@ -200,8 +201,10 @@ def read_logs(
         raise UserError("config key training.columns: batch_size is given to another role; name the batch size too.")
     spelled = {plain_name(name): (name,) for name in (*where, *variants, *(x for each in names.values() for x in each))}
     notes, runs, logs = Notes(), [], []
-    for name, path in log_files(paths, notes).items():
-        log = _Log(name, open_log(name, path, spelled, keys["batch_size"][0], notes), keys, notes)
+    for name, path in log_files(config.logs or [], notes).items():
+        log = _Log(
+            name, open_log(name, path, spelled, keys["batch_size"][0], notes), keys, config.rename_methods, notes
+        )
         if not any(log.keys[role] for role in _MEASURES):
             raise UserError(
                 f"{path}: no key holds a throughput (ips), a step time (batch_time) or a peak memory (peak); "

@@ -61,7 +61,9 @@ def plan_training(plan: Plan) -> Task | None:
     }
     if training.logs:
         settings = {
-            **training.model_dump(mode="json", include={"logs", "columns", "variants", "where"}),
+            "reading": training.model_dump(
+                mode="json", include={"logs", "columns", "variants", "rename_methods", "where"}
+            ),
             "files": [fingerprint(path) for path in training.logs],
             "own_variants": training.variants != type(training)().variants,
         }

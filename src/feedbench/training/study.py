@@ -1,18 +1,17 @@
 """The job that turns logs or a profile into the study's tables, findings and demand."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from feedbench.config.training import LogColumns
+from feedbench.config.training import TrainingConfig
 from feedbench.files import read_json, write_json
 from feedbench.fitting.memory_saving import best_measured
 from feedbench.tables.results import read_table, write_table
 from feedbench.training.curve_tables import few_points_table, points_table, predictions_table
 from feedbench.training.decisions import Fit, fit_series, fits_table
-from feedbench.training.findings import cautions, findings
+from feedbench.training.findings import cautions, findings, some
 from feedbench.training.log_files import Notes
 from feedbench.training.logs import read_logs
 from feedbench.training.model_settings import BUILT_IN_NOTE
@@ -63,8 +62,7 @@ def _decide(job: Job, series: Sequence[Series], device_bytes: int | None, device
 
 def fit_logs(job: Job) -> None:
     settings = job.settings
-    paths = [Path(path) for path in settings["logs"]]
-    logs = read_logs(paths, LogColumns(**settings["columns"]), settings["variants"], settings["where"])
+    logs = read_logs(TrainingConfig(**settings["reading"]))
     series = join_series(logs.runs, logs.notes)
     table = _decide(job, series, settings["device_memory"], "logs", own=True)
     notes = logs.notes.table()
@@ -77,6 +75,12 @@ def fit_logs(job: Job) -> None:
         counts = notes.drop_duplicates(["file", "line", "action"])["action"].value_counts()
         done = ", ".join(f"{counted(count, 'row')} {action}" for action, count in counts.items())
         job.warn(f"In the training logs: {done}. tables/training_log_notes.csv gives each one's line and reason.")
+    unmatched = notes.loc[notes["action"] == "unmatched", ["file", "line"]].merge(logs.runs[logs.runs["failed"]])
+    if len(unmatched):
+        job.warn(
+            f"Failed runs of {some(unmatched['network'] + ' ' + unmatched['method'])} match no one series and so bound "
+            "no batch size; training.rename_methods and training.where can match them."
+        )
     if not series:
         job.warn("The training logs hold only failed runs, so nothing is fitted.")
     if settings["own_variants"] and logs.absent_variants:

@@ -87,7 +87,7 @@ class _Sweep:
                 None if self.gpu_bytes else settings["longest_step_s"],
                 at_least=2 * count,
             )
-            smallest = 1 if largest < 2 * count else max(_SMALLEST, largest // 32)
+            smallest = 1 if largest <= count else max(_SMALLEST, largest // 32)
             sizes[method] = spread_sizes(smallest, largest, count) if largest else []
         return sizes
 
