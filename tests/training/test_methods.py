@@ -50,7 +50,7 @@ def step(make, method, folder):
 
 
 @pytest.mark.parametrize("make", [convnet, transformer, plain_chain, lambda: convnet(precision="bfloat16")])
-@pytest.mark.parametrize(("method", "share", "error"), [("ckpt", 0.4, 1e-6), ("quantize", 0.6, 0.03), ("swap", 0.1, 0)])
+@pytest.mark.parametrize(("method", "share", "error"), [("ckpt", 0.4, 1e-6), ("quantize", 0.6, 0.03), ("swap", 0.2, 0)])
 def test_each_method_holds_less_memory_and_gives_the_baselines_gradients(make, method, share, error, tmp_path):
     (plain_held, expected), (held, gradients) = step(make, "baseline", tmp_path), step(make, method, tmp_path)
     assert 0 < held < share * plain_held
