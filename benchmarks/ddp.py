@@ -1,0 +1,136 @@
+"""Sets the predicted iteration time beside a real two-rank DDP run, and times the optimal schedule.
+
+The prediction comes from the `network` target itself, run on the same model just before.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedbench.config.training import TrainingConfig
+from feedbench.fitting import schedules
+from feedbench.fitting.collectives import Piecewise, Segment
+from feedbench.fitting.rank_counts import Layout, predict
+from feedbench.measuring.hardware import machine_label, usable_cores
+from feedbench.measuring.intervals import estimate
+from feedbench.network.fits import curves_of, read_fits
+from feedbench.network.layers import read_layers
+from feedbench.network.loopback import run_ranks
+from feedbench.training.model_settings import model_settings
+
+GOAL_ERROR, GOAL_OPTIMUM_S = 0.2, 1.0
+ROUNDS, BATCH_SIZE = 7, 32
+MODELS: dict[str, tuple[dict[str, Any], tuple[float, ...]]] = {
+    "built-in": ({}, (0.025, 0.1, 25)),
+    "resnet18": ({"model": "resnet18", "input_shape": [3, 32, 32]}, (1, 10, 100)),
+}
+
+
+def ddp_rank(
+    rank: int, ranks: int, store_file: str, timeout_s: float, model: dict[str, Any], caps: tuple[float, ...]
+) -> Iterator[tuple[float | None, float, int]]:
+    """Yields (cap, seconds per iteration, buckets) in interleaved rounds. No cap stands for the step without DDP."""
+    from torch.nn.parallel import DistributedDataParallel
+
+    from feedbench.network.collective_timing import Member, joined, seconds_per_call
+    from feedbench.network.gradients import make_optimizer
+    from feedbench.training.models import build_workload
+
+    def iterate(module: Any, optimizer: Any, batch: Any) -> None:
+        from torch.nn.functional import cross_entropy
+
+        optimizer.zero_grad()
+        cross_entropy(module(batch[0]), batch[1] % 10).backward()
+        optimizer.step()
+
+    with joined(Member(rank, ranks, rank, "gloo", store_file, timeout_s)) as device:
+        runs = {}
+        for cap in (None, *caps):
+            workload = build_workload(model, "cpu")
+            module: Any = DistributedDataParallel(workload.model, bucket_cap_mb=cap) if cap else workload.model
+            step = partial(iterate, module, make_optimizer(module, "sgd"), workload.batch(BATCH_SIZE))
+            # DDP settles its buckets in the second iteration.
+            calls = max(2, round(0.25 / seconds_per_call(step, 3, device)))
+            runs[cap] = step, calls, len(module.reducer._get_zeros_like_grad_buckets()) if cap else 0
+        for _ in range(ROUNDS):
+            for cap, (step, calls, buckets) in runs.items():
+                yield cap, seconds_per_call(step, calls, device), buckets
+
+
+def run_study(folder: Path, training: dict[str, Any]) -> Path:
+    config = {"name": "ddp", "training": {**training, "device": "cpu"}, "network": {"batch_size": BATCH_SIZE}}
+    (folder / "settings.json").write_text(json.dumps(config))
+    tables = [f"results/ddp/tables/{name}.csv" for name in ("network_fits", "layers")]
+    snakefile = str(Path(__file__).parents[1] / "Snakefile")
+    command = [sys.executable, "-m", "snakemake", "-s", snakefile, "-c", "all", *tables]
+    done = subprocess.run([*command, "--configfile", "settings.json"], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return folder / "results/ddp/tables"
+
+
+def compare_with_ddp(name: str) -> bool:
+    training, caps = MODELS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        tables = run_study(Path(folder), training)
+        cost = predict(curves_of(read_fits(tables)), "all_reduce", Layout(2, 1)).cost
+        layers = read_layers(tables / "layers.csv", None, print)
+    sys.path.append(str(Path(__file__).parent))
+    model, threads = model_settings(TrainingConfig(**training)), max(usable_cores() // 2, 1)
+    outcome = run_ranks("ddp:ddp_rank", 2, model, caps, timeout_s=120, threads=threads)
+    if outcome.status != "ok":
+        sys.exit(f"The DDP run {outcome.status}")
+    real = {cap: estimate(row[1] for row in outcome.values if row[0] == cap) for cap in (None, *caps)}
+    buckets = {cap: count for cap, _, count in outcome.values}
+    print(
+        f"\n{name}: compute takes {1e3 * layers.alone.compute_s:.1f} ms in the profile, and "
+        f"{1e3 * real[None].median:.1f} ms in two ranks side by side without DDP"
+    )
+    print("cap (MiB)  buckets (real)  predicted (ms)  if nothing overlaps  measured (ms, 95%)   error  goal")
+    met = True
+    for cap in caps:
+        ends = schedules.ddp_buckets(layers.step, cap)
+        predicted, serial = (schedules.simulate(layers.step, cost, ends, each).iteration_s for each in (True, False))
+        error = predicted / real[cap].median - 1
+        met &= abs(error) <= GOAL_ERROR
+        measured = f"{1e3 * real[cap].median:.1f} ({1e3 * real[cap].low:.1f}-{1e3 * real[cap].high:.1f})"
+        print(
+            f"{cap:9g}  {f'{len(ends)} ({buckets[cap]})':>14}  {1e3 * predicted:14.1f}  {1e3 * serial:19.1f}  "
+            f"{measured:>19}  {error:+6.0%}  ±{GOAL_ERROR:.0%}{'' if abs(error) <= GOAL_ERROR else '  MISSED'}"
+        )
+    return met
+
+
+def time_optimum() -> bool:
+    generator = np.random.default_rng(0)
+    sizes, ready_s = 4 * generator.integers(1, 10**6, 1000), np.cumsum(generator.exponential(1e-3, 1000))
+    step = schedules.Step(sizes, sizes // 4, ready_s, float(ready_s[-1]))
+    cost = Piecewise((Segment(0, 5e-5, 2e-9), Segment(2e5, 2e-4, 4e-10), Segment(6e6, 7e-4, 2e-10)))
+    seconds = []
+    for schedule in (schedules.optimum, schedules.mg_wfbp):
+        start = time.perf_counter()
+        schedule(step, cost)
+        seconds.append(time.perf_counter() - start)
+    print(
+        f"The optimum for 1,000 synthetic tensors takes {seconds[0]:.3f} s (goal: under {GOAL_OPTIMUM_S:g} s), "
+        f"{seconds[0] / seconds[1]:.0f} times as long as the greedy MG-WFBP."
+    )
+    return seconds[0] < GOAL_OPTIMUM_S
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=MODELS, help="default: both")
+    chosen = parser.parse_args().model
+    print(machine_label())
+    results = [time_optimum(), *(compare_with_ddp(name) for name in ([chosen] if chosen else MODELS))]
+    sys.exit(0 if all(results) else 1)
