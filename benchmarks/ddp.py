@@ -19,19 +19,18 @@ import numpy as np
 from feedbench.config.training import TrainingConfig
 from feedbench.fitting import schedules
 from feedbench.fitting.collectives import Piecewise, Segment
-from feedbench.fitting.rank_counts import Layout, predict
 from feedbench.measuring.hardware import machine_label, usable_cores
 from feedbench.measuring.intervals import estimate
-from feedbench.network.fits import curves_of, read_fits
 from feedbench.network.layers import read_layers
 from feedbench.network.loopback import run_ranks
+from feedbench.tables.results import read_table
 from feedbench.training.model_settings import model_settings
 
 GOAL_ERROR, GOAL_OPTIMUM_S = 0.2, 1.0
-ROUNDS, BATCH_SIZE = 7, 32
+ROUNDS, BATCH_SIZE = 5, 32
 MODELS: dict[str, tuple[dict[str, Any], tuple[float, ...]]] = {
-    "built-in": ({}, (0.025, 0.1, 25)),
-    "resnet18": ({"model": "resnet18", "input_shape": [3, 32, 32]}, (1, 10, 100)),
+    "built-in": ({}, (0.025, 0.1, 0.4)),
+    "resnet18": ({"model": "resnet18", "input_shape": [3, 32, 32]}, (1, 10, 60)),
 }
 
 
@@ -69,7 +68,7 @@ def ddp_rank(
 def run_study(folder: Path, training: dict[str, Any]) -> Path:
     config = {"name": "ddp", "training": {**training, "device": "cpu"}, "network": {"batch_size": BATCH_SIZE}}
     (folder / "settings.json").write_text(json.dumps(config))
-    tables = [f"results/ddp/tables/{name}.csv" for name in ("network_fits", "layers")]
+    tables = [f"results/ddp/tables/{name}.csv" for name in ("buckets", "collectives", "layers")]
     snakefile = str(Path(__file__).parents[1] / "Snakefile")
     command = [sys.executable, "-m", "snakemake", "-s", snakefile, "-c", "all", *tables]
     done = subprocess.run([*command, "--configfile", "settings.json"], cwd=folder, capture_output=True, text=True)
@@ -82,7 +81,8 @@ def compare_with_ddp(name: str) -> bool:
     training, caps = MODELS[name]
     with tempfile.TemporaryDirectory() as folder:
         tables = run_study(Path(folder), training)
-        cost = predict(curves_of(read_fits(tables)), "all_reduce", Layout(2, 1)).cost
+        predictions = read_table(tables / "buckets.csv").set_index("bucket_cap_mb")
+        contention = read_table(tables / "collectives.csv")["contention"].iloc[0]
         layers = read_layers(tables / "layers.csv", None, print)
     sys.path.append(str(Path(__file__).parent))
     model, threads = model_settings(TrainingConfig(**training)), max(usable_cores() // 2, 1)
@@ -93,18 +93,17 @@ def compare_with_ddp(name: str) -> bool:
     buckets = {cap: count for cap, _, count in outcome.values}
     print(
         f"\n{name}: compute takes {1e3 * layers.alone.compute_s:.1f} ms in the profile, and "
-        f"{1e3 * real[None].median:.1f} ms in two ranks side by side without DDP"
+        f"{1e3 * real[None].median:.1f} ms in two ranks side by side without DDP; contention {contention:.2f}"
     )
-    print("cap (MiB)  buckets (real)  predicted (ms)  if nothing overlaps  measured (ms, 95%)   error  goal")
+    print("cap (MiB)  buckets (real)  predicted (ms)   measured (ms, 95%)   error  goal")
     met = True
     for cap in caps:
-        ends = schedules.ddp_buckets(layers.step, cap)
-        predicted, serial = (schedules.simulate(layers.step, cost, ends, each).iteration_s for each in (True, False))
+        predicted, messages = predictions.loc[cap, ["iteration_s", "messages"]]
         error = predicted / real[cap].median - 1
         met &= abs(error) <= GOAL_ERROR
         measured = f"{1e3 * real[cap].median:.1f} ({1e3 * real[cap].low:.1f}-{1e3 * real[cap].high:.1f})"
         print(
-            f"{cap:9g}  {f'{len(ends)} ({buckets[cap]})':>14}  {1e3 * predicted:14.1f}  {1e3 * serial:19.1f}  "
+            f"{cap:9g}  {f'{messages} ({buckets[cap]})':>14}  {1e3 * predicted:14.1f}  "
             f"{measured:>19}  {error:+6.0%}  ±{GOAL_ERROR:.0%}{'' if abs(error) <= GOAL_ERROR else '  MISSED'}"
         )
     return met

@@ -43,7 +43,14 @@ _SCHEDULES = {
     "topk_omgs": "top-k merged (OMGS)",
     "topk_adaptive": "top-k, density per layer",
 }
-_ACTIVITIES = {"forward": SKY, "backward": BLUE, "selection": PINK, "update": GREY, "message": ORANGE}
+_ACTIVITIES = {
+    "forward": SKY,
+    "backward": BLUE,
+    "selection": PINK,
+    "contention": GREEN,
+    "update": GREY,
+    "message": ORANGE,
+}
 _SELECTORS = {"top_k": "exact top-k", "gaussian_k": "Gaussian-k", "sigma_rule": "σ rule"}
 _MOST_CURVES = 8
 
@@ -111,7 +118,7 @@ def collectives(view: Path) -> Figure:
     return headline(
         figure,
         f"The fits are at most {worst['cv_error']:.1%} off on held-out sizes; one plain line is up to "
-        f"{judged['line_cv_error'].max():.0%} off",
+        f"{judged['line_cv_error'].max():.1%} off",
     )
 
 
@@ -123,7 +130,7 @@ def timeline(view: Path) -> Figure:
     rows = _rows_of(schedules, layout).set_index("schedule")
     figure, (axes,) = panels(size=(9, 0.45 * len(rows) + 0.5))
     # One hopeless schedule must not squeeze the others into a corner.
-    limit = 1e3 * min(rows["iteration_s"].max(), 3 * rows["iteration_s"].median())
+    limit = 1e3 * min(rows["iteration_s"].max(), 4 * rows["iteration_s"].median())
     for place, (name, row) in enumerate(rows.iterrows()):
         for activity, colour in _ACTIVITIES.items():
             own = spans[(spans["schedule"] == name) & (spans["activity"] == activity)]
@@ -140,8 +147,12 @@ def timeline(view: Path) -> Figure:
     axes.set_yticks(range(len(rows)), [names[name] for name in rows.index])
     axes.set(xlabel="time (ms)", xlim=(0, limit * 1.13), ylim=(len(rows) - 0.4, -0.6))
     axes.grid(axis="y", visible=False)
-    patches = [Patch(color=colour, label=activity) for activity, colour in _ACTIVITIES.items()]
-    figure.legend(handles=[*patches, Patch(color=RED, label="next message")], loc="outside lower center", ncols=6)
+    patches = [
+        Patch(color=colour, label=activity)
+        for activity, colour in _ACTIVITIES.items()
+        if activity in set(spans["activity"])
+    ]
+    figure.legend(handles=[*patches, Patch(color=RED, label="next message")], loc="outside lower center", ncols=7)
     times = rows["iteration_s"].map(format_seconds)
     return headline(
         figure,

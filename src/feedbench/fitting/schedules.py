@@ -15,6 +15,7 @@ MIB = 2**20
 DDP_DEFAULT_CAP_MB, DDP_FIRST_CAP_MB = 25, 1
 WORTHWHILE = 0.01
 """A smaller share of the iteration is no reason to leave DDP's default."""
+_ROUNDING = 1e-12
 _CAPS_MB = tuple(float(f"{step}e{power}") for power in range(-2, 6) for step in (1, 1.5, 2.5, 4, 6))
 
 
@@ -29,6 +30,8 @@ class Step:
     backward_s: float
     forward_s: float = 0.0
     update_s: float = 0.0
+    contention: float = 0.0
+    """The share of a message's time that the backward pass loses while both run, where they share CPU cores."""
 
     @property
     def compute_s(self) -> float:
@@ -64,8 +67,12 @@ class Timeline:
         return max(self.messages[-1][1] - self.step.backward_s - self.selection_s, 0.0)
 
     @property
+    def contention_s(self) -> float:
+        return self.step.contention * max(self.communication_s - self.exposed_s, 0.0)
+
+    @property
     def iteration_s(self) -> float:
-        return self.step.compute_s + self.selection_s + self.exposed_s
+        return self.step.compute_s + self.selection_s + self.exposed_s + self.contention_s
 
 
 def bucket_sums(amounts: np.ndarray, ends: Sequence[int]) -> np.ndarray:
@@ -117,21 +124,37 @@ def mg_wfbp(step: Step, cost: Piecewise) -> list[int]:
     return [*ends, len(step.bytes)]
 
 
-def optimum(step: Step, cost: Piecewise) -> list[int]:
-    """The cut whose last message ends first, by dynamic programming over prefixes.
+def _unbeaten(finish: np.ndarray, busy: np.ndarray, contention: float) -> np.ndarray:
+    """Which cuts of one prefix can still lead to the optimum of (1 − contention)·finish + contention·busy.
 
-    Finishing a prefix earlier never delays what follows, so this is exact for any cost, also one that drops at a break.
+    Finishing earlier never delays what follows, and never gains more than the lead itself. So a cut is beaten by one
+    that is no worse so far and has kept the link no busier. Without contention, the earliest beats all.
     """
-    count = len(step.bytes)
+    if not contention:
+        return finish.argmin(keepdims=True)
+    so_far = (1 - contention) * finish + contention * busy
+    rivals = np.flatnonzero(busy <= busy[so_far.argmin()])
+    rivals = rivals[np.lexsort((busy[rivals], so_far[rivals]))]
+    least_before = np.minimum.accumulate(np.concatenate([[np.inf], busy[rivals][:-1]]))
+    return rivals[busy[rivals] < least_before * (1 - _ROUNDING)]
+
+
+def optimum(step: Step, cost: Piecewise) -> list[int]:
+    """The cut with the shortest iteration, by dynamic programming over prefixes. It is exact for any cost."""
     sent = np.concatenate([[0], np.cumsum(step.bytes)])
-    finish, first = np.zeros(count + 1), np.zeros(count + 1, int)
-    for end in range(1, count + 1):
-        options = np.maximum(finish[:end], step.ready_s[end - 1]) + cost.times(sent[end] - sent[:end])
-        first[end] = options.argmin()
-        finish[end] = options[first[end]]
-    ends = [count]
-    while first[ends[-1]]:
-        ends.append(int(first[ends[-1]]))
+    # An entry per cut that is kept: its prefix, the cut that it extends, when it ends, and its time on the link.
+    prefix, parent, finish, busy = np.zeros(1, int), np.zeros(1, int), np.zeros(1), np.zeros(1)
+    for end, ready in enumerate(step.ready_s, 1):
+        durations = cost.times(sent[end] - sent[:end])[prefix]
+        finishes, busies = np.maximum(finish, ready) + durations, busy + durations
+        kept = _unbeaten(finishes, busies, step.contention)
+        prefix, parent = np.append(prefix, [end] * len(kept)), np.append(parent, kept)
+        finish, busy = np.append(finish, finishes[kept]), np.append(busy, busies[kept])
+    lost = (1 - step.contention) * np.maximum(finish, step.backward_s) + step.contention * busy
+    cut, ends = int(np.where(prefix == len(step.bytes), lost, np.inf).argmin()), []
+    while cut:
+        ends.append(int(prefix[cut]))
+        cut = parent[cut]
     return ends[::-1]
 
 

@@ -3,6 +3,7 @@
 import math
 import random
 import socket
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ import torch.distributed as dist
 
 LEAST_BYTES = 1024
 _MOST_CALLS = 200
+_CONTENDING_BYTES = (2**22, 2**20, 2**18, 2**16, 2**14)
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,37 @@ def time_collectives(device: torch.device, most_bytes: int, repeats: int, second
             yield {"collective": case[0], "bytes": case[1], "seconds": taken, "repeat": repeat, **facts}
 
 
+def measure_contention(device: torch.device, repeats: int, seconds: float) -> float:
+    """The share of an all-reduce's time that compute on the CPU loses when the two run together."""
+    matrix, messages = torch.ones(256, 256), [torch.zeros(size // 4) for size in _CONTENDING_BYTES]
+
+    def send() -> None:
+        for message in messages:
+            dist.all_reduce(message)
+
+    def multiply() -> None:
+        matrix.mm(matrix)
+
+    def together() -> None:
+        pending = []
+        for message in messages:
+            pending.append(dist.all_reduce(message, async_op=True))
+            for _ in range(products):
+                multiply()
+        for work in pending:
+            work.wait()
+
+    # Twice as much compute as communication, so that a free core would hide the messages.
+    seconds_per_call(multiply, 3, device)
+    send_s = seconds_per_call(send, 3, device)
+    products = math.ceil(2 * send_s / len(messages) / seconds_per_call(multiply, 10, device))
+    calls, shares = math.ceil(seconds / send_s), []
+    for _ in range(repeats):
+        compute_s = seconds_per_call(multiply, calls * products * len(messages), device) * products * len(messages)
+        shares.append((seconds_per_call(together, calls, device) - compute_s) / seconds_per_call(send, calls, device))
+    return min(max(statistics.median(shares), 0.0), 1.0)
+
+
 def local_rank(
     rank: int, ranks: int, store_file: str, timeout_s: float, grid: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
@@ -104,4 +137,6 @@ def local_rank(
     on_gpus = dist.is_nccl_available() and torch.cuda.device_count() >= ranks and grid["device"] != "cpu"
     with joined(Member(rank, ranks, rank, "nccl" if on_gpus else "gloo", store_file, timeout_s)) as device:
         most_bytes = grid["most_bytes"] * (16 if on_gpus else 1)
-        yield from time_collectives(device, most_bytes, grid["repeats"], grid["seconds"])
+        contention = None if on_gpus else measure_contention(device, 2 * grid["repeats"] + 1, grid["seconds"])
+        for row in time_collectives(device, most_bytes, grid["repeats"], grid["seconds"]):
+            yield {**row, "contention": contention}

@@ -115,6 +115,8 @@ def _profile_layers(settings: Mapping[str, Any], device: str) -> Generator[Any, 
         "forward_s": between("start", "forward"),
         "backward_end_s": between("forward", "backward"),
         "update_s": between("backward", "update"),
+        "buffer_bytes": sum(buffer.nbytes for buffer in workload.model.buffers()),
+        "buffer_types": len({buffer.dtype for buffer in workload.model.buffers()}),
     }
     copies = _copy_seconds(list(gradients.values()), device, settings["seconds"] / 20)
     rows = [

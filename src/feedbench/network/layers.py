@@ -12,11 +12,16 @@ from feedbench.network.quantities import check_size_and_version, counts_in, seco
 from feedbench.tables.user import UserTable, read_user_table
 
 MAX_TENSORS = 20_000
-LAYER_COLUMNS = ["name", "parameters", "bytes", "ready_s", "copy_s", "forward_s", "backward_end_s", "update_s"]
+LAYER_COLUMNS = [
+    *("name", "parameters", "bytes", "ready_s", "copy_s"),
+    *("forward_s", "backward_end_s", "update_s", "buffer_bytes", "buffer_types"),
+]
 _COLUMNS: dict[str, list[str]] = {
     "name": ["layer", "tensor"],
     "parameters": ["params", "numel", "elements", "values"],
     "bytes": ["size_bytes", "size_b", "gradient_bytes"],
+    "buffer_bytes": [],
+    "buffer_types": [],
     "format_version": [],
     **time_columns("backward", "backward_time"),
     **time_columns("ready", "ready_time"),
@@ -35,6 +40,8 @@ class Layers:
     """On one rank, without DDP."""
     step: Step
     """With DDP's copies into and out of its buckets."""
+    broadcasts: tuple[float, ...] = ()
+    """The bytes of the messages in which DDP sends the model's buffers before each forward pass, one per data type."""
 
 
 def _whole_step(table: UserTable, name: str, per_layer: bool) -> float | None:
@@ -79,4 +86,7 @@ def read_layers(path: Path, forward_s: float | None, warn: Warn) -> Layers:
     alone = Step(sizes[order], values[order], ready_s[order], backward_s, forward_s, update_s)
     names = table.text("name").tolist() if "name" in table else [f"{table.unit} {line}" for line in table.lines]
     copy_s = seconds_in(table, "copy")
-    return Layers([names[row] for row in order], alone, alone if copy_s is None else alone.with_copies(copy_s[order]))
+    step = alone if copy_s is None else alone.with_copies(copy_s[order])
+    buffer_bytes = int(counts_in(table, "buffer_bytes", 0, 1e13, default=0).max())
+    types = int(counts_in(table, "buffer_types", 0, 32, default=1).max())
+    return Layers([names[row] for row in order], alone, step, tuple(buffer_bytes / types for _ in range(types)))

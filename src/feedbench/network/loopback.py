@@ -38,8 +38,8 @@ def run_ranks(call: str, ranks: int, *arguments: Any, timeout_s: float, **option
 
 def measure_loopback(job: Job) -> None:
     ranks, grid = job.settings["ranks"], job.settings["grid"]
-    call = "feedbench.network.collective_timing:local_rank"
-    outcome = run_ranks(call, ranks, grid, timeout_s=job.settings["timeout_s"], log=job.log)
+    call, threads = "feedbench.network.collective_timing:local_rank", max(job.site.cores // ranks, 1)
+    outcome = run_ranks(call, ranks, grid, timeout_s=job.settings["timeout_s"], threads=threads, log=job.log)
     rows = outcome.values
     if outcome.status != "ok":
         rows = [{"ranks": ranks, "nodes": 1}]
@@ -47,5 +47,5 @@ def measure_loopback(job: Job) -> None:
         job.retry_next_run()
     elif ranks > job.site.cores:
         job.warn(f"The {ranks} local ranks outnumber the cores, so their timings include waiting for a core.")
-    table = pd.DataFrame(rows, columns=[*COLUMNS, "repeat"]).assign(source=SOURCE, status=outcome.status)
+    table = pd.DataFrame(rows, columns=[*COLUMNS, "repeat", "contention"]).assign(source=SOURCE, status=outcome.status)
     write_table(table.assign(**provenance(job.site.machine, job.out, ["torch"])), job.out / "timings.csv")

@@ -22,7 +22,8 @@ _REFERENCES = ("10gbe-allreduce", "1gbe")
 _TIME, _TRUST = ["iteration_s", "efficiency", "messages"], ["basis", "extrapolated", "source", "note"]
 _COLUMNS = {
     "schedules": [
-        *("schedule", *_TIME, "communication_s", "exposed_s", "selection_s", "bucket_cap_mb", "density"),
+        *("schedule", *_TIME, "communication_s", "exposed_s", "selection_s", "contention_s"),
+        *("bucket_cap_mb", "density"),
         *(*_TRUST, "status"),
     ],
     "buckets": ["bucket_cap_mb", "recommended", *_TIME, *_TRUST],
@@ -49,6 +50,10 @@ class _Study:
         settings, folder = job.settings, job.optional_input("profile")
         self.profile: dict[str, Any] = read_json(folder / "profile.json") if folder else {}
         self.curves = curves_of(read_fits(job.input("fits")))
+        self.contention: dict[int, float] = {}
+        if not settings["own_network"] and not settings["layers"] and (self.profile["device"] or "").startswith("CPU"):
+            timings = read_table(job.input("fits") / "collectives.csv").dropna(subset="contention")
+            self.contention = dict(zip(timings["ranks"], timings["contention"], strict=True))
         self.layers: Layers | None = None
         if settings["layers"]:
             self.layers = read_layers(Path(settings["layers"]), settings["forward_s"], job.warn)
@@ -62,8 +67,10 @@ class _Study:
         """Or why there is none."""
         if not self.layers:
             return f"the model could not be profiled ({self.profile['status'].rstrip('.')})"
+        nearest = min(self.contention, key=lambda ranks: abs(ranks - layout.ranks), default=0)
+        contention = 0.0 if curves else self.contention.get(nearest, 0.0)
         try:
-            return Scenario(self.layers, curves or self.curves, layout, self.sparse)
+            return Scenario(self.layers, curves or self.curves, layout, self.sparse, contention)
         except UnpredictableError as error:
             return str(error)
 

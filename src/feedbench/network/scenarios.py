@@ -1,7 +1,7 @@
 """What a model's iteration takes in one layout of ranks, as rows of the published tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,12 +29,20 @@ class Scenario:
     """Raises UnpredictableError if the curves do not cover the layout."""
 
     def __init__(
-        self, layers: Layers, curves: Sequence[Curve], layout: Layout, sparse: Sparsification | None = None
+        self,
+        layers: Layers,
+        curves: Sequence[Curve],
+        layout: Layout,
+        sparse: Sparsification | None = None,
+        contention: float = 0.0,
     ) -> None:
         self.layers, self.layout = layers, layout
         self.sparse = sparse if layout.ranks > 1 else None
-        self.step = layers.step if layout.ranks > 1 else layers.alone
         self.all_reduce, self.all_gather = (predict(curves, name, layout) for name in ("all_reduce", "all_gather"))
+        # A broadcast moves as many bytes over each link as an all-gather.
+        self.broadcast_s = sum(map(self.all_gather.cost.time, layers.broadcasts))
+        step = layers.step if layout.ranks > 1 else layers.alone
+        self.step = replace(step, forward_s=step.forward_s + self.broadcast_s, contention=contention)
         self.sweep = schedules.sweep_caps(self.step, self.all_reduce.cost)
         self.cap_mb = schedules.recommend_cap(self.sweep)
 
@@ -88,6 +96,7 @@ class Scenario:
                 "communication_s": timeline.communication_s,
                 "exposed_s": timeline.exposed_s,
                 "selection_s": timeline.selection_s,
+                "contention_s": timeline.contention_s,
                 "bucket_cap_mb": self.cap_mb if name == "ddp_recommended" else None,
                 "density": self.sparse.density if self.sparse and name in ("topk_per_layer", "topk_omgs") else None,
                 "status": "ok",
@@ -105,18 +114,20 @@ class Scenario:
         """Spans from the start of the iteration. Selections lie inside the backward pass, which they lengthen."""
         rows, start = [], self.step.forward_s
         for name, timeline in self.timelines.items():
-            end = timeline.iteration_s - start
+            update = timeline.iteration_s - start - self.step.update_s
             spans = {
-                "forward": [(-start, 0.0)],
+                "forward": [(self.broadcast_s - start, 0.0)],
                 "backward": [(0.0, self.step.backward_s + timeline.selection_s)],
                 "selection": timeline.selections,
-                "message": timeline.messages,
-                "update": [(end - self.step.update_s, end)],
+                "message": [(-start, self.broadcast_s - start), *timeline.messages],
+                "contention": [(update - timeline.contention_s, update)],
+                "update": [(update, update + self.step.update_s)],
             }
             rows += [
                 {"schedule": name, "activity": activity, "start_s": start + first, "end_s": start + last}
                 for activity, each in spans.items()
                 for first, last in each
+                if last > first
             ]
         return rows
 
