@@ -96,6 +96,9 @@ def draw_and_save(draw: str, view: Path, footnote: str, *outputs: Path) -> None:
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure: Figure = resolve_name(draw)(view)
+        for legend in figure.legends:
+            # Otherwise it follows the edge of the cropped picture, down onto the footnote.
+            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         if footnote:
             wrapped = textwrap.fill(footnote, int(figure.get_figwidth() * 16))
             figure.text(0.01, 0, wrapped, va="top", fontsize=8, color="#666666")
