@@ -114,10 +114,9 @@ def collectives(view: Path) -> Figure:
     judged = fits[fits["collective"].isin(names)].dropna(subset="cv_error")
     if judged.empty:
         return headline(figure, f"Collective times from {', '.join(fits['source'].unique())}, with no held-out error")
-    worst = judged.loc[judged["cv_error"].idxmax()]
     return headline(
         figure,
-        f"The fits are at most {worst['cv_error']:.1%} off on held-out sizes; one plain line is up to "
+        f"The fits are at most {judged['cv_error'].max():.1%} off on held-out sizes; one plain line is up to "
         f"{judged['line_cv_error'].max():.1%} off",
     )
 
@@ -142,7 +141,7 @@ def timeline(view: Path) -> Figure:
         axes.text(
             min(end, limit) + limit / 100, place, f"{'→ ' * int(end > limit)}{format_seconds(end / 1e3)}", va="center"
         )
-    cap = rows.loc["ddp_recommended", "bucket_cap_mb"]
+    cap = rows["bucket_cap_mb"].max()
     names = _SCHEDULES | {"ddp_recommended": f"DDP, recommended ({'default' if pd.isna(cap) else f'{cap:g} MiB'})"}
     axes.set_yticks(range(len(rows)), [names[name] for name in rows.index])
     axes.set(xlabel="time (ms)", xlim=(0, limit * 1.13), ylim=(len(rows) - 0.4, -0.6))
@@ -231,7 +230,7 @@ def sparsity(view: Path) -> Figure:
     figure, (times, hidden, *rest) = panels(4 if len(selection) else 2, columns=2, size=(4.6, 3.1))
     layout = _layout(sweep.iloc[0])
     rows = _rows_of(schedules, layout).set_index("schedule")
-    dense = rows.loc["optimum", "iteration_s"]
+    dense = rows["iteration_s"]["optimum"]
     for name, colour, marker in (("topk_per_layer", PINK, "D"), ("topk_omgs", RED, "P")):
         own = sweep[sweep["schedule"] == name]
         times.plot(own["density"], 1e3 * own["iteration_s"], color=colour, marker=marker, label=_SCHEDULES[name])
@@ -253,7 +252,7 @@ def sparsity(view: Path) -> Figure:
     hidden.legend()
     if rest:
         _draw_selection(rest[0], rest[1], selection)
-    sparse, density = rows.loc[["topk_per_layer", "topk_omgs"], "iteration_s"].min(), rows.loc["topk_omgs", "density"]
+    sparse, density = rows["iteration_s"][["topk_per_layer", "topk_omgs"]].min(), rows["density"].max()
     return headline(
         figure,
         f"Top-k at density {density:g} {verdict(sparse, dense)} with {layout}: "

@@ -88,7 +88,10 @@ def _usable(curves: Sequence[Curve], collective: str, layout: Layout) -> list[Cu
     best = [curve for curve in allowed if remoteness(curve) == least]
     if best[0].collective != collective:
         note = f"{collective} is taken as {'twice' if factor > 1 else 'half'} the time of {other}, as on a ring"
-        best = [replace(curve, cost=curve.cost.scaled(factor, factor), assumption=note) for curve in best]
+        best = [
+            replace(each, cost=each.cost.scaled(factor, factor), assumption=f"{each.assumption}; {note}".lstrip("; "))
+            for each in best
+        ]
     return (
         [curve for curve in best if curve.layout == layout]
         or [curve for curve in best if curve.layout.per_node == layout.per_node and layout.nodes > 1]

@@ -1,6 +1,7 @@
 """Gathers the timings from all sources and fits a curve to each series."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,12 @@ POOR_ABOVE = 0.25
 _MOST_FINDINGS = 6
 
 
+def _each_series(table: pd.DataFrame) -> Iterator[tuple[str, str, Layout, pd.DataFrame]]:
+    for _, rows in table.groupby(SERIES, sort=False):
+        first = rows.iloc[0]
+        yield first["source"], first["collective"], Layout(int(first["ranks"]), int(first["nodes"])), rows
+
+
 def _segment_rows(curve: Curve, **facts: Any) -> list[dict[str, Any]]:
     """The first segment starts at the least measured size, and the last ends at the largest."""
     least, most = curve.sizes
@@ -38,7 +45,7 @@ def _segment_rows(curve: Curve, **facts: Any) -> list[dict[str, Any]]:
             "to_bytes": None if math.isinf(min(end, most)) else int(min(end, most)),
             "alpha_s": segment.alpha_s,
             "beta_s_per_byte": segment.beta_s_per_byte,
-            "basis": "assumed" if curve.assumption else "preset" if curve.preset else "measured",
+            "basis": "measured" if not curve.preset else "assumed" if curve.assumption else "preset",
             "note": curve.assumption,
             **facts,
         }
@@ -49,13 +56,14 @@ def _segment_rows(curve: Curve, **facts: Any) -> list[dict[str, Any]]:
 def fit_timings(timings: pd.DataFrame, preset: str | None, warn: Warn) -> pd.DataFrame:
     """A row per segment. The repeats of a size count as their median."""
     rows = []
-    for (source, collective, ranks, nodes), series in timings.groupby(SERIES, sort=False):
-        medians, layout = series.groupby("bytes")["seconds"].median(), Layout(int(ranks), int(nodes))
+    for source, collective, layout, series in _each_series(timings):
+        medians = series.groupby("bytes")["seconds"].median()
         sizes, seconds = medians.index.to_numpy(float), medians.to_numpy(float)
         if len(sizes) < 2:
             warn(f"{source}: {collective} of {layout} has one size, which cannot tell α from β; time more sizes.")
             continue
-        curve = Curve(source, collective, layout, fit_segments(sizes, seconds), (sizes[0], sizes[-1]))
+        cost = fit_segments(sizes, seconds)
+        curve = Curve(source, collective, layout, cost, (sizes[0], sizes[-1]), assumption=series["note"].iloc[0])
         error, line_error = held_out_error(sizes, seconds), held_out_error(sizes, seconds, fit_plain_line)
         rows += _segment_rows(curve, cv_error=error, line_cv_error=line_error, sizes=len(sizes))
         if error > POOR_ABOVE:
@@ -67,10 +75,10 @@ def fit_timings(timings: pd.DataFrame, preset: str | None, warn: Warn) -> pd.Dat
 def curves_of(fits: pd.DataFrame) -> list[Curve]:
     """The curves in a table from `fit_timings`, in its order."""
     curves = []
-    for (source, collective, ranks, nodes), rows in fits.groupby(SERIES, sort=False):
+    for source, collective, layout, rows in _each_series(fits):
         starts, end = [0, *rows["from_bytes"].iloc[1:]], rows["to_bytes"].iloc[-1]
         cost = Piecewise(tuple(map(Segment, starts, rows["alpha_s"], rows["beta_s_per_byte"])))
-        first, layout = rows.iloc[0], Layout(int(ranks), int(nodes))
+        first = rows.iloc[0]
         sizes = (float(first["from_bytes"]), math.inf if pd.isna(end) else float(end))
         curves.append(Curve(source, collective, layout, cost, sizes, first["basis"] != "measured", first["note"]))
     return curves
@@ -98,9 +106,10 @@ def _warn_of_mixtures(job: Job, timings: pd.DataFrame) -> None:
             f"The timings come from different hardware ({'; '.join(kinds)}). Each prediction uses the nearest rank "
             "counts and names its source; for one cluster's curve, give only that cluster's logs."
         )
-    for (collective, ranks, nodes), series in used.groupby(SERIES[1:]):
-        if len(sources := series["source"].unique()) > 1:
-            job.warn(f"{' and '.join(sources)} each time {collective} of {Layout(ranks, nodes)}; the first predicts.")
+    firsts: dict[tuple[str, Layout], str] = {}
+    for source, collective, layout, _ in _each_series(used):
+        if (first := firsts.setdefault((collective, layout), source)) != source:
+            job.warn(f"{first} and {source} both time {collective} of {layout}; the predictions use the first.")
 
 
 def fit_network(job: Job) -> None:

@@ -19,7 +19,7 @@ from feedbench.units import counted
 MAX_FILE_BYTES = 64 * 2**20
 MAX_SERIES = 200
 SERIES = ["source", "collective", "ranks", "nodes"]
-COLUMNS = [*SERIES, "bytes", "seconds", "hardware"]
+COLUMNS = [*SERIES, "bytes", "seconds", "hardware", "note"]
 Warn = Callable[[str], None]
 
 
@@ -52,8 +52,12 @@ def _complete(run: Run, log: NetworkLog, per_node: int, warn: Warn) -> Run:
 
     collective, ranks, nodes = run.collective or log.collective, run.ranks or log.ranks, run.nodes or log.nodes
     if not collective:
-        raise missing("the collective", "collective: all_reduce")
-    named_nodes = _count_in_name(path, "node")
+        if not (collective := run.likely_collective):
+            raise missing("the collective", "collective: all_reduce")
+        warn(
+            f"{path} does not name its collective, so {collective} is assumed; if not, set collective in network.logs."
+        )
+    named_nodes, assumption = _count_in_name(path, "node"), ""
     if not ranks:
         ranks = _count_in_name(path, "rank|gpu|proc") or named_nodes
         if not ranks:
@@ -63,6 +67,7 @@ def _complete(run: Run, log: NetworkLog, per_node: int, warn: Warn) -> Run:
         nodes = named_nodes
     if not nodes:
         nodes = Layout.filling(ranks, per_node).nodes
+        assumption = "the log does not give its nodes"
         warn(
             f"{path} does not give its nodes, so {per_node} of its ranks are assumed on each "
             "(advice.accelerators_per_node); if not, set nodes in network.logs."
@@ -74,7 +79,7 @@ def _complete(run: Run, log: NetworkLog, per_node: int, warn: Warn) -> Run:
         )
     factor = ranks if run.bytes_per_rank and collective in ("all_gather", "alltoall") else 1
     rows = [(size * factor, seconds) for size, seconds in run.rows]
-    return replace(run, collective=collective, ranks=ranks, nodes=nodes, rows=rows)
+    return replace(run, collective=collective, ranks=ranks, nodes=nodes, rows=rows, assumption=assumption)
 
 
 def read_log(log: NetworkLog, source: str, per_node: int, warn: Warn) -> pd.DataFrame:
@@ -88,7 +93,11 @@ def read_log(log: NetworkLog, source: str, per_node: int, warn: Warn) -> pd.Data
                 f"{', '.join(sorted(map(str, stated)))}; remove that key from its entry."
             )
     complete = [_complete(run, log, per_node, warn) for run in runs]
-    rows = [(source, run.collective, run.ranks, run.nodes, *row, run.hardware) for run in complete for row in run.rows]
+    rows = [
+        (source, run.collective, run.ranks, run.nodes, *row, run.hardware, run.assumption)
+        for run in complete
+        for row in run.rows
+    ]
     table = pd.DataFrame(rows, columns=COLUMNS)
     # A collective of nothing, or with nobody, returns at once and says nothing about the network.
     idle = (table["bytes"] == 0) | (table["seconds"] == 0) | (table["ranks"] == 1)

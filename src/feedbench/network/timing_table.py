@@ -40,5 +40,7 @@ def read_timing_table(path: Path) -> list[Run]:
     runs: dict[tuple[str | None, int | None, int | None, str], Run] = {}
     for row, line in enumerate(table.lines):
         key = names[spelled[row]], int(ranks[row]) or None, int(nodes[row]) or None, hardware[row]
-        runs.setdefault(key, Run(int(line), *key)).rows.append((float(sizes[row]), float(seconds[row])))
+        runs.setdefault(key, Run(int(line), *key, likely_collective="all_reduce")).rows.append(
+            (float(sizes[row]), float(seconds[row]))
+        )
     return list(runs.values())

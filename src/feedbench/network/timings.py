@@ -21,6 +21,9 @@ class Run:
     """(bytes, seconds)."""
     bytes_per_rank: bool = False
     """Whether an all-gather's size is one rank's part, and not the total."""
+    likely_collective: str | None = None
+    """What it is taken for if neither the file nor the config says."""
+    assumption: str = ""
 
 
 def plain_lines(text: str) -> Iterator[tuple[int, str]]:
