@@ -44,11 +44,11 @@ def annotation_times_figure(view: Path) -> Figure:
     median, mean, longest = totals[["time_median_ms", "time_mean_ms", "time_max_ms"]].iloc[0]
     counts.stairs(bins["selected"], edges, fill=True, color=BLUE, label="selected")
     counts.stairs(bins["records"], edges, baseline=bins["selected"], fill=True, color=ORANGE, label="not selected")
-    counts.axvline(median, color=BLACK, linewidth=1.2, label="median")
-    counts.axvline(mean, color=BLACK, linewidth=1.2, linestyle=":", label="mean")
-    counts.set(ylabel="records", title="Times above 0")
+    counts.axvline(median, ymax=0.84, color=BLACK, linewidth=1.2, label="median")
+    counts.axvline(mean, ymax=0.84, color=BLACK, linewidth=1.2, linestyle=":", label="mean")
+    counts.set(ylabel="records", title="Times above 0", ylim=(0, 1.25 * bins["records"].max()))
     _label_counts(counts.yaxis)
-    figure.legend(loc="outside lower left", ncols=4)
+    counts.legend(loc="upper right", ncols=2)
 
     full = bins[bins["records"] >= _FEWEST_FOR_A_RATE]
     chosen, others = full["selected"].to_numpy(), (full["records"] - full["selected"]).to_numpy()
@@ -66,8 +66,8 @@ def annotation_times_figure(view: Path) -> Figure:
     timed = totals["timed_records"].iloc[0] / totals["records"].iloc[0]
     return headline(
         figure,
-        f"The median annotation takes {_duration(median)}, the mean {_duration(mean)} and the longest "
-        f"{_duration(longest)}; {timed:.0%} of the records have a time",
+        f"{timed:.0%} of the records have a time: the median is {_duration(median)}, the mean {_duration(mean)} "
+        f"and the longest {_duration(longest)}",
     )
 
 
@@ -96,7 +96,7 @@ def workers_figure(view: Path) -> Figure:
             axes.set_xscale("log")
             axes.set_xlim(min(axes.get_xlim()[0], values.min() / 1.5), max(axes.get_xlim()[1], values.max() * 1.5))
             _label_log(axes.xaxis)
-    figure.legend(loc="outside lower left", ncols=2)
+    loads.legend(loc="best", frameon=True)
     if flagged.empty:
         return headline(figure, f"No worker of {len(workers):,} is flagged")
     share = flagged["records"].sum() / workers["records"].sum()

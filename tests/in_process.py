@@ -1,0 +1,55 @@
+"""Plans the audit, the annotations and the sample as the Snakefile does, and runs their tasks in this process."""
+
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+
+from feedbench.annotations.planning import plan_annotations
+from feedbench.config import load_config
+from feedbench.datasets.planning import plan_dataset, plan_sample
+from feedbench.datasets.sample import read_sample
+from feedbench.tables.results import read_table
+from feedbench.workflow.jobs import execute
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.planner import Site, closure
+from feedbench.workflow.summary import warnings_of
+
+
+class InProcess:
+    """A task runs when one of its files is first asked for."""
+
+    def __init__(self, folder, **config):
+        self.folder, self.ran = Path(folder), []
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with chdir(self.folder):
+            self.plan = Plan(load_config(config), Site("test", 2, 0, 2**33))
+            self.dataset = plan_dataset(self.plan)
+            self.filtered = plan_annotations(self.plan, self.dataset)
+
+    def make(self, task):
+        with chdir(self.folder):
+            for each in closure([task]):
+                if not each.marker.exists():
+                    execute(each)
+                    self.ran.append(each.stage)
+        return self.folder / task.out
+
+    def path(self, name):
+        return self.make(self.plan.published[name].task) / Path(name).name
+
+    def table(self, name, text=("path", "label", "split", "worker_id", "reason")):
+        return read_table(self.path(f"tables/{name}"), text)
+
+    def indices(self, name):
+        return np.load(self.path(name)).tolist()
+
+    def warnings(self, name):
+        self.path(name)
+        with chdir(self.folder):
+            return "\n".join(self.plan.notices + warnings_of([self.plan.published[name].task]))
+
+    def sample(self):
+        with chdir(self.folder):
+            task = plan_sample(self.plan, self.dataset, self.filtered).task
+        return read_sample(self.make(task))
