@@ -199,10 +199,8 @@ def main() -> int:
                 print("Not measured: the bytes read, as this file system cannot drop a file from the page cache.")
                 break
             cold = our_tasks(large)[0]
-            pages = resident_pages(large)[0]
-            print(
-                f"{LOOP_RECORDS:,} pictures of {picture_bytes:,} B: {cold:.2f} s cold, {our_tasks(large)[0]:.2f} s warm."
-            )
+            pages, warm = resident_pages(large)[0], our_tasks(large)[0]
+            print(f"{LOOP_RECORDS:,} pictures of {picture_bytes:,} B: {cold:.2f} s cold, {warm:.2f} s warm.")
             report(f"Pages of {mmap.PAGESIZE:,} B read per record", pages / LOOP_RECORDS, high=1.1)
         for kind, files_per_s in xml_rates(folder).items():
             report(f"XML files per second, {kind}", files_per_s, low=5000)

@@ -1,5 +1,7 @@
 """Writes files with FFCV's own writer. The tests that ask for one are skipped where FFCV is not installed."""
 
+import warnings
+
 import numpy as np
 import pytest
 from pictures import picture
@@ -21,9 +23,9 @@ def write_ffcv(path, columns, workers=1):
     writer = pytest.importorskip("ffcv.writer")
     fields = {name: field for name, (field, _) in columns.items()}
     samples = list(zip(*(values for _, values in columns.values()), strict=True))
-    writer.DatasetWriter(str(path), fields, page_size=2**21, num_workers=workers).from_indexed_dataset(
-        samples, chunksize=3
-    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+        writer.DatasetWriter(str(path), fields, 2**21, workers).from_indexed_dataset(samples, chunksize=3)
     return path
 
 
