@@ -16,6 +16,12 @@ class StoreKind:
     libraries: tuple[str, ...] = ()
     engines: tuple[str, ...] = ("torch", "threads")
     one_file: bool = False
+    formats: tuple[str, ...] | None = None
+    """The only image formats that it can hold. Other pictures are stored as raw pixels."""
+
+    @property
+    def streams(self) -> bool:
+        return "threads" not in self.engines
 
 
 # Simplest first: this order breaks ties.
@@ -27,7 +33,7 @@ STORES = {
     "pytables": StoreKind(".h5", ("tables",)),
     "parquet": StoreKind(".parquet", ("pyarrow",), engines=("torch",)),
     "webdataset": StoreKind(".tar", ("webdataset",), engines=("torch",)),
-    "ffcv": StoreKind(".ffcv", engines=("ffcv", "threads"), one_file=True),
+    "ffcv": StoreKind(".ffcv", engines=("ffcv", "threads"), one_file=True, formats=("jpg", "ppm")),
 }
 
 

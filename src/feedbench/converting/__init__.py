@@ -1,0 +1,1 @@
+"""Encodes pictures once per encoding, and packs them into stores."""

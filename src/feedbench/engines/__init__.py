@@ -1,0 +1,1 @@
+"""The loaders. Each delivers the same batches: see protocol.py."""

@@ -1,0 +1,67 @@
+"""Fills a batch from a stored split: the work that the `threads` and `torch` engines share."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+
+from feedbench.engines.crops import crop_boxes
+from feedbench.engines.pixels import decode_crop, resize_into
+from feedbench.engines.protocol import Settings, transformed
+from feedbench.errors import UserError, one_line
+from feedbench.stores.dataset import StoredSplit
+
+Order = tuple[int, bytes, int, int, list[int]]
+"""What to make of one sample: its position, format, width and height, and its row of `crop_boxes`."""
+
+
+@dataclass
+class Renderer:
+    split: StoredSplit
+    settings: Settings
+    mapped: bool = False
+
+    def __post_init__(self) -> None:
+        self.transform = self.settings.user_transform()
+
+    def orders(self, tickets: np.ndarray, epoch: int) -> list[Order]:
+        split, settings = self.split, self.settings
+        laps, positions = np.divmod(tickets, len(split))
+        widths, heights = split.widths[positions], split.heights[positions]
+        names = split.indices[positions] + (laps << 32)
+        boxes = crop_boxes(settings.pipeline, widths, heights, names, settings.seed, epoch)
+        columns = (positions, split.formats[positions], widths, heights, boxes)
+        return list(zip(*(column.tolist() for column in columns), strict=True))
+
+    def read(self, orders: list[Order]) -> Iterator[np.ndarray]:
+        for number, place in self.split.locate(np.array([order[0] for order in orders], np.int64)):
+            yield self.split.reader(number, self.mapped)(place)
+
+    def decode(self, content: np.ndarray, order: Order) -> np.ndarray:
+        _, form, width, height, (left, top, wide, high, _) = order
+        least = self.settings.size if self.settings.interpolation == "auto" else None
+        return decode_crop(content, form, width, height, (left, top, wide, high), least)
+
+    def finish(self, pixels: np.ndarray, order: Order, target: np.ndarray) -> None:
+        resize_into(pixels, target, self.settings.interpolation, bool(order[4][4]))
+        if self.transform:
+            image = torch.from_numpy(target).permute(2, 0, 1)
+            image.copy_(transformed(self.transform, image.clone()))
+
+    def fill(self, targets: np.ndarray, orders: list[Order], contents: Iterable[np.ndarray] | None = None) -> None:
+        waiting = iter(self.read(orders) if contents is None else contents)
+        for target, order in zip(targets, orders, strict=True):
+            try:
+                pixels = self.decode(next(waiting), order)
+            except (ValueError, OSError, KeyError, cv2.error) as error:
+                ((number, place),) = self.split.locate(np.array(order[:1]))
+                path = self.split.shards[number].path
+                raise UserError(f"{path}, sample {place}: cannot be read ({one_line(error)}).") from error
+            self.finish(pixels, order, target)
+
+
+def single_threaded_opencv() -> None:
+    """The engine's own workers already fill the cores. OpenCV has only this one setting for the whole process."""
+    cv2.setNumThreads(0)

@@ -1,0 +1,1 @@
+"""The loader study: verify, time, search and rank."""

@@ -1,0 +1,104 @@
+"""What runs in a candidate's fresh process: verification, then the sweep."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from feedbench.engines.choice import make_engine
+from feedbench.engines.jpeg import decoder_name
+from feedbench.engines.protocol import Engine, Settings
+from feedbench.loaders import breakdown
+from feedbench.loaders.timing import single_passes, steady_repeats
+from feedbench.loaders.trial import SOURCE, Row, Sweep, Trial, best_setting, next_setting
+from feedbench.loaders.verification import verify
+from feedbench.stores.dataset import StoredSplit
+
+Message = tuple[str, Any] | None
+_LIBRARIES = {"ffcv": "ffcv", "imagefolder": "torchvision", "h5py": "torchvision"}
+
+
+def _split(trial: Trial) -> StoredSplit:
+    return StoredSplit(Path(trial.data), options=trial.hdf5)
+
+
+def engine_maker(trial: Trial) -> Callable[[Settings], Engine]:
+    """Does the imports, which no clock should see."""
+    if trial.engine in _LIBRARIES:
+        import_module(_LIBRARIES[trial.engine])
+    if trial.store != SOURCE:
+        split = _split(trial)
+        return lambda settings: make_engine(trial.engine, split, settings)
+    from feedbench.datasets.sample import read_sample
+    from feedbench.engines.baseline import make_baseline
+
+    rows, facts = read_sample(Path(trial.data))
+    return lambda settings: make_baseline(facts.source, rows, settings)
+
+
+def _verification(trial: Trial, make: Callable[[Settings], Engine], settings: Settings) -> Iterator[Message]:
+    # FFCV and torchvision do not tell which random crop they took, and a user's transform may do anything.
+    known_crops = trial.engine in ("threads", "torch") or settings.pipeline != "train"
+    pipeline = settings.pipeline if known_crops else "square"
+    engine = make(replace(settings, seed=0, transform=None, pipeline=pipeline))
+    quality = yield from verify(engine.epoch(0), trial.references, pipeline, settings.size)
+    engine.stop()
+    yield "facts", {"shuffle_quality": quality}
+
+
+def _repeats(engine: Engine, sweep: Sweep, setup_s: float) -> Iterator[Row | None]:
+    cold_rows = 0
+    if "cold" in sweep.page_cache:
+        for row in single_passes(engine, sweep, setup_s, cold=True):
+            cold_rows += row is not None
+            yield row
+        engine.stop()
+    if "warm" in sweep.page_cache or not cold_rows:
+        whole = sweep.whole_epochs
+        yield from single_passes(engine, sweep, setup_s, cold=False) if whole else steady_repeats(engine, sweep, setup_s)
+
+
+def _profile(trial: Trial, engine: Any, seconds: float) -> Row:
+    settings = engine.settings
+    if trial.store == SOURCE:
+        # An HDF5 or FFCV source holds far more than the sample, so reading it through says nothing.
+        limit = breakdown.disk_limit(engine) if trial.engine == "imagefolder" else None
+        steps = None if trial.engine == "ffcv" else breakdown.source_steps(engine.dataset)
+    else:
+        limit = breakdown.disk_limit(engine)
+        steps = breakdown.stored_steps(_split(trial), settings, mapped=trial.engine != "torch")
+    times = breakdown.step_times(steps, engine.count, seconds) if steps else {}
+    if trial.engine == "ffcv":
+        # Its steps are fused in compiled code. The limit of bare decoding holds for it all the same.
+        times = {name: value for name, value in times.items() if "limit" in name}
+    return {**times, "disk_limit_samples_per_s": limit}
+
+
+def measure(trial: Trial, sweep: Sweep, earlier: Sequence[Row]) -> Iterator[Message]:
+    """Yields ("setting", workers and batch size) before each, ("row", a repeat), ("facts", columns), ("profile", row).
+
+    It goes on from the `earlier` rows.
+    """
+    rows, make = list(earlier), engine_maker(trial)
+    if trial.engine in ("threads", "torch"):
+        yield "facts", {"jpeg_decoder": decoder_name()}
+    while setting := next_setting(sweep, rows):
+        yield "setting", setting
+        settings = Settings(setting[1], setting[0], **trial.options)
+        started = time.perf_counter()
+        engine = make(settings)
+        if trial.engine == "ffcv":
+            engine.start()  # It compiles once, which counts toward the first batch of every repeat.
+        setup_s = time.perf_counter() - started
+        if sweep.verify and not rows:
+            yield from _verification(trial, make, settings)
+        for row in _repeats(engine, sweep, setup_s):
+            if row:
+                rows.append({"workers": setting[0], "batch_size": setting[1], **row, "status": "ok"})
+            yield ("row", rows[-1]) if row else None
+        engine.stop()
+    if sweep.profile and (best := best_setting(rows)):
+        engine = make(Settings(best[1], best[0], **trial.options))
+        yield "profile", _profile(trial, engine, max(0.3, sweep.seconds))
