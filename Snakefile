@@ -23,6 +23,7 @@ plan = wiring.plan
 rule all:
     default_target: True
     input:
+        f"{plan.view}/{REPORT}",
         wiring.target(*plan.default_targets),
 
 

@@ -48,3 +48,40 @@ for name, figure in plan.figures.items():
             caption=lambda _, caption=figure.caption: caption,
         script:
             "../scripts/draw_figure.py"
+
+
+rule report:
+    input:
+        results=wiring.target(*plan.default_targets),
+        stamp=stamp_of(plan, REPORT),
+    output:
+        f"{plan.view}/{REPORT}",
+    log:
+        f"results/cache/logs/{plan.view.name}/report.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        **SMALL,
+    script:
+        "../scripts/write_report.py"
+
+
+# The export is the user's data. Snakemake deletes outputs before a rerun, so it is shown only a marker.
+rule export:
+    input:
+        done=wiring.export,
+        stamp=stamp_of(plan, EXPORT),
+    output:
+        f"results/cache/logs/{plan.view.name}/export.done",
+    log:
+        f"results/cache/logs/{plan.view.name}/export.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        **SMALL,
+    params:
+        link=lambda _: str(plan.view / EXPORT),
+    script:
+        "../scripts/link_export.py"

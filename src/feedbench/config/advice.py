@@ -22,6 +22,8 @@ class AdviceConfig(Section):
     resnet50-a100, marked as assumed."""
     network: str | None = None
     """Which network of the training logs sets the demand, if they hold several."""
+    python_share: float = Field(0.2, ge=0, lt=1)
+    """The share of a training step that Python spends launching kernels, in competition with the loader."""
     disk_budget: Size | None = None
     """The most disk for the whole converted dataset, such as 500GB."""
     min_psnr: NonNegativeFloat | None = None

@@ -84,7 +84,9 @@ def describe_source(job: Job) -> None:
     def plain(_: Entry, picture: Picture) -> Reference:
         content = picture.content
         differs = picture.correction and isinstance(content, bytes)
-        return reference_of(np.asarray(Image.open(io.BytesIO(content)).convert("RGB")) if differs else picture.pixels, 0)
+        return reference_of(
+            np.asarray(Image.open(io.BytesIO(content)).convert("RGB")) if differs else picture.pixels, 0
+        )
 
     references = []
     for result in job.progress(map_pictures(facts.source, rows, plain, job.threads), "baseline", len(rows)):

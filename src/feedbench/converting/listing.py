@@ -44,7 +44,8 @@ def list_stores(job: Job) -> None:
     np.savez_compressed(job.out / "previews.npz", allow_pickle=False, **previews)
 
     sizes = table.dropna(subset="bytes").groupby("encoding", sort=False)["bytes"].min()
+    listed = ", ".join(f"{name} {format_bytes(size)}" for name, size in sizes.items())
     job.say(
         f"Converted a sample of {counted(facts['count'], 'image')} out of {facts['whole_count']:,} "
-        f"({format_bytes(facts['bytes'])}): {', '.join(f'{name} {format_bytes(size)}' for name, size in sizes.items())}."
+        f"({format_bytes(facts['bytes'])}): {listed}."
     )

@@ -1,6 +1,5 @@
 """Packs encoded parts into a store's shards, and reads each shard back before it counts as written."""
 
-import hashlib
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -10,19 +9,9 @@ from typing import Any
 import numpy as np
 
 from feedbench.engines.pixels import decode_crop
-from feedbench.errors import UserError
 from feedbench.stores import STORES, load_store
-from feedbench.stores.dataset import ShardEntry, as_texts, read_catalogue, write_catalogue
+from feedbench.stores.dataset import ShardEntry, as_texts, checksum, read_catalogue, write_catalogue
 from feedbench.stores.protocol import RAW, Shard, as_array, raw_header, to_raw
-
-
-def checksum(catalogue: Path, files: Sequence[Path]) -> str:
-    hashed = hashlib.sha256()
-    for path in (catalogue, *files):
-        with path.open("rb", buffering=0) as file:
-            while block := file.read(2**20):
-                hashed.update(block)
-    return hashed.hexdigest()
 
 
 class Packer:
@@ -80,10 +69,12 @@ class Packer:
 
         self._store.write(shard, contents())
         stream = self._store.stream(shard, 0, len(shard))
-        found = [(zlib.crc32(content[-tail:].data), label) for (content, label), tail in zip(stream, tails, strict=False)]
+        found = [
+            (zlib.crc32(content[-tail:].data), label) for (content, label), tail in zip(stream, tails, strict=False)
+        ]
         if len(found) != len(shard) or found != list(zip(sums, rows["class_id"].tolist(), strict=True)):
             raise OSError(f"{path} does not read back as it was written")
         catalogue, files = folder / f"{name}.npz", self._store.files(shard)
         write_catalogue(catalogue, rows)
         size, fixed = sum(file.stat().st_size for file in files), self._store.fixed_bytes(shard)
-        return ShardEntry(name, path.name, len(shard), size, fixed, checksum(catalogue, files))
+        return ShardEntry(name, path.name, len(shard), size, fixed, checksum([catalogue, *files]))

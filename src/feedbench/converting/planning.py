@@ -56,9 +56,13 @@ def _pairs(config: Config) -> list[tuple[str, str]]:
     stores = given.stores or config.by_effort(_QUICK_STORES, list(STORES), list(STORES))
     pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
     if config.effort == "quick" and not (given.stores or given.encodings):
-        pairs = [(store, name) for store, name in pairs if store == "hdf5_packed" or name == _ENCODINGS[store == "ffcv"]]
+        pairs = [
+            (store, name) for store, name in pairs if store == "hdf5_packed" or name == _ENCODINGS[store == "ffcv"]
+        ]
     if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:
-        raise UserError(f"config key loaders.encodings: only the ffcv store holds {unfit[0]}; add it to loaders.stores.")
+        raise UserError(
+            f"config key loaders.encodings: only the ffcv store holds {unfit[0]}; add it to loaders.stores."
+        )
     return list(dict.fromkeys(pairs))
 
 
@@ -93,7 +97,9 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
             f"{format_bytes(waiting_bytes * 1.15)} in {plan.site.cache_dir}.",
             file=sys.stderr,
         )
-    absent = [{"store": each.store, "encoding": each.encoding, "status": each.problem} for each in converted if each.problem]
+    absent = [
+        {"store": each.store, "encoding": each.encoding, "status": each.problem} for each in converted if each.problem
+    ]
     needs: dict[str, Any] = {
         "sample": sample.task,
         "parts": [part for group in parts.values() for part in group],

@@ -39,7 +39,7 @@ class Dataset:
     """The demo's table."""
 
     def decoding_seconds(self, count: int) -> float:
-        return _seconds(count, count * self.summary.bytes / self.summary.count)
+        return decoding_seconds(count, count * self.summary.bytes / self.summary.count)
 
 
 def table_cost(count: int) -> Cost:
@@ -112,7 +112,7 @@ def plan_dataset(plan: Plan) -> Dataset | None:
             AUDIT,
             f"{shard.low:08x}",
             {"source": asdict(source), "low": shard.low, "high": shard.high, "rows": shard.digest},
-            cost=Cost(1e9 + 12 * source.max_pixels, 10 + _seconds(shard.count, shard.bytes)),
+            cost=Cost(1e9 + 12 * source.max_pixels, 10 + decoding_seconds(shard.count, shard.bytes)),
             unkeyed={"listing": listing.out},
         )
         for shard in summary.shards
@@ -126,17 +126,17 @@ def plan_dataset(plan: Plan) -> Dataset | None:
 
     waiting = [shard for shard, task in zip(summary.shards, shards, strict=True) if not plan.settle(task)]
     count, size = sum(shard.count for shard in waiting), sum(shard.bytes for shard in waiting)
-    if _seconds(count, size) > LONG_SECONDS:
+    if (seconds := decoding_seconds(count, size)) > LONG_SECONDS:
         print(
             f"Estimate: the audit decodes {count:,} images ({format_bytes(size)}) in about "
-            f"{format_seconds(_seconds(count, size) / plan.site.cores)} on {plan.site.cores} cores, if the disk keeps "
+            f"{format_seconds(seconds / plan.site.cores)} on {plan.site.cores} cores, if the disk keeps "
             f"up, and writes about {format_bytes(200 * count)}.",
             file=sys.stderr,
         )
     return Dataset(source, listing, summary, manifest, annotations)
 
 
-def _seconds(count: int, size: float) -> float:
+def decoding_seconds(count: int, size: float) -> float:
     return count * _SECONDS_PER_IMAGE + size * _SECONDS_PER_BYTE
 
 

@@ -17,7 +17,9 @@ def make_engine(name: str, split: StoredSplit, settings: Settings) -> Engine:
     if name == "ffcv":
         from feedbench.engines.ffcv import FfcvEngine, FfcvSamples
 
-        return FfcvEngine(FfcvSamples(split.shards[0].path, np.arange(len(split)), split.indices, split.labels), settings)
+        return FfcvEngine(
+            FfcvSamples(split.shards[0].path, np.arange(len(split)), split.indices, split.labels), settings
+        )
     from feedbench.engines.dataloader import MapEngine
     from feedbench.engines.stored import StoredBatches, StreamEngine
 

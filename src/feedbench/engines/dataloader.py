@@ -2,6 +2,7 @@
 
 import sys
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -75,7 +76,7 @@ class DataLoaderEngine(Engine):
     def start(self) -> None:
         self._loader = self._loader if self._loader is not None else self._new_loader()
         self.request(self._loader, 0, 0)
-        list(self._loader)
+        deque(self._loader, maxlen=0)
 
     def epoch(self, number: int, laps: int = 1) -> Batches:
         # An iteration takes the workers for itself, so that a second one at the same time gets others.

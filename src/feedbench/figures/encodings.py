@@ -21,11 +21,15 @@ def encodings(view: Path) -> Figure:
     for axis, (name, row) in zip(axes, facts.iterrows(), strict=True):
         loss = "no coding loss" if math.isinf(row["psnr_min"]) else f"{row['psnr_min']:.0f} dB or better"
         size = format_bytes(row["bytes"] / row["samples"])
-        axis.imshow(np.concatenate([np.pad(each, ((2, 2), (0, 0), (0, 0)), constant_values=255) for each in previews[str(name)]]))
+        axis.imshow(
+            np.concatenate(
+                [np.pad(each, ((2, 2), (0, 0), (0, 0)), constant_values=255) for each in previews[str(name)]]
+            )
+        )
         axis.set_title(f"{name}\n{size} each\n{row['pixel_share']:.0%} of the pixels\n{loss}", fontsize=9)
         axis.set_axis_off()
     least = facts["bytes"].idxmin()
     return headline(
         figure,
-        f"{least} is the smallest encoding, and keeps {facts.loc[least, 'pixel_share']:.0%} of a median picture's pixels",
+        f"{least} is the smallest encoding, with {facts.loc[least, 'pixel_share']:.0%} of a median picture's pixels",
     )

@@ -44,7 +44,9 @@ def _panels(view: Path, fits: pd.DataFrame, fixed: str) -> tuple[Figure, Iterato
 
 def _draw(axis: Axes, fit: Any, values: Any, curve: tuple[np.ndarray, np.ndarray], note: str) -> None:
     style, middle = candidate_look(fit), values.median()
-    axis.errorbar(middle.index, middle, [middle - values.min(), values.max() - middle], linestyle="", capsize=2, **style)
+    axis.errorbar(
+        middle.index, middle, [middle - values.min(), values.max() - middle], linestyle="", capsize=2, **style
+    )
     axis.plot(*curve, color=style["color"], linewidth=1, alpha=0.7)
     error = "" if math.isnan(fit.cv_error) else f"\nheld-out error {fit.cv_error:.0%}"
     axis.text(0.98, 0.04, note + error, transform=axis.transAxes, ha="right", size=8.5)
@@ -67,7 +69,9 @@ def worker_scaling(view: Path) -> Figure:
     best = next(fits.itertuples())
     limit: Any = best.saturation_workers
     end = f"stops gaining at {limit:.1f} workers" if limit > 0 else "still gains at the most workers tried"
-    return headline(figure, f"{name_of(best)} gives {best.samples_per_s_per_worker:,.0f} samples/s per worker, and {end}")
+    return headline(
+        figure, f"{name_of(best)} gives {best.samples_per_s_per_worker:,.0f} samples/s per worker, and {end}"
+    )
 
 
 def batch_time(view: Path) -> Figure:
@@ -115,7 +119,9 @@ def bottleneck(view: Path) -> Figure:
         ("disk_limit_samples_per_s", "the disk, cold, one reader", GREY, "x"),
     )
     for column, name, colour, marker in marks:
-        limits.plot(table[column], places, marker, color=colour, label=name, markersize=12 if marker == "|" else 6, mew=1.6)
+        limits.plot(
+            table[column], places, marker, color=colour, label=name, markersize=12 if marker == "|" else 6, mew=1.6
+        )
     limits.set(xscale="log", xlabel="samples/s")
     plain_log(limits.xaxis, (1, 3))
     for axis in (steps, limits):

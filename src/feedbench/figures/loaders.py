@@ -48,12 +48,18 @@ def throughput(view: Path) -> Figure:
         if row.page_cache == "warm" and (row.store, row.encoding, row.engine) in cold.index:
             axis.plot(cold[row.store, row.encoding, row.engine], place, "x", color=GREY, markersize=4)
         speedup = f"{row.speedup:.1f}×" if row.speedup > 0 else ""
-        cells = (f"{row.samples_per_s:,.0f}" + " cold" * (row.page_cache == "cold"), speedup, f"{row.shuffle_quality:.2f}")
+        cells = (
+            f"{row.samples_per_s:,.0f}" + " cold" * (row.page_cache == "cold"),
+            speedup,
+            f"{row.shuffle_quality:.2f}",
+        )
         _beside(axis, place, cells, "bold" if final else "normal")
     _beside(axis, -1.1, ("samples/s", "speed-up", "shuffle"), "normal")
     axis.set_yticks(range(len(ranking)), [name_of(row) for row in ranking.itertuples()], fontsize=8.5)
     rates = np.concatenate([ranking["samples_per_s"], cold.to_numpy()])
-    axis.set(xscale="log", xlabel="samples/s", ylim=(len(ranking) - 0.4, -0.6), xlim=(rates.min() / 1.5, rates.max() * 1.5))
+    axis.set(
+        xscale="log", xlabel="samples/s", ylim=(len(ranking) - 0.4, -0.6), xlim=(rates.min() / 1.5, rates.max() * 1.5)
+    )
     plain_log(axis.xaxis)
     if len(cold) and (ranking["page_cache"] == "warm").any():
         mark = Line2D([], [], color=GREY, marker="x", linestyle="", label="one cold pass")
@@ -105,5 +111,6 @@ def size_vs_speed(view: Path) -> Figure:
     finding = f"The fastest, {best.encoding}, takes {format_bytes(best.whole_bytes)}"
     if len(source) and best.whole_bytes > source.iloc[0]:
         small = _leader(ranking[sizes <= source.iloc[0]])
-        finding += f"; within the source's {format_bytes(source.iloc[0])}, {small.encoding} reaches {small.samples_per_s:,.0f} samples/s"
+        name = "the baseline" if small.store == SOURCE else small.encoding
+        finding += f"; within the source's {format_bytes(source.iloc[0])}, {name} is the fastest"
     return headline(figure, finding)

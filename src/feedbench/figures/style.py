@@ -92,7 +92,7 @@ def plain_log(axis: Axis, steps: tuple[float, ...] = (1, 2, 5)) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def draw_and_save(draw: str, view: Path, footnote: str, *outputs: Path) -> None:
+def draw_and_save(draw: str, view: Path | list[Path], footnote: str, *outputs: Path) -> None:
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure: Figure = resolve_name(draw)(view)

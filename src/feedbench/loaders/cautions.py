@@ -37,7 +37,7 @@ def cautions(rows: pd.DataFrame, ranking: pd.DataFrame, page_cache: Sequence[str
     if (cold["samples"] < _FEW_BATCHES * cold["batch_size"] * cold["workers"]).any():
         yield "Cold rates decide, and a cold pass is so short that starting up weighs on it. Raise loaders.sample."
     if len(remote := good[(good["page_cache"] == "cold") & good["file_system"].isin(NETWORK_FILE_SYSTEMS)]):
-        yield f"The {remote['file_system'].iloc[0]} server may still cache a small sample, so cold rates may be too high."
+        yield f"The {remote['file_system'].iloc[0]} server may cache a small sample, so cold rates may be too high."
     ours, theirs = (set(good.loc[(good["store"] == SOURCE) == side, "file_system"]) for side in (False, True))
     if ours and theirs and ours != theirs:
         yield (

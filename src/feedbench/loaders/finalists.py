@@ -47,7 +47,9 @@ def choose_finalists(job: Job) -> None:
             sweep = {**settings["sweeps"][names[2]], "page_cache": [cache]}
             own = {**description["settings"], "stage": "tune", "sweep": sweep}
             cost = sweep_cost(Sweep(**sweep), description["cost"]["memory_bytes"])
-            task = planner.add(TUNE, "-".join(names), own, needs_of(task), cost, own["libraries"], description["unkeyed"])
+            task = planner.add(
+                TUNE, "-".join(names), own, needs_of(task), cost, own["libraries"], description["unkeyed"]
+            )
         tuned.append(task)
     job.spawn("tuned", tuned)
     if not tuned:
@@ -57,4 +59,6 @@ def choose_finalists(job: Job) -> None:
     cost = Cost(max(each.memory_bytes for each in costs), confirm["rounds"] * sum(each.seconds for each in costs) / 3)
     packs = [pack for task in tuned for pack in needs_of(task).get("pack", [])]
     needs = {"tuned": tuned, "packs": list(dict.fromkeys(packs))}
-    job.spawn("confirmed", [planner.add(CONFIRM, "finalists", confirm, needs, cost, (), {"timeout_s": settings["timeout_s"]})])
+    job.spawn(
+        "confirmed", [planner.add(CONFIRM, "finalists", confirm, needs, cost, (), {"timeout_s": settings["timeout_s"]})]
+    )

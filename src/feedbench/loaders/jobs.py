@@ -72,7 +72,9 @@ def measure_candidate(job: Job) -> None:
     rows, profile = _run(job, trial, sweep, settings["libraries"]) if status == "ok" else ([], {})
     rows = [{"stage": settings["stage"], **row} for row in rows or [{**trial.names, "status": status}]]
     trials = [{"trial": asdict(trial), "libraries": settings["libraries"]}]
-    write_json(job.out / MEASURED, {"trials": trials, "rows": rows, "profiles": [trial.names | profile] * bool(profile)})
+    write_json(
+        job.out / MEASURED, {"trials": trials, "rows": rows, "profiles": [trial.names | profile] * bool(profile)}
+    )
 
 
 def confirm_finalists(job: Job) -> None:
@@ -93,5 +95,8 @@ def confirm_finalists(job: Job) -> None:
             made = _run(job, trial, sweep, libraries)[0]
             rows += [{"stage": "confirm", **row, "repeat": number} for row in made]
             failed |= {label(**trial.names) for row in made if row["status"] != "ok"}
-    trials = [{"trial": asdict(trial), "workers": sweep.workers[0], "batch_size": sweep.batch_sizes[0]} for trial, sweep, _ in entrants]
+    trials = [
+        {"trial": asdict(trial), "workers": sweep.workers[0], "batch_size": sweep.batch_sizes[0]}
+        for trial, sweep, _ in entrants
+    ]
     write_json(job.out / MEASURED, {"trials": trials, "rows": rows, "profiles": []})

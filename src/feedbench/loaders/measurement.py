@@ -57,7 +57,9 @@ def _repeats(engine: Engine, sweep: Sweep, setup_s: float) -> Iterator[Row | Non
         engine.stop()
     if "warm" in sweep.page_cache or not cold_rows:
         whole = sweep.whole_epochs
-        yield from single_passes(engine, sweep, setup_s, cold=False) if whole else steady_repeats(engine, sweep, setup_s)
+        yield from (
+            single_passes(engine, sweep, setup_s, cold=False) if whole else steady_repeats(engine, sweep, setup_s)
+        )
 
 
 def _profile(trial: Trial, engine: Any, seconds: float) -> Row:

@@ -140,7 +140,15 @@ def _plan_candidates(plan: Plan, sample: Sample) -> tuple[list[Task], list[Row],
     transform, tasks, missing = source_digest(given.transform) if given.transform else [], [], []
     for store, encoding, engine, needs, problem in field:
         if problem or (engine == "ffcv" and missing_libraries(plan, ("ffcv", "numba"))):
-            missing.append({"stage": "screen", "store": store, "encoding": encoding, "engine": engine, "status": problem or _NO_FFCV})
+            missing.append(
+                {
+                    "stage": "screen",
+                    "store": store,
+                    "encoding": encoding,
+                    "engine": engine,
+                    "status": problem or _NO_FFCV,
+                }
+            )
         else:
             tasks.append(_plan_screening(plan, sample, _candidate(plan, store, encoding, engine), needs, transform))
     return tasks, missing, stores

@@ -67,7 +67,12 @@ def rank(rows: pd.DataFrame, stores: pd.DataFrame, source_bytes: int, memory_byt
     """Fastest first, each candidate by its last stage. Cold rates decide where the whole dataset exceeds memory."""
     sizes = stores.set_index(["store", "encoding"])[["whole_bytes", "whole_convert_s", "psnr_min", "pixel_share"]]
     known: dict[Any, Any] = sizes.to_dict("index")
-    known[SOURCE, "original"] = {"whole_bytes": source_bytes, "whole_convert_s": 0, "psnr_min": math.inf, "pixel_share": 1}
+    known[SOURCE, "original"] = {
+        "whole_bytes": source_bytes,
+        "whole_convert_s": 0,
+        "psnr_min": math.inf,
+        "pixel_share": 1,
+    }
     standings = []
     for (store, encoding, _), own in rows[rows["status"] == "ok"].groupby(CANDIDATE, sort=False):
         size = known[store, encoding]

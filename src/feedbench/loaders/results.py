@@ -70,7 +70,8 @@ def fit_rows(rows: pd.DataFrame) -> Iterator[Row]:
                 "time_fixed_s": time.fixed_s,
                 "cv_error": held_out_error(fit_batch_time, sizes, seconds),
             }
-        line = _longest_line(points, "workers", "batch_size").query("workers > 0")
+        line = _longest_line(points, "workers", "batch_size")
+        line = line[line["workers"] > 0]
         if len(line) > 1:
             workers, rates = line["workers"].to_numpy(float), line["samples_per_s"].to_numpy()
             scaling = fit_worker_scaling(workers, rates)
@@ -115,7 +116,10 @@ def _ranked_lines(ranking: pd.DataFrame) -> str:
         )
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = [
-        "  ".join(cell.rjust(width) if place else cell.ljust(width) for place, (cell, width) in enumerate(zip(line, widths, strict=True)))
+        "  ".join(
+            cell.rjust(width) if place else cell.ljust(width)
+            for place, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
         for line in lines
     ]
     return "\n".join([*text, f"* The fastest, or tied with it. tables/ranking.csv has all {len(ranking)} candidates."])

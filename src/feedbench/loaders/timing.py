@@ -12,6 +12,7 @@ from feedbench.measuring.usage import TreeClock, tree_memory_bytes
 
 _EPOCH_SAMPLES = 50_000
 _ALIVE_S = 0.5
+_READ_WHOLE_BYTES = 2**31
 
 
 def endless(engine: Engine) -> Batches:
@@ -20,6 +21,17 @@ def endless(engine: Engine) -> Batches:
     samples = max(_EPOCH_SAMPLES, 20 * engine.in_flight * settings.batch_size) * settings.world_size
     for number in count():
         yield from engine.epoch(number, -(-samples // engine.count))
+
+
+def warm_up(engine: Engine) -> None:
+    """Brings the samples into the page cache. A source's one file may hold far more, and is not read whole."""
+    files = engine.files()
+    if len(files) == 1 and files[0].stat().st_size > _READ_WHOLE_BYTES:
+        for _ in engine.epoch(0):
+            pass
+        engine.stop()
+    else:
+        page_cache.read_through(files)
 
 
 class _Clock:
@@ -52,7 +64,7 @@ class _Clock:
 
 def steady_repeats(engine: Engine, sweep: Sweep, setup_s: float) -> Iterator[Row | None]:
     """Warm repeats, end to end in one unbroken stream. The consumer never pauses, so nothing is stored up for it."""
-    page_cache.read_through(engine.files())
+    warm_up(engine)
     rows, turn = [], max(engine.settings.workers, 1)
     started = time.perf_counter()
     engine.start()
@@ -89,7 +101,8 @@ def single_passes(engine: Engine, sweep: Sweep, setup_s: float, cold: bool) -> I
         engine.start()
         start_s = time.perf_counter() - started
         if not cold:
-            page_cache.read_through(files)
+            warm_up(engine)
+            engine.start()
         elif not page_cache.evict(files):
             return
         clock = _Clock(TreeClock())

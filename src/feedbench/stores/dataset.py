@@ -3,6 +3,7 @@
 The benchmarked samples and the exports have this one form. docs/export.md specifies it.
 """
 
+import hashlib
 import resource
 import threading
 from collections.abc import Iterable
@@ -73,6 +74,15 @@ def write_catalogue(path: Path, catalogue: dict[str, Any]) -> None:
         np.savez(file, **catalogue)
 
 
+def checksum(files: Iterable[Path]) -> str:
+    hashed = hashlib.sha256()
+    for path in files:
+        with path.open("rb", buffering=0) as file:
+            while block := file.read(2**20):
+                hashed.update(block)
+    return hashed.hexdigest()
+
+
 def as_texts(texts: Iterable[str]) -> np.ndarray:
     return np.array([text.encode() for text in texts], np.bytes_)
 
@@ -89,7 +99,9 @@ class StoredSplit:
         self.kind = STORES[description.store]
         columns = ("index", "class_id", "width", "height", "format", "key")
         self.shards = [
-            Shard(folder / each.path, read_catalogue(folder / each.catalogue, columns), description.classes, options or {})
+            Shard(
+                folder / each.path, read_catalogue(folder / each.catalogue, columns), description.classes, options or {}
+            )
             for each in description.splits[split]
         ]
         self.starts = np.cumsum([0, *map(len, self.shards)])

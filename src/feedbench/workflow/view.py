@@ -48,7 +48,7 @@ def write_stamps(plan: Plan) -> None:
         write_json(stamp_of(plan, path), origin)
     tasks = {path: each.task for path, each in plan.published.items()} | ({EXPORT: plan.export} if plan.export else {})
     for path, task in tasks.items():
-        if not plan.settle(task):
+        if not plan.settle(task) or (path == EXPORT and not (plan.view / EXPORT).exists()):
             stamp_of(plan, path).touch()
 
 
@@ -61,5 +61,5 @@ def remove_outdated(plan: Plan) -> None:
         if path not in current:
             stamp.unlink()
             shown.unlink(missing_ok=True)
-        elif shown.is_file() and shown.stat().st_mtime_ns < stamp.stat().st_mtime_ns:
+        elif (shown.is_file() or shown.is_symlink()) and shown.lstat().st_mtime_ns < stamp.stat().st_mtime_ns:
             shown.unlink()

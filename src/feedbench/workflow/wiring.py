@@ -1,11 +1,13 @@
 """What the Snakefile and the rules call. Snakemake's objects are passed in, never imported."""
 
+import logging
 import math
+import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from feedbench.config import Config, load_config
 from feedbench.errors import UserError
@@ -26,7 +28,11 @@ WHOLE_MACHINE = 10_000
 _LOCAL_KINDS = ("local", "checkpoint")
 
 
-def refuse(message: object) -> None:
+def _is_news(record: logging.LogRecord) -> bool:
+    return not re.fullmatch(r"Select jobs to execute\.\.\.|Execute \d+ jobs\.\.\.", str(record.msg))
+
+
+def refuse(message: object) -> NoReturn:
     """Ends the run with one line. Snakemake would wrap an exception in a traceback."""
     sys.exit(f"feedbench: error: {message}")
 
@@ -42,6 +48,7 @@ class Wiring:
             # A cluster job finds all that it needs in its settings.json, so it lists and plans nothing.
             self.plan = Plan(Config(), Site("", 1, 0, 0))
             return
+        logging.getLogger("snakemake.logging").addFilter(_is_news)
         try:
             settings = load_config(config)
             owner.claim(CACHE.absolute())
@@ -113,6 +120,11 @@ class Wiring:
             return [str(self.plan.view / path) for name in names for path in self.plan.files_of(name)]
 
         return files
+
+    def export(self, _: Any) -> list[str]:
+        if self.plan.export is None:
+            refuse(f"nothing to export: {self.plan.skipped.get('export')}.")
+        return self.wait_for(self.plan.export)
 
     def on_start(self) -> None:
         shutil.rmtree(ERRORS, ignore_errors=True)

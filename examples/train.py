@@ -1,0 +1,66 @@
+"""Trains a small network from an export.
+
+python examples/train.py results/demo/export
+torchrun --standalone --nproc-per-node 2 examples/train.py results/demo/export
+"""
+
+import argparse
+import os
+
+import torch
+from torch import distributed, nn
+
+import feedbench
+
+
+def small_network(classes: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((3, 16), (16, 32), (32, 64)):
+        layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.GroupNorm(4, outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Trains a small network from an export.")
+    parser.add_argument("export")
+    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--batch-size", type=int)
+    arguments = parser.parse_args()
+
+    cuda, launched = torch.cuda.is_available(), "RANK" in os.environ
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0"))) if cuda else torch.device("cpu")
+    if cuda:
+        torch.cuda.set_device(device)
+    if launched:
+        distributed.init_process_group("nccl" if cuda else "gloo")
+    # The rank and the world size come from the process group.
+    loader = feedbench.open_loader(arguments.export, batch_size=arguments.batch_size)
+    torch.manual_seed(0)
+    model = small_network(len(loader.classes)).to(device)
+    if launched:
+        model = nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+
+    for epoch in range(arguments.epochs):
+        loader.set_epoch(epoch)
+        total, samples = torch.zeros((), device=device), 0
+        for images, labels in loader:
+            # Pixels cross to the device as bytes, a quarter of their size as floats.
+            inputs = images.to(device).float().div_(127.5).sub_(1)
+            loss = nn.functional.cross_entropy(model(inputs), labels.to(device))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total, samples = total + loss.detach() * len(labels), samples + len(labels)
+        rank = distributed.get_rank() if launched else 0
+        print(
+            f"rank {rank}, epoch {epoch}: {samples} samples in {len(loader)} batches, loss {total.item() / samples:.3f}\n",
+            end="",
+            flush=True,
+        )
+    if launched:
+        distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

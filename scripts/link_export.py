@@ -1,0 +1,11 @@
+from pathlib import Path
+from typing import Any
+
+from feedbench.export.link import link_export
+from feedbench.workflow.jobs import reporting_errors
+
+snakemake: Any
+
+with reporting_errors("export", Path(snakemake.log[0])):
+    link_export(Path(snakemake.input.done[0]).with_name("out"), Path(snakemake.params.link))
+    Path(snakemake.output[0]).touch()

@@ -1,0 +1,5 @@
+"""`python -m feedbench` is the `feedbench` command."""
+
+from feedbench.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""How many samples per second an accelerator wants, and how sure that is."""
+
+from dataclasses import dataclass
+
+from feedbench.errors import UserError, nearest
+from feedbench.files import read_json
+from feedbench.workflow.jobs import Job
+
+# ResNet-50 in MLPerf Storage: a batch of 400 takes 0.435 s on an A100, and 0.224 s on an H100.
+PRESETS = {"resnet50-a100": (920.0, "ResNet-50 on an A100"), "resnet50-h100": (1786.0, "ResNet-50 on an H100")}
+
+
+@dataclass(frozen=True)
+class Demand:
+    samples_per_s: float
+    basis: str
+    """measured, fitted or assumed."""
+    source: str
+    own: bool
+    """The user gave it, or it comes from the user's own training study."""
+
+
+def demand_of(job: Job) -> Demand:
+    given, training = job.settings["demand"], job.optional_input("training")
+    if isinstance(given, int | float):
+        return Demand(given, "assumed", "advice.demand", True)
+    series = [each for each in read_json(training / "demand.json") if each["own"]] if training else []
+    if given or not series:
+        rate, name = PRESETS[given or "resnet50-a100"]
+        return Demand(rate, "assumed", name, bool(given))
+    networks = list(dict.fromkeys(each["network"] for each in series))
+    if wanted := job.settings["network"]:
+        if wanted not in networks:
+            raise UserError(
+                f'config key advice.network: the training study has no "{wanted}"; {nearest(wanted, networks)}'
+            )
+        series = [each for each in series if each["network"] == wanted]
+    best = max(series, key=lambda each: each["samples_per_s"])
+    where = ", timed on the CPU" if best["device"] == "cpu" else ""
+    choice = ", the fastest of your networks" if len(networks) > 1 and not wanted else ""
+    return Demand(best["samples_per_s"], best["basis"], f"your {best['network']}{choice}{where}", True)

@@ -1,0 +1,151 @@
+"""Chooses a loader within the user's limits, and says so in three sentences."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from feedbench.advice.demand import Demand, demand_of
+from feedbench.advice.supply import supply_of
+from feedbench.files import write_json
+from feedbench.loaders.ranking import is_tied, simplest, within_limits
+from feedbench.loaders.trial import SOURCE
+from feedbench.stores.encodings import parse_encoding
+from feedbench.tables.results import read_table
+from feedbench.units import counted, format_bytes, format_seconds
+from feedbench.workflow.jobs import Job
+
+RECOMMENDATION_VERSION = 1
+Standing = Mapping[Any, Any]
+_KEYS = (
+    *("store", "encoding", "engine", "workers", "batch_size", "samples_per_s", "speedup", "page_cache"),
+    *("whole_bytes", "whole_convert_s", "peak_memory_bytes", "psnr_min", "pixel_share", "shuffle_quality"),
+)
+
+
+def pick(candidates: pd.DataFrame, rows: pd.DataFrame) -> Standing | None:
+    """The smallest and simplest of the confirmed candidates that are tied with the fastest."""
+    confirmed = candidates[(candidates["stage"] == "confirm") & (candidates["store"] != SOURCE)]
+    standings = confirmed.to_dict("records")
+    tied = [is_tied(rows, each, standings[0]) for each in standings]
+    return simplest(confirmed[tied]).to_dict() if standings else None
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity. A lossless encoding's PSNR is therefore null."""
+    if isinstance(value, float):
+        return None if not math.isfinite(value) else int(value) if value.is_integer() else value
+    return value
+
+
+def _described(standing: Standing | None) -> dict[str, Any]:
+    known = standing or {}
+    interval = [known["speedup_low"], known["speedup_high"]] if known.get("speedup_low", 0) > 0 else None
+    return {key: _plain(known.get(key)) for key in _KEYS} | {"speedup_interval": interval}
+
+
+def _binding_limit(ranking: pd.DataFrame, disk_budget: float | None, min_psnr: float | None) -> tuple[str | None, str]:
+    converted = ranking[ranking["store"] != SOURCE]
+    good = within_limits(converted, None, min_psnr)
+    if within_limits(converted, disk_budget, min_psnr).shape[0] or converted.empty:
+        return None, "no converted candidate could be confirmed; see the status column of tables/loaders.csv"
+    if good.empty:
+        return "min_psnr", f"min_psnr binds, as the best candidate keeps {converted['psnr_min'].max():.1f} dB"
+    least = format_bytes(good["whole_bytes"].min())
+    if converted["whole_bytes"].min() > (disk_budget or 0):
+        return "disk_budget", f"disk_budget binds, as the smallest candidate that is good enough takes {least}"
+    return "disk_budget and min_psnr", f"disk_budget and min_psnr bind together, as {min_psnr:g} dB takes {least}"
+
+
+def _form(standing: Standing) -> str:
+    return f"{standing['store']} in {standing['encoding']} with the {standing['engine']} engine"
+
+
+def _rate(standing: Standing) -> str:
+    text = f"{standing['samples_per_s']:,.0f} samples/s" + " from a cold cache" * (standing["page_cache"] == "cold")
+    if standing["speedup_low"] > 0 and standing["store"] != SOURCE:
+        low, high = standing["speedup_low"], standing["speedup_high"]
+        text += f", {standing['speedup']:.1f} times the baseline ({low:.1f} to {high:.1f})"
+    return text
+
+
+def _price(choice: Standing, faithful: Standing | None) -> str:
+    encoding = parse_encoding(choice["encoding"])
+    cost = (
+        f"It takes about {format_bytes(choice['whole_bytes'])} and {format_seconds(choice['whole_convert_s'])} of one "
+        "core to convert"
+    )
+    if encoding.keeps_pixels:
+        return f"{cost}, and keeps the original pixels."
+    losses = [f"{1 - choice['pixel_share']:.0%} of a median picture's pixels"] * bool(choice["pixel_share"] < 1)
+    losses += [f"some detail to JPEG ({choice['psnr_min']:.0f} dB at worst)"] * math.isfinite(choice["psnr_min"])
+    loss = f"gives up {' and '.join(losses)}" if losses else f"shrinks only pictures above {encoding.side} pixels"
+    if faithful is None:
+        return f"{cost}, and {loss}; no candidate that keeps the original pixels was confirmed."
+    return f"{cost}, and {loss}; to keep the original pixels, use {_form(faithful)} at {_rate(faithful)}."
+
+
+def _fed(standing: Standing, demand: Demand, node: Mapping[str, Any]) -> float:
+    """The share of the time that a full node's accelerators would work."""
+    python_s = node["python_share"] / demand.samples_per_s
+    rate = supply_of(standing).rate(node["cores"] or standing["cores"], node["accelerators"], python_s)
+    return min(1.0, rate / demand.samples_per_s)
+
+
+def _feeding(standing: Standing, baseline: Standing | None, demand: Demand, node: Mapping[str, Any]) -> str:
+    cores = counted(int(node["cores"] or standing["cores"]), "core")
+    before = f", against {_fed(baseline, demand, node):.0%} today" if baseline and baseline is not standing else ""
+    return (
+        f"With {cores} for {counted(node['accelerators'], 'accelerator')} at {demand.samples_per_s:,.0f} samples/s "
+        f"({demand.source}; {demand.basis}), expect {_fed(standing, demand, node):.0%} utilisation{before}."
+    )
+
+
+def decide(
+    ranking: pd.DataFrame, rows: pd.DataFrame, demand: Demand, node: Mapping[str, Any], limits: Mapping[str, Any]
+) -> dict[str, Any]:
+    baseline = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)
+    best = pick(within_limits(ranking, **limits), rows)
+    keeping = ranking[[parse_encoding(name).keeps_pixels for name in ranking["encoding"]]] if len(ranking) else ranking
+    faithful = pick(keeping, rows)
+    binding, choice, decision = None, baseline, "keep"
+    if best is None:
+        binding, why = _binding_limit(ranking, **limits)
+        decision = "none"
+        first = f"Nothing meets the limits: {why}." if binding else f"There is no recommendation: {why}."
+        second = f"Until then, keep what you have, at {_rate(baseline)}." if baseline else "The baseline failed too."
+    elif baseline and demand.own and _fed(baseline, demand, node) >= 1:
+        first = f"Keep what you have: at {_rate(baseline)}, it already keeps up with your demand."
+        second = f"If the demand grows, {_form(best)} reaches {_rate(best)}."
+    elif baseline and not best["speedup_low"] > 1:
+        first = f"Keep what you have: it gives {_rate(baseline)}, and no gain over that is confirmed."
+        second = f"The best alternative, {_form(best)}, reached {_rate(best)}."
+    else:
+        choice, decision = best, "convert"
+        setting = f"{counted(int(best['workers']), 'worker')} and batches of {best['batch_size']:.0f}"
+        first, second = f"Use {_form(best)}, {setting}: {_rate(best)}.", _price(best, faithful)
+    third = [_feeding(choice, baseline, demand, node)] if choice else []
+    return {
+        "format_version": RECOMMENDATION_VERSION,
+        "decision": decision,
+        **_described(choice),
+        "sentences": [first, second, *third],
+        "binding_limit": binding,
+        "best_converted": _described(best) if best else None,
+        "keeps_pixels": _described(faithful) if faithful else None,
+        "baseline": _described(baseline) if baseline else None,
+        "demand": asdict(demand),
+    }
+
+
+def recommend(job: Job) -> None:
+    ranking, rows = (read_table(job.input("loaders") / f"{name}.csv") for name in ("ranking", "loaders"))
+    demand = demand_of(job)
+    answer = decide(ranking, rows, demand, job.settings["node"], job.settings["limits"])
+    write_json(job.out / "recommendation.json", answer | job.settings["context"])
+    if demand.source.endswith("CPU"):
+        job.warn("The demand comes from training on the CPU. An accelerator will want more: set advice.demand.")
+    for sentence in answer["sentences"]:
+        job.say(sentence)

@@ -1,0 +1,117 @@
+"""The checkpoint that settles the export's form and folder, and adds a task for each shard.
+
+It writes `export.json`, and the rows of each shard as `<shard>.parquet`.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from feedbench.advice.recommendation import pick
+from feedbench.converting.encoding import estimated_bytes
+from feedbench.datasets.listing import read_listing, read_summary, rows_digest
+from feedbench.datasets.planning import LONG_SECONDS, decoding_seconds
+from feedbench.datasets.sample import without_rejected
+from feedbench.datasets.sources import Entry
+from feedbench.errors import UserError
+from feedbench.export.planning import SHARD
+from feedbench.files import files_under, read_json, require_free_space, write_json
+from feedbench.loaders.ranking import within_limits
+from feedbench.loaders.trial import SOURCE
+from feedbench.stores import STORES
+from feedbench.stores.dataset import DATASET_VERSION
+from feedbench.stores.encodings import parse_encoding
+from feedbench.tables.results import read_table
+from feedbench.units import format_bytes, format_seconds
+from feedbench.workflow.digests import digest, readable
+from feedbench.workflow.jobs import Job
+from feedbench.workflow.stages import Cost
+
+_SHARD_BYTES = 2e9
+
+
+def _form(job: Job) -> dict[str, Any]:
+    """The store and the encoding, and what was measured of them."""
+    named = {key: job.settings[key] for key in ("store", "encoding") if job.settings[key]}
+    if len(named) == 2:
+        return named
+    answer = read_json(job.input("recommendation") / "recommendation.json")
+    if not named:
+        if not answer["best_converted"]:
+            raise UserError(f"nothing to export. {answer['sentences'][0]} Or set export.store and export.encoding.")
+        if answer["decision"] == "keep":
+            job.warn("The advice is to keep what you have. The export is the best of the converted forms.")
+        return dict(answer["best_converted"])
+    ranking, rows = (read_table(job.input("loaders") / f"{name}.csv") for name in ("ranking", "loaders"))
+    ((key, value),) = named.items()
+    matching = within_limits(ranking[(ranking[key] == value) & (ranking["store"] != SOURCE)], **job.settings["limits"])
+    if matching.empty:
+        raise UserError(f"config key export.{key}: no measured {value} is within the limits; name store and encoding.")
+    return dict(pick(matching, rows) or matching.iloc[0].to_dict())
+
+
+def _shards(rows: pd.DataFrame, most: int, seed: int) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """The split, the name and the rows of each."""
+    taken = set[str]()
+    for number, (split, own) in enumerate(rows.groupby("split", sort=False)):
+        stem = readable(str(split) or ("unsplit" if rows["split"].nunique() > 1 else "train"))
+        stem = f"{stem}-{number}" if stem.lower() in taken else stem
+        taken.add(stem.lower())
+        if number == 0:
+            # A stream mixes only nearby samples, so the classes must be mixed on disk.
+            own = own.iloc[np.random.default_rng(seed).permutation(len(own))]
+        count = -(-len(own) // most)
+        for part in range(count):
+            yield stem, f"{stem}-{part:05d}", own.iloc[part * len(own) // count : (part + 1) * len(own) // count]
+
+
+def choose_export(job: Job) -> None:
+    settings, form = job.settings, _form(job)
+    store, encoding = form["store"], parse_encoding(form["encoding"])
+    manifest = pd.read_parquet(job.input("manifest") / "manifest.parquet", columns=["width", "height", "status"])
+    rows = read_listing(job.input("listing"), ["index", *Entry._fields]).join(manifest)
+    rows = without_rejected(rows[rows.pop("status") == "kept"], job.optional_input("filter"))
+    if rows.empty:
+        raise UserError(f"{settings['source']['path']}: the audit and the filter leave no image to export.")
+    guess = estimated_bytes(rows, encoding)
+    most = min(settings["shard_samples"], max(1, int(_SHARD_BYTES * len(rows) / guess)))
+    recipe = {
+        "store": store,
+        "encoding": encoding.name,
+        "classes": read_summary(job.input("listing")).classes,
+        "options": settings["options"][store],
+        "seed": settings["seed"],
+    }
+    identity = digest([DATASET_VERSION, recipe, most, rows_digest(rows)], 8)
+    folder = Path(settings["parent"], f"{settings['name']}-{store}-{encoding.name}-{identity}")
+
+    size, present = form.get("whole_bytes") or guess, sum(file.stat().st_size for file in files_under(folder))
+    if not (folder / "feedbench.json").exists():
+        # A shard is encoded and then packed, and FFCV's one file is packed from all its parts at the end.
+        spare = size if STORES[store].one_file else min(size, 2 * _SHARD_BYTES)
+        require_free_space(folder, size + spare - present, "the export", "export.dir")
+        if (seconds := 1.5 * decoding_seconds(len(rows), rows["size"].sum())) > LONG_SECONDS:
+            time = format_seconds(seconds / job.site.cores)
+            print(
+                f"Estimate: the export takes about {time} on {job.site.cores} cores, and {format_bytes(size)}.",
+                file=sys.stderr,
+            )
+
+    tasks, splits, planner = [], dict[str, list[str]](), job.planner()
+    for split, name, own in _shards(rows, most, settings["seed"]):
+        own.to_parquet(job.out / f"{name}.parquet", index=False)
+        splits.setdefault(split, []).append(name)
+        cost = Cost(
+            2e9 + 12 * settings["source"]["max_pixels"], 20 + 2 * decoding_seconds(len(own), own["size"].sum()), 4
+        )
+        shard = {"folder": str(folder), "split": split, "name": name}
+        tasks.append(planner.add(SHARD, name, shard, cost=cost, unkeyed={"choice": job.task.out}))
+    job.spawn("shards", tasks)
+    measured = {key: form[key] for key in ("engine", "workers", "batch_size") if key in form}
+    loader = settings["loader"] | measured | ({"cores": job.site.cores} if measured else {})
+    export = {"folder": str(folder), "source": settings["source"], "splits": splits, "loader": loader}
+    write_json(job.out / "export.json", recipe | export)
