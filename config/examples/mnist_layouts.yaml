@@ -10,6 +10,6 @@ layouts:
   codecs: [none, zlib, bzip2, blosc]
   levels: [9]
   chunk_rows: [auto]
-  # These two keep the run to minutes. It writes eight files of 140,000 arrays each, and about 2.5 GB in all.
+  # These two keep the run to minutes. It writes eight files of 140,000 arrays each, and about 2.6 GB in all.
   pytables_attributes: false
-  seconds: 0.2
+  seconds: 0.1

@@ -11,7 +11,7 @@ def repeats(codec, size, pattern, *rates, **changes):
         **{"library": "h5py", "layout": "single_array", "codec": codec, "level": None, "chunk_rows": "auto"},
         **{"chunk_shape": "contiguous", "chunk_cache_bytes": 1, "data": "ten samples", "file_samples": 10},
         **{"data_bytes": 1000, "file_bytes": size, "own_file": False, "file": codec, "cpu": "a", "file_system": "xfs"},
-        **{"pattern": pattern, "page_cache": "warm", "status": "ok", **changes},
+        **{"pattern": pattern, "page_cache": "warm", "cpu_share": 1, "status": "ok", **changes},
     }
     return [{**row, "samples": 10, "samples_per_s": rate, "open_s": 0.1} for rate in rates] or [row]
 
@@ -73,3 +73,9 @@ def test_figures_state_the_finding_or_why_there_is_none(tmp_path):
     write_table(table, tmp_path / "tables/layouts.csv")
     assert advice(choose(table)) == []
     assert all(draw(tmp_path).get_label().startswith("No layout could be measured") for draw in (layouts, compression))
+
+
+def test_waiting_for_a_core_is_a_warning_and_waiting_for_the_disk_is_not():
+    assert cautions(combine_repeats(repeats("none", 500, "random", 5, 5, cpu_share=0.5, page_cache="cold"))) == []
+    (note,) = cautions(combine_repeats(repeats("none", 500, "random", 5, 5, cpu_share=0.5)))
+    assert "machine was busy during 1 layout measurement" in note

@@ -112,7 +112,7 @@ def _legend(good: pd.DataFrame) -> list[Line2D]:
 
 def _trade(good: pd.DataFrame) -> str:
     goal, ranked = _first_goal(good)
-    fastest, smallest = ranked.iloc[0], ranked.loc[ranked["file_bytes"].idxmin()]
+    fastest, smallest = ranked.iloc[0], ranked.nsmallest(1, "file_bytes").iloc[0]
     size = f"{smallest['file_bytes'] / smallest['data_bytes']:.0%} of the data's size"
     if smallest["file_bytes"] > 0.98 * fastest["file_bytes"]:
         return f"No file is clearly smaller than the fastest for {goal} reads: {describe(fastest)}"

@@ -67,7 +67,8 @@ def _per_sample(path: Path, file: Any) -> tuple[str, int, Any, np.ndarray]:
         if not (match := expected.fullmatch(name)):
             raise UserError(f"{path}: {INPUT}/{name} is not named like {array_name.format(0)}; {_LAYOUTS}.")
         numbers.append(int(match[1]))
-    first, models, labels = min(numbers), [], []
+    first, labels = min(numbers), []
+    models: list[Any] = []
     for number in range(first, first + len(names)):
         pair = [_array(path, file, name.format(number)) for name in (f"{INPUT}/{array_name}", f"{OUTPUT}/{label_name}")]
         models = models or pair
@@ -92,7 +93,8 @@ def inspect(path: Path) -> tuple[Contents, np.ndarray]:
                 raise UserError(f"{path} has no {missing[0]} (its root holds {held}); {_LAYOUTS}.")
             if all(isinstance(file[name], h5py.Group) for name in (INPUT, OUTPUT)):
                 layout, first, array, labels = _per_sample(path, file)
-                shape, rows = array.shape, 1
+                shape = array.shape
+                rows: int | str = 1
             else:
                 array, output = _array(path, file, INPUT), _array(path, file, OUTPUT)
                 _same_count(path, *((node.shape or (0,))[0] for node in (array, output)))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 import numpy as np
@@ -72,8 +72,8 @@ def chunk_cache_bytes(contents: Contents, own_bytes: int) -> int:
 def _run(reading: Reading, seconds: float, most: int) -> tuple[list[tuple[int, Any, Any]], float, float]:
     """What the pattern delivered, and when the clock started and stopped."""
     kept: list[tuple[int, Any, Any]] = []
-    stride, latest = reading.stride, 0.0
-    leading = reading.lead_in
+    stride, leading = reading.stride, reading.lead_in
+    start = deadline = latest = 0.0
 
     def take(row: int, array: Any, label: Any) -> None:
         nonlocal latest, leading, start, deadline
@@ -164,8 +164,8 @@ class Reader:
     def repeat(self, pattern: str, cache: str) -> dict[str, Any]:
         """A pass over a small file is too short to time well, so passes are added for half of the time limit."""
         passes: list[Pass] = []
-        end = perf_counter() + self.trial.seconds / 2
-        while not passes or perf_counter() < end:
+        start, start_cpu = perf_counter(), process_time()
+        while not passes or perf_counter() < start + self.trial.seconds / 2:
             if cache == "cold" and not page_cache.evict([self.trial.path]):
                 raise UserError("the file stayed in the page cache; another program may have it open")
             passes.append(self.read(pattern))
@@ -173,6 +173,7 @@ class Reader:
             "samples": passes[0].samples,
             "samples_per_s": sum(each.timed_samples for each in passes) / sum(each.seconds for each in passes),
             "open_s": median(each.open_s for each in passes),
+            "cpu_share": (process_time() - start_cpu) / (perf_counter() - start),
             "chunk_cache_bytes": self.cache_bytes,
         }
 

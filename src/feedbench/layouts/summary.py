@@ -40,6 +40,7 @@ def _combined(repeats: list[dict[str, Any]]) -> dict[str, Any]:
         "samples_per_s_high": rate.high,
         "bytes_per_s": rate.median * row["data_bytes"] / row["file_samples"],
         "open_s": measured["open_s"].median(),
+        "cpu_share": measured["cpu_share"].median(),
         "complete": bool(measured["samples"].min() == row["file_samples"]),
         "repeats": len(repeats),
         "unstable": rate.unstable,
@@ -93,6 +94,12 @@ def cautions(table: pd.DataFrame) -> list[str]:
         notes.append(
             f"{unstable} of {len(good)} layout measurements vary by over 15% between repeats; use an idle machine, or "
             "raise layouts.seconds."
+        )
+    # A warm pass waits for nothing but a core.
+    if starved := ((good["page_cache"] == "warm") & (good["cpu_share"] < 0.8)).sum():
+        notes.append(
+            f"The machine was busy during {counted(starved, 'layout measurement')} (see the column cpu_share), which "
+            "can change the ranking. Measure again when it is idle, with --forcerun read_layout."
         )
     packed = good[(good["layout"] == "single_array") & (good["codec"] != "none")]
     if (packed["chunk_cache_bytes"] > packed["data_bytes"] / 2).any():

@@ -23,7 +23,8 @@ class H5py:
             return None
         if codec.startswith("blosc"):
             # hdf5plugin's default is LZ4. BloscLZ is PyTables', so that one name means one codec.
-            return dict(hdf5plugin.Blosc(codec.partition(":")[2] or "blosclz", level, int(shuffle)))
+            options: Any = {"cname": codec.partition(":")[2] or "blosclz", "clevel": level, "shuffle": int(shuffle)}
+            return dict(hdf5plugin.Blosc(**options))
         return {"compression": codec, "compression_opts": level, "shuffle": shuffle}
 
     def add_array(self, parent: Node, name: str, values: np.ndarray, filters: Any, chunks: Chunks) -> Node:

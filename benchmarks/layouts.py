@@ -1,0 +1,61 @@
+"""Checks the layout study's rates against a user's own loop over the same file of synthetic arrays."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import h5py
+import numpy as np
+import tables
+
+from feedbench.layouts.choices import LIBRARIES, Recipe
+from feedbench.layouts.existing import inspect
+from feedbench.layouts.passes import Reader, Trial
+from feedbench.layouts.writing import write_layout
+
+COUNTS = {"single_array": 5000, "node_per_sample": 400}
+LOWEST, HIGHEST = 0.8, 1.25
+ROUNDS = 7
+
+
+def plain_rate(path: Path, recipe: Recipe, order: list[int]) -> float:
+    with h5py.File(path) if recipe.library == "h5py" else tables.open_file(str(path)) as file:
+        raw = file["raw"] if recipe.library == "h5py" else file.root.raw
+        inputs, outputs = raw["input"], raw["output"]
+        start = time.perf_counter()
+        if recipe.layout == "single_array":
+            for row in order:
+                _ = inputs[row], outputs[row]
+        elif recipe.library == "h5py":
+            for row in order:
+                _ = inputs[f"m_{row}_0"][()], outputs[f"t_{row}_0"][()]
+        else:
+            for row in order:
+                _ = inputs[f"m_{row}_0"].read(), outputs[f"t_{row}_0"].read()
+        return len(order) / (time.perf_counter() - start)
+
+
+def ratio(folder: Path, recipe: Recipe) -> float:
+    count, path = COUNTS[recipe.layout], folder / "file.h5"
+    arrays = np.random.default_rng(0).integers(0, 256, (count, 28, 28), np.uint8)
+    write_layout(path, recipe, arrays, np.arange(count))
+    np.save(folder / "labels.npy", np.arange(count))
+    reader = Reader(Trial(path, recipe.library, inspect(path)[0], folder, ["random"], seconds=60))
+    passes = ((reader.read("random"), plain_rate(path, recipe, reader.shuffled)) for _ in range(ROUNDS))
+    return median(ours.timed_samples / ours.seconds / plain for ours, plain in passes)
+
+
+def main() -> int:
+    missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        for recipe in (Recipe(library, layout) for library in LIBRARIES for layout in COUNTS):
+            found = ratio(Path(folder), recipe)
+            missed |= not LOWEST <= found <= HIGHEST
+            print(f"{recipe.library} {recipe.layout}: {found:.2f} of a plain loop's rate (goal {LOWEST} to {HIGHEST})")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
