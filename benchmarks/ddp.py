@@ -98,7 +98,7 @@ def compare_with_ddp(name: str) -> bool:
     print("cap (MiB)  buckets (real)  predicted (ms)   measured (ms, 95%)   error  goal")
     met = True
     for cap in caps:
-        predicted, messages = predictions.loc[cap, ["iteration_s", "messages"]]
+        predicted, messages = predictions["iteration_s"].loc[cap], predictions["messages"].loc[cap]
         error = predicted / real[cap].median - 1
         met &= abs(error) <= GOAL_ERROR
         measured = f"{1e3 * real[cap].median:.1f} ({1e3 * real[cap].low:.1f}-{1e3 * real[cap].high:.1f})"

@@ -41,7 +41,8 @@ class Clock:
 
 
 def _median_seconds(call: Callable[[], object], device: str, seconds: float) -> float:
-    clock, times, end = Clock(device), [], time.perf_counter() + seconds
+    times: list[float] = []
+    clock, end = Clock(device), time.perf_counter() + seconds
     while len(times) < _LEAST_REPEATS or time.perf_counter() < end:
         clock.mark("start")
         call()
@@ -119,7 +120,7 @@ def _profile_layers(settings: Mapping[str, Any], device: str) -> Generator[Any, 
         "buffer_types": len({buffer.dtype for buffer in workload.model.buffers()}),
     }
     copies = _copy_seconds(list(gradients.values()), device, settings["seconds"] / 20)
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"name": name, "parameters": each.numel(), "bytes": each.nbytes, "ready_s": between("forward", (name,))}
         | {"copy_s": float(copy_s), **phases}
         for (name, each), copy_s in zip(gradients.items(), copies, strict=True)
