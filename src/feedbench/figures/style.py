@@ -96,8 +96,12 @@ def draw_and_save(draw: str, view: Path | list[Path], footnote: str, *outputs: P
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure: Figure = resolve_name(draw)(view)
+        if figure.legends and (engine := figure.get_layout_engine()):
+            # The layout leaves no room for a legend that is pinned, so it is settled first.
+            engine.execute(figure)
+            figure.set_layout_engine("none")
         for legend in figure.legends:
-            # Otherwise it follows the edge of the cropped picture, down onto the footnote.
+            # Unpinned, it follows the edge of the cropped picture, down onto the footnote.
             legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         if footnote:
             wrapped = textwrap.fill(footnote, int(figure.get_figwidth() * 16))
