@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -49,7 +49,11 @@ def demo(effort: str, goal_s: float, folder: str) -> Figures:
 
 
 def main() -> int:
-    parts = {"prediction": prediction, "demo": partial(demo, "standard", 60), "quick": partial(demo, "quick", 30)}
+    parts: dict[str, Callable[[str], Figures]] = {
+        "prediction": prediction,
+        "demo": partial(demo, "standard", 60),
+        "quick": partial(demo, "quick", 30),
+    }
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     print(machine_label())

@@ -112,3 +112,12 @@ def test_named_modules_are_recomputed_and_a_wrong_name_gets_a_hint():
     assert calls == [0, 1, 2, 3, 4, 5, 2, 1]
     with pytest.raises(UserError, match='did you mean "Block"'):
         add_checkpoints(workload.model, ["Blok"])
+
+
+def test_a_block_whose_input_list_grows_later_is_recomputed_from_what_it_saw(tmp_path):
+    from torchvision.models import DenseNet
+
+    def densenet():
+        return regression(DenseNet(8, (3, 3), 16, num_classes=4), 3, 32, 32)
+
+    assert torch.allclose(step(densenet, "ckpt", tmp_path)[1], step(densenet, "baseline", tmp_path)[1])

@@ -81,6 +81,12 @@ def test_each_bad_row_is_listed_with_its_line_and_costs_only_itself(tmp_path):
         assert word in reason
 
 
+def test_a_name_in_another_letter_case_joins_its_series(tmp_path):
+    table, notes = study(write(tmp_path / "log.json", speed((2,), network="NET") + speed()))
+    assert table[["network", "time_points"]].to_numpy().tolist() == [["net", 4]]
+    assert notes["reason"].tolist() == ['the network "NET" is read as "net"']
+
+
 def test_bytes_and_mebibytes_in_one_file_give_one_slope(tmp_path):
     path = write(tmp_path / "log.json", peaks() + peaks(unit=MIB, alg="L1", ckpt=True))
     table, _ = study(path)

@@ -33,6 +33,10 @@ class _Tables:
         return cls(*(read_table(view / f"tables/training_{name}.csv", [*_NAMES, "group"]) for name in names))
 
 
+def _each(fits: pd.DataFrame) -> list[Any]:
+    return list(fits.itertuples())
+
+
 def _of(table: pd.DataFrame, fit: Any, column: str) -> pd.DataFrame:
     return table[(table[_NAMES] == [fit.network, fit.variant, fit.method]).all(axis=1) & table[column].notna()]
 
@@ -65,7 +69,7 @@ def _draw_series(panel: Axes, tables: _Tables, fit: Any, column: str, scale: flo
     if column != "memory_bytes" and len(points) <= 10:
         ends = [points[f"step_time_s_{end}"].where(points["repeats"] > 2) for end in ("low", "high")]
         ends = [end * scale if column == "step_time_s" else points["batch_size"] / end for end in ends]
-        panel.vlines(points["batch_size"], *ends, color=style["color"], lw=0.8)
+        panel.vlines(points["batch_size"], ends[0], ends[1], color=style["color"], lw=0.8)
     x, y = curve["batch_size"], curve[column] * scale
     outside = curve["memory_extrapolated" if column == "memory_bytes" else "time_extrapolated"].astype(bool)
     # A curve that the decision does not rely on is only hinted at.
@@ -77,8 +81,8 @@ def _draw_series(panel: Axes, tables: _Tables, fit: Any, column: str, scale: flo
     if not poor and len(curve):
         # One wide band must not set the scale of the panel.
         limits = panel.dataLim.frozen()
-        band = (curve[f"{column}_{end}"] * scale for end in ("low", "high"))
-        panel.fill_between(x, *band, color=style["color"], alpha=0.13, lw=0)
+        low, high = (curve[f"{column}_{end}"] * scale for end in ("low", "high"))
+        panel.fill_between(x, low, high, color=style["color"], alpha=0.13, lw=0)
         panel.dataLim.set(limits)
 
 
@@ -87,7 +91,7 @@ def _curves(
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     figure, groups = _grouped(fits, 3.4)
     for panel, rows in groups:
-        for fit in rows.itertuples():
+        for fit in _each(rows):
             _draw_series(panel, tables, fit, column, scale)
         panel.set(xlabel="batch size", ylabel=label)
     return figure, groups
@@ -134,7 +138,8 @@ def memory(view: Path) -> Figure:
         return empty("No peak memory was recorded")
     unit, size = ("GiB", 2**30) if tables.points["memory_bytes"].max() > 2**31 else ("MiB", 2**20)
     figure, groups = _curves(tables, fits, "memory_bytes", 1 / size, f"peak memory ({unit})")
-    budget, dashed = fits["budget_bytes"].max() / size, {"ls": "--", "lw": 1}
+    budget = fits["budget_bytes"].max() / size
+    dashed: dict[str, Any] = {"ls": "--", "lw": 1}
     savings = []
     for panel, rows in groups:
         if budget > 0:
@@ -159,7 +164,7 @@ def training_throughput(view: Path) -> Figure:
     figure, groups = _curves(tables, fits, "samples_per_s", 1, "samples per second")
     ring = {"marker": "o", "ms": 11, "mfc": "none", "ls": ""}
     for panel, rows in groups:
-        for fit in rows[rows["best_batch"] > 0].itertuples():
+        for fit in _each(rows[rows["best_batch"] > 0]):
             panel.plot(fit.best_batch, fit.best_samples_per_s, color=look(fit.method, _METHODS)["color"], **ring)
         _logarithmic(panel, "x")
         panel.set_ylim(0, 1.1 * panel.dataLim.y1)
@@ -178,7 +183,7 @@ def training_throughput(view: Path) -> Figure:
 
 def _draw_bars(panel: Axes, rows: pd.DataFrame, reach: float, slots: int) -> None:
     rows = rows.nlargest(slots, "speedup")
-    for place, fit in enumerate(rows.itertuples()):
+    for place, fit in enumerate(_each(rows)):
         length = min(fit.speedup, reach)
         panel.barh(place, length, 0.62, color=look(fit.method, _METHODS)["color"], alpha=0.75)
         panel.hlines(place, min(fit.speedup_low, reach), min(fit.speedup_high, reach), color=BLACK, lw=1.2)
@@ -204,7 +209,7 @@ def methods(view: Path) -> Figure:
     reach = 1.15 * max([1, *fits.loc[np.isfinite(fits["speedup"]), "speedup"]])
     for panel, rows in groups:
         _draw_bars(panel, rows, reach, slots)
-    best = fits.loc[fits["speedup"].idxmax()]
+    best = fits.nlargest(1, "speedup").iloc[0]
     if best["speedup"] <= 1:
         return headline(figure, f"No method pays: the best, {best['method']}, reaches {best['speedup']:.2f}×")
     gain = f"at {best['speedup']:.2f}×" if np.isfinite(best["speedup"]) else "where the baseline does not fit"

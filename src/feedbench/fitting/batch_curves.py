@@ -179,7 +179,7 @@ def errors_from_few_points(
     errors = []
     for _ in range(draws):
         used = np.zeros(len(batches), bool)
-        used[[0, -1, *(random.choice(stretch) for stretch in stretches)]] = True
+        used[[0, -1, *(int(random.choice(stretch)) for stretch in stretches)]] = True
         predicted = fit(batches[used], values[used]).best.predict(batches[~used])
         errors.append(np.mean(np.abs(predicted / values[~used] - 1)))
     return np.array(errors)

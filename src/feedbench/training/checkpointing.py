@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import nn
@@ -54,13 +55,17 @@ def _named_blocks(model: nn.Module, patterns: Sequence[str]) -> list[nn.Module]:
     return list(dict.fromkeys(_outermost(model, chosen.__contains__)))
 
 
+def _recomputed(forward: Callable[..., Any], /, *inputs: Any, **options: Any) -> Any:
+    # DenseNet goes on appending to the list that it passes, and the second run must see what the first saw.
+    frozen = (list(each) if type(each) is list else each for each in inputs)
+    return checkpoint(partial(forward, **options), *frozen, use_reentrant=False)
+
+
 def _checkpoint_segments(chain: nn.Sequential) -> None:
     """About √n segments. Each starts at a layer with weights, since an in-place one would spoil the kept input."""
     layers = list(chain)
     starts = [at for at, layer in enumerate(layers) if _learns(layer)]
-    cuts = [*starts[:: math.isqrt(len(starts))], len(layers)]
-    if len(cuts) > len(layers):
-        cuts = [*starts[::2], len(layers)]
+    cuts = [*starts[:: max(2, math.isqrt(len(starts)))], len(layers)]
     head = nn.Sequential(*layers[: starts[0]])
     segments = [nn.Sequential(*layers[start:end]) for start, end in pairwise(cuts)]
 
@@ -81,7 +86,7 @@ def add_checkpoints(model: nn.Module, patterns: Sequence[str] | None = None) -> 
 
     blocks = _named_blocks(model, patterns) if patterns else repeated_blocks(model)
     for block in blocks:
-        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+        block.forward = partial(_recomputed, block.forward)
     if blocks:
         return
     chains = [each for each in _outermost(nn.ModuleList([model]), long_chain) if isinstance(each, nn.Sequential)]

@@ -22,8 +22,8 @@ def points_table(all_series: Sequence[Series]) -> pd.DataFrame:
     rows: list[dict[str, Any]] = []
     for series in all_series:
         peaks = dict(zip(*series.peaks, strict=True))
-        for batch, runs in series.runs.groupby("batch_size")["step_time_s"]:
-            seconds = np.sort(runs.dropna().to_numpy())
+        for _, runs in series.runs.groupby("batch_size"):
+            batch, seconds = runs["batch_size"].iloc[0], np.sort(runs["step_time_s"].dropna().to_numpy())
             row = {**series.names, "batch_size": batch, "repeats": len(seconds), "memory_bytes": peaks.get(batch)}
             if len(seconds):
                 time = estimate(seconds)

@@ -56,7 +56,7 @@ def fit_series(series: Series, budget_bytes: float | None, use_failures: bool = 
 
 
 def _coefficients(curve: Curve, *names: str) -> dict[str, float]:
-    columns = {}
+    columns: dict[str, float] = {}
     values = (curve.slope, curve.fixed, curve.knee)
     for name, value, margin in zip(names, values, curve.coefficient_margins(), strict=False):
         columns |= {name: value, f"{name}_low": value - margin, f"{name}_high": value + margin}

@@ -41,7 +41,7 @@ def _verdict(group: str, rows: pd.DataFrame) -> str:
     baselines = list(rows[rows["method"] == "baseline"].itertuples())
     rivals = rows[(rows["method"] != "baseline") & rows["speedup"].notna()]
     if not baselines:
-        best = next(rows.nlargest(1, "best_samples_per_s").itertuples())
+        best: Any = next(rows.nlargest(1, "best_samples_per_s").itertuples())
         return f"{group}: {best.method} {_setting(best)}; there is no baseline to compare it with."
     start = f"{group}: the baseline {_setting(baselines[0])}."
     if rivals.empty:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,6 +58,11 @@ def log_files(paths: Sequence[Path], notes: Notes) -> dict[str, Path]:
         found = {file.resolve(): file for file in logs} | found
     root = os.path.commonpath([file.parent for file in found.values()])
     return {str(file.relative_to(root)): file for file in sorted(found.values())}
+
+
+def folded(name: str) -> str:
+    """Names that differ only in letter case or in their Unicode form are one name."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _is_record(line: str) -> bool:

@@ -12,7 +12,7 @@ from feedbench.config.training import LogColumns, TrainingConfig
 from feedbench.errors import UserError
 from feedbench.tables.user import UserTable
 from feedbench.tables.user_columns import plain_name, quoted
-from feedbench.training.log_files import Notes, log_files, numbers_or_nan, open_log
+from feedbench.training.log_files import Notes, folded, log_files, numbers_or_nan, open_log
 from feedbench.units import parse_bytes
 
 _KEYS = {
@@ -117,8 +117,8 @@ def _filter(log: _Log, where: Mapping[str, list[Any]], keys: Mapping[str, Sequen
             column, values = log.methods(), [_method(value) for value in values]
         else:
             column = log.networks() if key in ("network", *keys["network"]) else log.text(key)
-        column = _each_distinct(column, _canonical).str.lower()
-        matches = column.isin([_canonical(value).lower() for value in values]).to_numpy(bool)
+        column = _each_distinct(column, lambda value: folded(_canonical(value)))
+        matches = column.isin([folded(_canonical(value)) for value in values]).to_numpy(bool)
         wanted &= matches
         possible &= matches | (column == "").to_numpy(bool)
     return wanted, possible
@@ -170,13 +170,14 @@ def _runs(
     empty = np.isnan(seconds) & np.isnan(memory) & ~failed
     log.notes.add_rows(log.rows[used & empty], "dropped", "no throughput, step time or peak memory above 0")
     values = [_each_distinct(log.text(plain_name(key)), _canonical).tolist() for key in variants]
+    pairs = [
+        tuple((key, value) for key, value in zip(variants, row, strict=True) if value)
+        for _, *row in zip(batch, *values, strict=True)
+    ]
     runs = log.rows.assign(
         network=log.networks(),
         method=log.methods(),
-        variant=[
-            tuple((key, value) for key, value in zip(variants, row, strict=True) if value)
-            for _, *row in zip(batch, *values, strict=True)
-        ],
+        variant=pd.Series(pairs, dtype=object),
         batch_size=batch.astype(np.int64),
         step_time_s=seconds,
         memory_bytes=memory,

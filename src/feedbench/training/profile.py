@@ -31,8 +31,10 @@ def _messages(process: FreshProcess) -> Iterator[dict[str, Any]]:
 
 def _warn_of_failures(job: Job, table: pd.DataFrame) -> None:
     failed = table[(table["status"] != "ok") & ~table["out_of_memory"]]
-    for row in failed.drop_duplicates("method").itertuples():
-        job.warn(f"Profiling {row.method} at batch {row.batch_size}: {row.status} (see {job.log}).")
+    for status, rows in failed.drop_duplicates("method").groupby("status", sort=False):
+        job.warn(
+            f"Profiling {', '.join(rows['method'])} at batch {rows['batch_size'].min()}: {status} (see {job.log})."
+        )
         job.retry_next_run()
     for method, rows in table.groupby("method", sort=False):
         if rows["out_of_memory"].all():

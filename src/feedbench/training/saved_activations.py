@@ -89,7 +89,7 @@ class SwapFile:
 
     def stow(self, tensor: torch.Tensor) -> Restore:
         # Written in the order of its memory, so that a channels-last tensor comes back as one.
-        order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+        order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
         dense = tensor.permute(order).contiguous()
         shape, dtype, start = dense.shape, dense.dtype, self._file.seek(self._end)
         self._end += self._file.write(_as_bytes(dense))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
-from feedbench.training.log_files import Notes
+from feedbench.training.log_files import Notes, folded
 
 MOST_SERIES = 500
 Variant = tuple[tuple[str, str], ...]
@@ -122,10 +122,23 @@ def _order(series: Series) -> tuple[object, ...]:
     return series.network, series.method != "baseline", series.method, values
 
 
+def _spelled_alike(runs: pd.DataFrame, notes: Notes) -> pd.DataFrame:
+    """`ResNet50` and `resnet50` are one network, under its most frequent spelling."""
+    for column in ("network", "method"):
+        counts, usual = runs[column].value_counts(), dict[str, str]()
+        names = sorted(counts.index, key=lambda name: (-counts[name], name))
+        spelled = runs[column].map({name: usual.setdefault(folded(name), name) for name in names})
+        changed = runs[column] != spelled
+        pairs = zip(runs.loc[changed, column], spelled[changed], strict=True)
+        notes.add_rows(runs[changed], "repaired", (f'the {column} "{old}" is read as "{new}"' for old, new in pairs))
+        runs = runs.assign(**{column: spelled})
+    return runs
+
+
 def join_series(runs: pd.DataFrame, notes: Notes) -> list[Series]:
     """`runs` are as `read_logs` gives them. The result does not depend on their order."""
     series: list[Series] = []
-    for (network, method), rows in runs.groupby(["network", "method"]):
+    for (network, method), rows in _spelled_alike(runs, notes).groupby(["network", "method"]):
         series += _join_one_method(str(network), str(method), rows, notes)
         _refuse_too_many(len(series))
     return sorted(series, key=_order)

@@ -51,7 +51,7 @@ def _decide(job: Job, series: Sequence[Series], device_bytes: int | None, device
     write_json(job.out / "demand.json", _demand(fits, device, own))
     if device_bytes:
         job.say(f"For a device of {_binary(device_bytes)}, of which {share:.0%} is usable:")
-    else:
+    elif series:
         job.warn("Without training.device_memory, each largest batch is only the largest that ran.")
     for finding in findings(table, few_points):
         job.say(finding)
@@ -108,5 +108,8 @@ def fit_profile(job: Job) -> None:
         device_bytes = DEMO_DEVICE_BYTES
         job.say("The device below is imagined, to match that network's size; set training.device_memory.")
     _decide(job, join_series(runs, Notes()), device_bytes, device["type"], own)
+    if runs["failed"].all():
+        job.say("No step could be measured; the warnings say why.")
+        return
     where = "they say little about a GPU" if device["type"] == "cpu" else "batches are synthetic and already there"
     job.say(f"The steps ran on {device['name']}; {where}.")
