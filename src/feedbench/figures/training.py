@@ -162,7 +162,7 @@ def training_throughput(view: Path) -> Figure:
     if fits.empty:
         return empty("No throughput was measured")
     figure, groups = _curves(tables, fits, "samples_per_s", 1, "samples per second")
-    ring = {"marker": "o", "ms": 11, "mfc": "none", "ls": ""}
+    ring: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "ls": ""}
     for panel, rows in groups:
         for fit in _each(rows[rows["best_batch"] > 0]):
             panel.plot(fit.best_batch, fit.best_samples_per_s, color=look(fit.method, _METHODS)["color"], **ring)

@@ -158,8 +158,11 @@ def fit_memory(batches: np.ndarray, peak_bytes: np.ndarray) -> Choice:
     largest batch would come out too large.
     """
     line, knee = _both(batches, peak_bytes)
-    bent = knee and knee.knee and line.r2 < _STRAIGHT_R2 and knee.cv_error < line.cv_error / 2
-    return Choice(line, knee, knee if knee and bent else line)
+    if not knee or not knee.knee or line.r2 >= _STRAIGHT_R2:
+        return Choice(line, knee, line)
+    # With only two points on the slope, neither can be held out. Peaks have little noise, so a close fit tells too.
+    bent = knee.cv_error < line.cv_error / 2 or knee.scatter < line.scatter / 4
+    return Choice(line, knee, knee if bent else line)
 
 
 def errors_from_few_points(
