@@ -199,6 +199,7 @@ def test_forward_times_are_per_layer_beside_backward_times_and_whole_beside_read
     ("content", "message"),
     [
         ("name,backward_s\na,1\n", "size of each gradient"),
+        ("name,bytes,backward_s\na,8,1\nTotal,8,1\n", "line 3.*row of totals"),
         ("bytes,backward\n8,1\n", "times with their unit"),
         ("bytes,backward_s\n8,0\n", "every time is 0"),
         ("bytes,backward_s\n-8,1\n", "line 2.*whole number"),

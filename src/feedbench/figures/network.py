@@ -103,7 +103,7 @@ def collectives(view: Path) -> Figure:
             if curve.collective == name and label in known:
                 _draw_curve(axes, curve, timings, label, look(label, known))
         for axis, unit in ((axes.xaxis, format_bytes), (axes.yaxis, format_seconds)):
-            axis.set_major_locator(LogLocator(numticks=8))
+            axis.set_major_locator(LogLocator(numticks=6 if axis is axes.xaxis else 10))
             axis.set_major_formatter(FuncFormatter(lambda value, _, unit=unit: unit(value)))
             axis.set_minor_formatter(NullFormatter())
     all_axes[0].set_ylabel("time")
@@ -112,12 +112,14 @@ def collectives(view: Path) -> Figure:
     title = f"{more} more in tables/network_fits.csv" if more else None
     figure.legend(handles=list(entries.values()), loc="outside lower center", ncols=min(2, len(entries)), title=title)
     judged = fits[fits["collective"].isin(names)].dropna(subset="cv_error")
+    if all(curve.preset for curve in curves):
+        return headline(figure, f"The published times of the preset {curves[0].source}; nothing was measured here")
     if judged.empty:
-        return headline(figure, f"Collective times from {', '.join(fits['source'].unique())}, with no held-out error")
+        return headline(figure, "The timings have too few sizes to test their fits")
     return headline(
         figure,
         f"The fits are at most {judged['cv_error'].max():.1%} off on held-out sizes; one plain line is up to "
-        f"{judged['line_cv_error'].max():.1%} off",
+        f"{judged['line_cv_error'].max():.0%} off",
     )
 
 

@@ -37,9 +37,10 @@ def verdict(sparse_s: float, dense_s: float) -> str:
 def _sparsity_finding(scenario: Scenario, density: float) -> str:
     dense = scenario.timelines["optimum"].iteration_s
     sparse = min(scenario.timelines[name].iteration_s for name in ("topk_per_layer", "topk_omgs"))
+    assumed = " (with assumed all-gather times)" if scenario.all_gather.basis == "assumed" else ""
     return (
         f"Top-k at density {density:g} {verdict(sparse, dense)}: {format_seconds(sparse)} an iteration, against "
-        f"{format_seconds(dense)} for the best dense schedule. Its effect on accuracy is not modelled."
+        f"{format_seconds(dense)} for the best dense schedule{assumed}. Its effect on accuracy is not modelled."
     )
 
 

@@ -63,6 +63,9 @@ def read_layers(path: Path, forward_s: float | None, warn: Warn) -> Layers:
     check_size_and_version(table, MAX_TENSORS)
     if "bytes" not in table and "parameters" not in table:
         raise UserError(f'{path}: no column gives the size of each gradient; name it "bytes" or "parameters".')
+    if "name" in table:
+        totals = table.text("name").str.fullmatch(r"(grand |sub)?totals?:?|sum", case=False).to_numpy(bool)
+        table.refuse("name", totals, "a row of totals would count as a layer, so remove it")
     given = {name: counts_in(table, name, 0, 1e13) for name in ("bytes", "parameters") if name in table}
     sizes = given["bytes"] if "bytes" in given else given["parameters"] * _FLOAT_BYTES
     values = np.where(sizes > 0, np.maximum(given.get("parameters", sizes // _FLOAT_BYTES), 1), 0)

@@ -9,7 +9,7 @@ from feedbench.config.network import collective_name
 from feedbench.network.timings import Run, lines_named, plain_lines
 from feedbench.units import counted
 
-SIGNATURE = re.compile(r"# *(nThread +\d|Collective test starting|size +count +type)")
+SIGNATURE = re.compile(r"#\s*(nThread\s+\d|Collective\stest\sstarting|size\s+count\s+type)")
 _NAME = re.compile(r"# *Collective test starting: *(\S+)")
 _RANK = re.compile(r"# *Rank +(\d+) +(?:Group +(\d+) +)?Pid +\d+ +on +(\S+) +device +\d+ +\[[^]]*\] *(.*)")
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE][+-]?\d+)?")

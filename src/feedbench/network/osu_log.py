@@ -8,7 +8,7 @@ from feedbench.config.network import collective_name
 from feedbench.errors import UserError
 from feedbench.network.timings import Run, lines_named, plain_lines
 
-SIGNATURE = re.compile(r"# *(OSU .*Test|Size\s+(Avg )?Latency)")
+SIGNATURE = re.compile(r"#\s*(OSU\s.*Test|Size\s+(Avg )?Latency)")
 _TITLE = re.compile(r"# *OSU \S+ (.*?) *(?:Personalized Exchange )?(?:Latency )?Test")
 _ROW = re.compile(r"(?:(\d+), *)?(\d+)\s+(\d+(?:\.(\d*))?)(\s.*)?")
 

@@ -29,7 +29,7 @@ class Run:
 def plain_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines with their numbers, without what a launcher added."""
     for number, line in enumerate(text.split("\n"), 1):
-        yield number, _DECORATION.sub("", line).strip()
+        yield number, _DECORATION.sub("", line).replace("\xa0", " ").strip()
 
 
 def lines_named(numbers: list[int]) -> str:
