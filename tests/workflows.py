@@ -1,9 +1,11 @@
 """Drives the real workflow in a folder of its own, as a user does."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from feedbench.tables.results import read_table
@@ -68,3 +70,31 @@ def _plain(value):
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     return str(value) if isinstance(value, Path) else value
+
+
+# The least that still runs every stage of the loader study.
+TINY_LOADERS = {
+    "stores": ["hdf5_packed"],
+    "encodings": ["raw-32"],
+    "engines": ["threads"],
+    "size": 32,
+    "workers": [1],
+    "batch_sizes": [8],
+    "page_cache": ["warm"],
+    "repeats": 2,
+    "rounds": 2,
+    "seconds": 0.01,
+}
+
+
+def snapshot(folder):
+    """The content and modification time of every file."""
+    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.rglob("*") if file.is_file()}
+
+
+def in_private_mounts(set_up, command):
+    """The command, run after these mounts, which no other process sees. Skips the test where that is not allowed."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("mount namespaces are not available")
+    return [*unshare, "sh", "-ec", f'{set_up}; exec "$@"', "-", *command]

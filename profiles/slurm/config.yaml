@@ -18,4 +18,4 @@ default-resources:
   node_memory_mb: 0
   node_gpus: 0
   # Timings are cached under this label, so change it with the hardware. Default: the partition's name.
-  # node_label: a100-node
+  # node_label: a100

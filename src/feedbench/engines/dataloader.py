@@ -95,7 +95,7 @@ class DataLoaderEngine(Engine):
     def stop(self) -> None:
         loader, self._loader = self._loader, None
         # Dropping the loader would do this too, but only once nothing else refers to it.
-        if loader is not None and (running := getattr(loader, "_iterator", None)):
+        if (running := getattr(loader, "_iterator", None)) is not None:
             running._shutdown_workers()
 
 

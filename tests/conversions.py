@@ -1,0 +1,75 @@
+"""Converts a source without the workflow, for the tests of stores and engines."""
+
+from importlib.util import find_spec
+
+import numpy as np
+
+from feedbench.converting.encoded import encode_part
+from feedbench.converting.pack import Packer
+from feedbench.converting.references import reference_of, write_references
+from feedbench.datasets.decoder import map_pictures
+from feedbench.datasets.sources import BrokenImageError, Source, kind_of, list_entries
+from feedbench.engines.choice import make_engine
+from feedbench.engines.protocol import Settings
+from feedbench.loaders.verification import verify
+from feedbench.stores import STORES
+from feedbench.stores.dataset import Description, StoredSplit
+from feedbench.stores.encodings import parse_encoding
+
+
+def readable_rows(images):
+    source = Source(kind_of(images), str(images), 10**8)
+    listing = list_entries(source)
+    rows = listing.entries.assign(index=np.arange(len(listing.entries)))
+    good = [not isinstance(each, BrokenImageError) for each in map_pictures(source, rows, lambda *_: None)]
+    return source, rows[good], listing.classes
+
+
+def encode(images, encoding, folder):
+    """Writes the part and its references, and returns the classes."""
+    source, rows, classes = readable_rows(images)
+    folder.mkdir(parents=True)
+
+    def inspect(index, _, made):
+        return reference_of(made.stored_pixels(), index)
+
+    write_references(
+        folder, rows, list(encode_part(source, rows, parse_encoding(encoding), 0, folder / "part", 1, inspect))
+    )
+    return classes
+
+
+def pack(folder, store, classes, shard_samples=10, options=None):
+    packer, shards = Packer(store, [folder / "part"], classes, options or {}), []
+    while packer.samples_left:
+        count = packer.samples_left if STORES[store].one_file else shard_samples
+        shards.append(packer.pack(folder, "train", f"train-{len(shards):05d}", count))
+    Description(store, "original", classes, {"train": shards}).write(folder)
+    return folder
+
+
+def convert(images, store, encoding, folder, **options):
+    return pack(folder, store, encode(images, encoding, folder), **options)
+
+
+def engine_of(folder, name, batch_size=5, workers=2, hdf5=None, **settings):
+    return make_engine(
+        name, StoredSplit(folder, options=hdf5), Settings(batch_size, workers, **{"size": 32, **settings})
+    )
+
+
+def verified(engine, references):
+    """The shuffle quality, if the engine passes."""
+    check = verify(engine.epoch(0), [references], engine.settings.pipeline, engine.settings.size)
+    try:
+        while True:
+            next(check)
+    except StopIteration as end:
+        return end.value
+    finally:
+        engine.stop()
+
+
+def engines_of(store):
+    """The engines that can be tested here: FFCV may not be installed."""
+    return [name for name in STORES[store].engines if name != "ffcv" or find_spec("ffcv")]

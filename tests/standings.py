@@ -1,0 +1,29 @@
+"""Synthetic measurements for the tests of ranking and advice."""
+
+import math
+
+import pandas as pd
+
+from feedbench.loaders.ranking import rank
+
+BASELINE = ("source", "original", "imagefolder")
+SIZES = {"original": (100e9, math.inf, 1.0), "jpeg-256-90": (25e9, 33.0, 0.4), "raw-256": (240e9, math.inf, 0.4)}
+
+
+def repeats(candidate, rates, stage="confirm", page_cache="warm", workers=2):
+    names = dict(zip(("store", "encoding", "engine"), candidate, strict=True))
+    shared = {"stage": stage, "workers": workers, "batch_size": 64, "page_cache": page_cache, "status": "ok"}
+    shared |= {"machine": "test", "cpu": "test", "cores": 2, "first_batch_s": 0.1, "peak_memory_bytes": 1e9}
+    shared |= {"shuffle_quality": 1.0, "memory_kind": "pss", "samples": 4096, "file_system": "ext4"}
+    return [
+        names | shared | {"repeat": n, "samples_per_s": rate, "batches_per_s": rate / 64, "cpu_s_per_sample": 2 / rate}
+        for n, rate in enumerate(rates)
+    ]
+
+
+def ranked(*groups, memory_bytes=1e12):
+    """The ranking and the rows."""
+    rows = pd.DataFrame([row for group in groups for row in group])
+    stores = rows.loc[rows["store"] != "source", ["store", "encoding"]].drop_duplicates()
+    stores[["whole_bytes", "psnr_min", "pixel_share"]] = [SIZES[name] for name in stores["encoding"]]
+    return rank(rows, stores.assign(whole_convert_s=3600.0), 100e9, memory_bytes), rows
