@@ -66,10 +66,6 @@ def _draw_series(panel: Axes, tables: _Tables, fit: Any, column: str, scale: flo
     style = look(fit.method, _METHODS)
     points, curve = _of(tables.points, fit, column), _of(tables.predictions, fit, column)
     panel.plot(points["batch_size"], points[column] * scale, ls="", ms=3 if len(points) > 10 else 5, **style)
-    if column != "memory_bytes" and len(points) <= 10:
-        ends = [points[f"step_time_s_{end}"].where(points["repeats"] > 2) for end in ("low", "high")]
-        ends = [end * scale if column == "step_time_s" else points["batch_size"] / end for end in ends]
-        panel.vlines(points["batch_size"], ends[0], ends[1], color=style["color"], lw=0.8)
     x, y = curve["batch_size"], curve[column] * scale
     outside = curve["memory_extrapolated" if column == "memory_bytes" else "time_extrapolated"].astype(bool)
     # A curve that the decision does not rely on is only hinted at.
@@ -78,12 +74,16 @@ def _draw_series(panel: Axes, tables: _Tables, fit: Any, column: str, scale: flo
     panel.plot(x, y, ls=":", **line)
     panel.plot(x, y.mask(outside), **line)
     poor = faint or (column == "memory_bytes" and fit.memory_cv_error > POOR_CV_ERROR)
+    # One wide band or one slow repeat must not set the scale of the panel.
+    limits = panel.dataLim.frozen()
     if not poor and len(curve):
-        # One wide band must not set the scale of the panel.
-        limits = panel.dataLim.frozen()
         low, high = (curve[f"{column}_{end}"] * scale for end in ("low", "high"))
         panel.fill_between(x, low, high, color=style["color"], alpha=0.13, lw=0)
-        panel.dataLim.set(limits)
+    if column != "memory_bytes" and len(points) <= 10:
+        ends = [points["fastest_s"], points["slowest_s"]]
+        ends = [end * scale if column == "step_time_s" else points["batch_size"] / end for end in ends]
+        panel.vlines(points["batch_size"], ends[0], ends[1], color=style["color"], lw=0.8)
+    panel.dataLim.set(limits)
 
 
 def _curves(
@@ -101,7 +101,9 @@ def _legend(figure: Figure, groups: list[tuple[Axes, pd.DataFrame]], **others: d
     methods = dict.fromkeys(method for _, rows in groups for method in rows["method"])
     entries = {name[:24]: look(name, _METHODS) for name in methods} | {"extrapolated": {"color": BLACK, "ls": ":"}}
     entries |= {name.replace("_", " "): {"color": BLACK, **style} for name, style in others.items()}
-    figure.legend([Line2D([], [], **style) for style in entries.values()], entries, loc="outside right center")
+    figure.legend(
+        [Line2D([], [], **style) for style in entries.values()], entries, loc="center left", bbox_to_anchor=(1, 0.5)
+    )
 
 
 def _logarithmic(panel: Axes, name: str) -> None:

@@ -29,9 +29,10 @@ def points_table(all_series: Sequence[Series]) -> pd.DataFrame:
                 time = estimate(seconds)
                 row |= {"step_time_s": time.median, "step_time_s_low": time.low, "step_time_s_high": time.high}
                 row |= {"spread": time.spread, "samples_per_s": batch / time.median}
+                row |= {"fastest_s": seconds[0], "slowest_s": seconds[-1]}
             rows.append(row | {"failed": False})
         rows += [{**series.names, "batch_size": batch, "repeats": 0, "failed": True} for batch in series.failures]
-    times = ["step_time_s", "step_time_s_low", "step_time_s_high", "spread", "samples_per_s"]
+    times = ["step_time_s", "step_time_s_low", "step_time_s_high", "fastest_s", "slowest_s", "spread", "samples_per_s"]
     return pd.DataFrame(rows, columns=[*_NAMES, "batch_size", "repeats", *times, "memory_bytes", "failed"])
 
 

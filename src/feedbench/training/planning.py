@@ -14,7 +14,10 @@ PROFILE = register(Stage("profile_training", "feedbench.training.profile:profile
 FIT_PROFILE = register(Stage("fit_training", "feedbench.training.study:fit_profile", libraries=_FITTING, kind="local"))
 FIT_LOGS = register(Stage("fit_training_logs", "feedbench.training.study:fit_logs", libraries=_FITTING))
 
-_CURVES = "Points are medians of repeats, lines the chosen model with its 95% band; dotted parts are extrapolated."
+_CURVES = (
+    "Points are medians of repeats, and whiskers their range. Lines are the chosen model with its 95% band: dotted "
+    "where extrapolated, and faint where the points decide instead."
+)
 _FIGURES = {
     "step_time": f"The time of one training step. {_CURVES}",
     "memory": f"The peak memory of a step, and the usable part of the device. {_CURVES}",
