@@ -34,7 +34,7 @@ from feedbench.workflow.jobs import execute
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, closure
 
-RECORDS, WORKERS, LOOP_RECORDS, XML_FILES, REPEATS = 1_281_167, 1_705, 10_000, 20_000, 3
+RECORDS, WORKERS, LOOP_RECORDS, XML_FILES, REPEATS = 1_281_167, 1_705, 10_000, 20_000, 5
 PAGE_BYTES = 2**23
 # ImageNet-AB's fields: name, FFCV's type, and for arrays the dtype and the length.
 FIELDS = (

@@ -37,7 +37,7 @@ RULE_SETS = st.fixed_dictionaries(
 
 def rows_of(records):
     _, selected, times, workers = zip(*records, strict=True)
-    return as_rows(np.array(selected), np.array(times), list(workers), list(workers))
+    return as_rows(np.array(selected), np.array(times), list(workers), [str(record[0] or "") for record in records])
 
 
 def passes(image, records, rules):
@@ -70,6 +70,7 @@ def test_quartiles_agree_with_numpy(records):
         times = [time for _, _, time, _ in own if time > 0] or [np.nan]
         quartiles = [worker.time_q1_ms, worker.time_median_ms, worker.time_q3_ms]
         np.testing.assert_allclose(quartiles, np.percentile(times, [25, 50, 75]))
+        assert worker.assignments == len({record[0] for record in own} - {0})
         assert worker.selection_rate == np.mean([record[1] for record in own])
     assert time_histogram(rows)["records"].sum() == sum(record[2] > 0 for record in records)
 

@@ -51,7 +51,7 @@ def in_their_own_order(records: Records) -> Matched:
         )
         return Matched(pd.DataFrame({"split": "", "label": labels}), each, rows["name"].to_numpy(), unused, [warning])
     sample = rows["index"].to_numpy() if "index" in rows else each
-    blank = pd.Categorical.from_codes(np.zeros(sample.max() + 1, np.int8), [""])
+    blank = pd.Categorical.from_codes(np.zeros(sample.max() + 1, np.int8), pd.Index([""]))
     return Matched(pd.DataFrame({"split": blank, "label": rows.get("label", blank)}), each, sample, _unused())
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pyarrow import feather
 
 from feedbench.workflow.jobs import Job
 
 NO_TIME = -1.0
+Texts = pd.Series | pd.Categorical | list[str]
 _READERS = {"ffcv": "from_ffcv", "table": "from_table", "folder": "from_xml", "archive": "from_xml"}
 
 
@@ -36,18 +38,19 @@ class Records:
     """Each distinct `name` of an image, and the `problem` for which its XML file gave no record, or ""."""
 
     def save(self, folder: Path) -> None:
-        self.rows.to_feather(folder / "records.arrow")
+        self.rows.to_feather(folder / "records.arrow", compression="uncompressed", chunksize=len(self.rows))
         if self.names is not None:
             self.names.to_feather(folder / "names.arrow")
 
     @classmethod
     def load(cls, folder: Path) -> "Records":
         names = folder / "names.arrow"
-        return cls(pd.read_feather(folder / "records.arrow"), pd.read_feather(names) if names.exists() else None)
+        rows = feather.read_table(folder / "records.arrow", memory_map=True).to_pandas(split_blocks=True)
+        return cls(rows, pd.read_feather(names) if names.exists() else None)
 
 
 def as_rows(
-    selected: np.ndarray, time_ms: np.ndarray, worker: object, assignment: object, **image: np.ndarray
+    selected: np.ndarray, time_ms: np.ndarray, worker: Texts, assignment: Texts, **image: np.ndarray
 ) -> pd.DataFrame:
     columns = {
         "selected": selected,

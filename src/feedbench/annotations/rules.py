@@ -38,13 +38,17 @@ def judge_records(rows: pd.DataFrame, config: FilterConfig, flagged: Collection[
         "too_fast": time_ms < config.min_time_ms,
         "too_slow": time_ms > (np.inf if config.max_time_ms is None else config.max_time_ms),
     }
-    return np.select(list(failures.values()), [np.int8(RULES.index(rule)) for rule in failures], np.int8(KEPT))
+    verdicts = np.full(len(rows), KEPT, np.int8)
+    for rule, failed in failures.items():
+        np.minimum(verdicts, KEPT - failed * np.int8(KEPT - RULES.index(rule)), out=verdicts)
+    return verdicts
 
 
 def unannotated_splits(matched: Matched) -> list[str]:
     splits = matched.samples["split"]
-    every = list(splits.unique())
-    return [] if len(every) == 1 else sorted(set(every).difference(splits.iloc[matched.sample].unique()))
+    if (splits == splits.iloc[0]).all():
+        return []
+    return sorted(set(splits.unique()).difference(splits.iloc[matched.sample].unique()))
 
 
 def judge_samples(matched: Matched, of_records: np.ndarray, config: FilterConfig) -> np.ndarray:
@@ -65,8 +69,10 @@ def count_by_class(samples: pd.DataFrame, verdicts: np.ndarray) -> pd.DataFrame:
     """A row for each class of each split, with the samples that each rule removed."""
     split_codes, splits = pd.factorize(samples["split"])
     label_codes, labels = pd.factorize(samples["label"], use_na_sentinel=False)
-    groups, pairs = pd.factorize(split_codes * len(labels) + label_codes)
-    counts = np.bincount(groups * (KEPT + 1) + verdicts, minlength=len(pairs) * (KEPT + 1)).reshape(len(pairs), -1)
+    cells = (split_codes * len(labels) + label_codes) * (KEPT + 1) + verdicts
+    counts = np.bincount(cells, minlength=len(splits) * len(labels) * (KEPT + 1)).reshape(-1, KEPT + 1)
+    pairs = np.flatnonzero(counts.any(axis=1))
+    counts = counts[pairs]
     totals = {
         "split": np.asarray(splits)[pairs // len(labels)],
         "label": np.asarray(labels)[pairs % len(labels)],

@@ -104,4 +104,4 @@ def list_selected(job: Job) -> None:
         own = samples.loc[passing & (samples["split"] == split).to_numpy(), "split_index"]
         np.save(job.out / f"selected_{split}.npy", own.to_numpy(np.int64))
     if usable < len(passing):
-        job.say(f"selected.npy lists the {counted(np.count_nonzero(passing), 'sample')} that also pass the audit.")
+        job.say(f"selected.npy lists the {counted(int(passing.sum()), 'sample')} that also pass the audit.")

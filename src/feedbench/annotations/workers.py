@@ -12,18 +12,25 @@ from feedbench.workflow.jobs import Job
 _BINS_PER_DECADE = 8
 
 
+def _first_seen(codes: np.ndarray, count: int) -> np.ndarray:
+    """The codes that occur, in the order in which they first do."""
+    first = np.full(count, len(codes), np.int32)
+    np.minimum.at(first, codes, np.arange(len(codes), dtype=np.int32))
+    return np.argsort(first)[: np.count_nonzero(first < len(codes))]
+
+
 class Times:
     """The times above 0, sorted within each worker."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
-        timed = rows["time_ms"].to_numpy() > 0
-        codes, times = rows["worker"].cat.codes.to_numpy()[timed], rows["time_ms"].to_numpy()[timed]
-        workers = len(rows["worker"].cat.categories)
-        self.first_seen = pd.unique(codes)
-        self.counts, self.sums = np.bincount(codes, minlength=workers), np.bincount(codes, times, workers)
-        # One sort of whole numbers is several times faster than sorting by two keys.
-        ranks, distinct = pd.factorize(times, sort=True)
-        self._sorted = distinct[np.sort(codes.astype(np.int64) * len(distinct) + ranks) % max(len(distinct), 1)]
+        timed, workers = rows["time_ms"].to_numpy() > 0, len(rows["worker"].cat.categories)
+        codes, self.all = rows["worker"].cat.codes.to_numpy()[timed], rows["time_ms"].to_numpy()[timed]
+        self.first_seen = _first_seen(codes, workers)
+        self.counts, self.sums = np.bincount(codes, minlength=workers), np.bincount(codes, self.all, workers)
+        # A stable sort of small whole numbers is a radix sort, and then each worker's few times sort in the cache.
+        self._sorted, ends = self.all[np.argsort(codes, kind="stable")], np.cumsum(self.counts)
+        for start, end in zip((ends - self.counts).tolist(), ends.tolist(), strict=True):
+            self._sorted[start:end].sort()
 
     def quantile(self, share: float) -> np.ndarray:
         """For each worker, interpolated linearly. NaN for one without a time."""
@@ -51,16 +58,24 @@ def writer_statistics(rows: pd.DataFrame, times: Times) -> pd.DataFrame:
     )
 
 
+def _workers_of_assignments(workers: np.ndarray, assignments: pd.Series) -> np.ndarray:
+    """The worker of each distinct pair of a worker and an assignment. Nearly every assignment has just one."""
+    codes, named = assignments.cat.codes.to_numpy(), assignments.cat.categories != ""
+    owners = np.full(len(named), -1, workers.dtype)
+    owners[codes] = workers
+    shared = (owners[codes] != workers) & named[codes]
+    others = np.unique(workers[shared].astype(np.int64) * len(named) + codes[shared]) // len(named)
+    return np.concatenate([owners[named & (owners >= 0)], others])
+
+
 def worker_table(rows: pd.DataFrame, times: Times, config: FilterConfig) -> pd.DataFrame:
     """A row for each worker, in the order first seen. Records without a worker belong to none."""
     workers, codes = rows["worker"].cat.categories, rows["worker"].cat.codes.to_numpy()
-    time_ms, assignments = rows["time_ms"].to_numpy(), rows["assignment"].cat
+    time_ms = rows["time_ms"].to_numpy()
 
     def per_worker(chosen: np.ndarray) -> np.ndarray:
         return np.bincount(chosen, minlength=len(workers))
 
-    pairs = assignments.codes.to_numpy().astype(np.int64) * len(workers) + codes
-    pairs = pd.unique(pairs[(assignments.categories != "")[assignments.codes.to_numpy()]])
     records, selected = per_worker(codes), per_worker(codes[rows["selected"].to_numpy()])
     # A time of 0 counts here: whoever never hovers is the fastest of all.
     measured, fast = (
@@ -82,7 +97,7 @@ def worker_table(rows: pd.DataFrame, times: Times, config: FilterConfig) -> pd.D
         {
             "worker_id": workers,
             "records": records,
-            "assignments": per_worker(pairs % len(workers)),
+            "assignments": per_worker(_workers_of_assignments(codes, rows["assignment"])),
             "selection_rate": selected / divisor,
             "timed_records": times.counts,
             "time_q1_ms": times.quantile(0.25),
@@ -91,7 +106,7 @@ def worker_table(rows: pd.DataFrame, times: Times, config: FilterConfig) -> pd.D
             "flagged": [bool(each) for each in reasons],
             "reason": ["; ".join(each) for each in reasons],
         }
-    ).iloc[pd.unique(codes)]
+    ).iloc[_first_seen(codes, len(workers))]
     return table[table["worker_id"] != ""]
 
 
@@ -106,17 +121,17 @@ def time_histogram(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"from_ms": edges[:-1], "to_ms": edges[1:], "records": records, "selected": selected})
 
 
-def totals(rows: pd.DataFrame, workers: pd.DataFrame) -> pd.DataFrame:
-    times = rows["time_ms"][rows["time_ms"] > 0]
+def totals(rows: pd.DataFrame, times: Times, workers: pd.DataFrame) -> pd.DataFrame:
+    known = times.all if len(times.all) else np.array([np.nan])
     values = {
         "records": len(rows),
         "selected": rows["selected"].sum(),
         "workers": len(workers),
         "flagged_workers": workers["flagged"].sum(),
-        "timed_records": len(times),
-        "time_median_ms": times.median(),
-        "time_mean_ms": times.mean(),
-        "time_max_ms": times.max(),
+        "timed_records": len(times.all),
+        "time_median_ms": np.median(known),
+        "time_mean_ms": known.mean(),
+        "time_max_ms": known.max(),
     }
     return pd.DataFrame([values])
 
@@ -125,7 +140,7 @@ def summarise_workers(job: Job) -> None:
     rows = Records.load(job.input("records")).rows
     times = Times(rows)
     workers = worker_table(rows, times, FilterConfig(**job.settings["flags"]))
-    overall = totals(rows, workers)
+    overall = totals(rows, times, workers)
     write_table(writer_statistics(rows, times), job.out / "writer_statistics.csv")
     write_table(workers, job.out / "workers.csv")
     write_table(time_histogram(rows), job.out / "annotation_times.csv")
@@ -135,7 +150,7 @@ def summarise_workers(job: Job) -> None:
     timing = f", with a median time of {format_seconds(median_ms / 1000)}" if median_ms > 0 else ""
     job.say(f"{counted(len(rows), 'record')} by {counted(len(workers), 'worker')}{timing}.")
     if len(flagged):
-        busiest = flagged.loc[flagged["records"].idxmax()]
+        busiest = flagged.nlargest(1, "records").iloc[0]
         job.say(
             f"Flagged: {counted(len(flagged), 'worker')} with {counted(flagged['records'].sum(), 'record')}, such as "
             f"{busiest['worker_id']}: {busiest['reason']}. Flags exclude nobody unless filter.exclude_flagged is true."

@@ -8,19 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from feedbench.config.annotations import RECORD_COLUMNS
+from feedbench.datasets.container import refuse_if_changed, stamp_of
 from feedbench.datasets.ffcv_layout import ALLOCATION, Field, Kind, Layout, read_layout
 from feedbench.datasets.ffcv_values import holds_a_number, read_cells, read_values
 from feedbench.datasets.labels import LABEL_NAMES, entries_by_row, number_classes
-from feedbench.datasets.sources import (
-    BrokenImageError,
-    Entry,
-    Listing,
-    Read,
-    Source,
-    refuse_if_changed,
-    refuse_too_many,
-    stamp_of,
-)
+from feedbench.datasets.sources import BrokenImageError, Entry, Listing, Read, Source, refuse_too_many
 from feedbench.errors import UserError
 from feedbench.tables.user_columns import quoted
 

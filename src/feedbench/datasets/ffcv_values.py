@@ -4,6 +4,7 @@ import json
 import mmap
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,9 @@ def _read_pages(layout: Layout, fields: Sequence[Field], cells: Sequence[np.ndar
         parts.append(groups)
     gathered, matrices = iter(_gather(layout, requests) if requests else []), []
     for groups in parts:
+        if any(isinstance(rows, slice) for rows in groups.values()):
+            matrices.append(next(gathered))
+            continue
         matrix = np.zeros((layout.count, max(groups, default=1)), np.uint8)
         for size, rows in groups.items():
             matrix[rows, :size] = next(gathered)
@@ -115,10 +119,11 @@ def read_values(
     values = dict(zip(fields, read_cells(layout, fields), strict=True))
     paged = [field for field in fields if not field.in_row]
     values |= zip(paged, _read_pages(layout, paged, [values[field] for field in paged]), strict=True)
-    return (
-        [values[field] if field.array is None else values[field].view(field.array.base)[:, 0] for field in numbers],
-        [_as_text(layout, field, values[field]) for field in texts],
-    )
+    with ThreadPoolExecutor() as pool:
+        return (
+            [values[field] if field.array is None else values[field].view(field.array.base)[:, 0] for field in numbers],
+            list(pool.map(lambda field: _as_text(layout, field, values[field]), texts)),
+        )
 
 
 def _as_text(layout: Layout, field: Field, values: np.ndarray) -> pd.Categorical:
@@ -136,7 +141,7 @@ def _as_text(layout: Layout, field: Field, values: np.ndarray) -> pd.Categorical
             sample = int((codes == len(names)).argmax())
             raise layout.error(field, sample, f"holds {padded[:24]!r}, which is not text padded with NULs") from None
     merged, distinct = pd.factorize(pd.Index(names))
-    return pd.Categorical.from_codes(merged[codes], distinct, validate=False)
+    return pd.Categorical.from_codes(codes if len(distinct) == len(names) else merged[codes], distinct, validate=False)
 
 
 def _decode(padded: bytes, kind: Kind) -> str:

@@ -33,7 +33,7 @@ def _split_of(name: str) -> str:
 
 
 def _is_stack(dataset: h5py.Dataset) -> bool:
-    shape = dataset.shape or ()
+    shape: tuple[int, ...] = tuple(dataset.shape or ())
     if len(shape) == 1:
         return bool(h5py.check_vlen_dtype(dataset.dtype) == np.uint8)
     return len(shape) == 4 or (len(shape) == 3 and shape[0] not in CHANNELS and shape[2] not in CHANNELS)

@@ -9,19 +9,11 @@ import hdf5plugin  # noqa: F401 (registers Blosc, Zstandard and the other filter
 import numpy as np
 import pandas as pd
 
+from feedbench.datasets.container import refuse_if_changed, stamp_of
 from feedbench.datasets.folder import MAX_FILE_BYTES, find_splits
 from feedbench.datasets.hdf5_arrays import CHANNELS, ImageArray, image_arrays, read_labels
 from feedbench.datasets.labels import LABEL_NAMES, class_names, entries_by_row, number_classes
-from feedbench.datasets.sources import (
-    BrokenImageError,
-    Entry,
-    Listing,
-    Read,
-    Source,
-    refuse_if_changed,
-    refuse_too_many,
-    stamp_of,
-)
+from feedbench.datasets.sources import BrokenImageError, Entry, Listing, Read, Source, refuse_too_many
 from feedbench.errors import UserError, one_line
 from feedbench.units import counted
 

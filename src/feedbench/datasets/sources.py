@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
-from feedbench.workflow.digests import fingerprint
 
 MAX_IMAGES = 20_000_000
 UNLABELLED = -1
@@ -90,16 +89,6 @@ def kind_of(path: Path) -> str:
     if kind == "archive" or path.suffix.lower() == ".zip":
         raise UserError(f"{path}: images are not read from an archive; unpack it, and give the folder.")
     return kind
-
-
-def stamp_of(source: Source) -> int:
-    """A number that changes when the source's one file does."""
-    return int(fingerprint(Path(source.path))[:15], 16)
-
-
-def refuse_if_changed(source: Source, entry: Entry, stamp: int) -> None:
-    if entry.mtime_ns != stamp:
-        raise UserError(f"{source.path}: this file changed after it was listed; run again, without rescan: false.")
 
 
 def list_entries(source: Source) -> Listing:

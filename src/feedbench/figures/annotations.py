@@ -1,13 +1,14 @@
 """fig_annotation_times, fig_workers and fig_filter."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter, StrMethodFormatter
 from scipy.stats import beta
 
 from feedbench.annotations.rules import RULES
@@ -23,7 +24,7 @@ def _label_log(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     plain_log(axis, (1,) if high > 60 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 5, 7))
     if high > 1e5 * low:
-        axis.get_major_locator().set_params(numticks=5)
+        axis.set_major_locator(LogLocator(numticks=5))
 
 
 def _label_counts(axis: Axis) -> None:
@@ -81,7 +82,12 @@ def workers_figure(view: Path) -> Figure:
         (workers[~workers["flagged"]], BLUE, "o", "not flagged"),
         (flagged, RED, "X", "flagged"),
     ):
-        look = {"color": colour, "marker": marker, "linewidths": 0, "s": 45 if marker == "X" else 28 if few else 9}
+        look: dict[str, Any] = {
+            "color": colour,
+            "marker": marker,
+            "linewidths": 0,
+            "s": 45 if marker == "X" else 28 if few else 9,
+        }
         look["alpha"] = 0.9 if few or marker == "X" else 0.4
         speeds.scatter(group["time_median_ms"], group["selection_rate"], **look)
         loads.scatter(group["records"], group["selection_rate"], label=f"{label} ({len(group):,})", **look)
@@ -109,7 +115,9 @@ def _name_workers(axes: Axes, workers: pd.DataFrame) -> None:
     """One name for each selection rate, since names at the same height would run into each other."""
     for worker in workers[~workers["selection_rate"].round(1).duplicated()].itertuples():
         point = (worker.time_median_ms, worker.selection_rate)
-        axes.annotate(worker.worker_id[:20], point, (0, 6), textcoords="offset points", ha="center", size=8, color=RED)
+        axes.annotate(
+            str(worker.worker_id)[:20], point, (0, 6), textcoords="offset points", ha="center", size=8, color=RED
+        )
 
 
 def filter_figure(view: Path) -> Figure:
@@ -144,7 +152,7 @@ def filter_figure(view: Path) -> Figure:
         shares.yaxis.set_major_formatter(PercentFormatter(1))
         _label_counts(shares.xaxis)
     shares.set_title("By class")
-    loss = f"; {counted(losing.sum(), 'class loses', 'classes lose')} more than half" if losing.any() else ""
+    loss = f"; {counted(int(losing.sum()), 'class loses', 'classes lose')} more than half" if losing.any() else ""
     return headline(
         figure,
         f"The filter keeps {classes['kept'].sum() / total:.0%} of {counted(total, 'sample')}, and the rule "
