@@ -131,8 +131,11 @@ def our_tasks(path: Path) -> tuple[float, list[int], pd.DataFrame]:
 
 def seconds_and_memory(path: Path) -> tuple[float, float]:
     """The median time, and the peak resident bytes of the whole process, imports and mapped pages included."""
-    seconds = statistics.median(our_tasks(path)[0] for _ in range(REPEATS))
-    return seconds, 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    repeats = [our_tasks(path)[0] for _ in range(REPEATS)]
+    print(f"{path.stem}: {', '.join(f'{seconds:.2f}' for seconds in repeats)} s", flush=True)
+    return statistics.median(repeats), 1024 * int(
+        Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    )
 
 
 def in_a_fresh_process(function: Callable[[Path], Any], path: Path) -> Any:

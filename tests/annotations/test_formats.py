@@ -115,6 +115,7 @@ def test_columns_can_be_mapped_in_the_config(tmp_path):
     [
         ("selected,worker_id,assignment_id\n1,w,a\n", 'line 1: no column is named "estimateTime"'),
         ("selected,estimateTime,worker_id,assignment_id\n1,5,w,a\nmaybe,5,w,a\n", 'line 3: "selected" is "maybe"'),
+        ("path,selected,estimateTime,worker_id,assignment_id\na,1,5,w,a\nTotal,,5,,\n", "line 3: .* row of totals"),
         ("index,selected,estimateTime,worker_id,assignment_id\n-1,1,5,w,a\n", 'line 2: "index" is "-1"'),
     ],
 )

@@ -24,6 +24,8 @@ def read_records(request: Request) -> Records:
             image["index"] = indices.astype(np.int64)
     if "path" in table and not ("index" in request.columns and "path" not in request.columns and image):
         table.refuse("path", (table.text("path") == "").to_numpy(), "expected an image's path, file name or stem")
+        totals = table.text("path").str.fullmatch(r"(?i)(grand )?(totals?|sum):?") & (table.text("worker_id") == "")
+        table.refuse("path", totals.to_numpy(), "remove this row of totals")
         image["name"], distinct = pd.factorize(table.text("path"))
         names = pd.DataFrame({"name": distinct, "problem": ""})
     selected, time_ms = table.booleans("selected", default=False), table.numbers("estimateTime", NO_TIME)

@@ -22,7 +22,7 @@ _FEWEST_FOR_A_RATE = 5
 
 def _label_log(axis: Axis) -> None:
     low, high = axis.get_view_interval()
-    plain_log(axis, (1,) if high > 60 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 5, 7))
+    plain_log(axis, (1,) if high > 60 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 6, 8))
     if high > 1e5 * low:
         axis.set_major_locator(LogLocator(numticks=5))
 
@@ -102,7 +102,7 @@ def workers_figure(view: Path) -> Figure:
             axes.set_xscale("log")
             axes.set_xlim(min(axes.get_xlim()[0], values.min() / 1.5), max(axes.get_xlim()[1], values.max() * 1.5))
             _label_log(axes.xaxis)
-    loads.legend(loc="best", frameon=True)
+    loads.legend(loc="center right", bbox_to_anchor=(1, 0.25), frameon=True)
     if flagged.empty:
         return headline(figure, f"No worker of {len(workers):,} is flagged")
     share = flagged["records"].sum() / workers["records"].sum()
