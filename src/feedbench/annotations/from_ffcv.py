@@ -25,4 +25,5 @@ def read_records(request: Request) -> Records:
     (selected, time_ms, *labels), texts = read_values(layout, fields[:2] + ([label] if label else []), fields[2:])
     if (endless := np.isinf(time_ms)).any():
         raise layout.error(fields[1], int(endless.argmax()), "is infinite; expected milliseconds, or -1 for none")
-    return Records(as_rows(selected == 1, time_ms, *texts, **({"label": labels[0]} if labels else {})))
+    image = {"label": labels[0]} if labels else {}
+    return Records(as_rows(selected == 1, time_ms, texts[0], texts[1], **image))
