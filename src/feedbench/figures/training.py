@@ -97,13 +97,13 @@ def _curves(
     return figure, groups
 
 
-def _legend(figure: Figure, groups: list[tuple[Axes, pd.DataFrame]], **others: dict[str, Any]) -> None:
+def _legend(groups: list[tuple[Axes, pd.DataFrame]], **others: dict[str, Any]) -> None:
     methods = dict.fromkeys(method for _, rows in groups for method in rows["method"])
     entries = {name[:24]: look(name, _METHODS) for name in methods} | {"extrapolated": {"color": BLACK, "ls": ":"}}
     entries |= {name.replace("_", " "): {"color": BLACK, **style} for name, style in others.items()}
-    figure.legend(
-        [Line2D([], [], **style) for style in entries.values()], entries, loc="center left", bbox_to_anchor=(1, 0.5)
-    )
+    rightmost = max((panel for panel, _ in groups), key=lambda panel: panel.get_position().x0)
+    handles = [Line2D([], [], **style) for style in entries.values()]
+    rightmost.legend(handles, list(entries), loc="upper left", bbox_to_anchor=(1.02, 1))
 
 
 def _logarithmic(panel: Axes, name: str) -> None:
@@ -121,7 +121,7 @@ def step_time(view: Path) -> Figure:
     for panel, _ in groups:
         _logarithmic(panel, "x")
         _logarithmic(panel, "y")
-    _legend(figure, groups)
+    _legend(groups)
     fitted = fits[fits["cv_error"].notna()]
     if fitted.empty:
         return headline(figure, "Too few batch sizes were timed for a fit")
@@ -150,7 +150,7 @@ def memory(view: Path) -> Figure:
         slopes, plain = rows["memory_per_sample_bytes"], rows["method"] == "baseline"
         if slopes[plain].max() > 0:
             savings += list(1 - slopes[~plain].dropna() / slopes[plain].max())
-    _legend(figure, groups, **({"usable_memory": dashed} if budget > 0 else {}))
+    _legend(groups, **({"usable_memory": dashed} if budget > 0 else {}))
     if savings:
         span = " to ".join(dict.fromkeys(f"{saving:.0%}" for saving in (min(savings), max(savings))))
         return headline(figure, f"Against the baseline, the methods save {span} of the memory per sample")
@@ -170,7 +170,7 @@ def training_throughput(view: Path) -> Figure:
             panel.plot(fit.best_batch, fit.best_samples_per_s, color=look(fit.method, _METHODS)["color"], **ring)
         _logarithmic(panel, "x")
         panel.set_ylim(0, 1.1 * panel.dataLim.y1)
-    _legend(figure, groups, best_that_fits=ring)
+    _legend(groups, best_that_fits=ring)
     decided = fits[fits["best_batch"] > 0]
     if decided.empty:
         return headline(figure, "No series has a fitted throughput at a batch that fits into the memory")
