@@ -1,0 +1,42 @@
+"""A candidate that fails becomes a row, and the rest of the study still comes."""
+
+import subprocess
+
+from workflows import TINY_LOADERS, in_private_mounts
+
+HANGS_IN_THREADS = """
+import os, threading, time
+
+def augment(image):
+    if threading.current_thread().name.startswith("feedbench") and os.path.exists("broken"):
+        time.sleep(3600)
+    return image
+"""
+
+
+def test_a_hanging_candidate_becomes_a_row_and_is_measured_once_mended(workspace, images):
+    (workspace.folder / "mine.py").write_text(HANGS_IN_THREADS)
+    (workspace.folder / "broken").touch()
+    settings = {"images": images, "loaders": TINY_LOADERS | {"transform": "mine:augment", "timeout_s": 25}}
+    printed = workspace.run("fig_throughput", **settings)
+    statuses = workspace.table("loaders.csv").groupby("engine")["status"].agg(set).to_dict()
+    assert statuses == {"threads": {"hung: no progress for 25 s"}, "imagefolder": {"ok"}}
+    assert "hdf5_packed / raw-32 / threads: hung" in printed
+    assert workspace.path("figures/throughput.png").exists()
+
+    (workspace.folder / "broken").unlink()
+    redone = workspace.redone("fig_throughput", **settings)
+    assert set(workspace.table("loaders.csv")["status"]) == {"ok"}
+    assert not [task for task in redone if "source" in task or task.startswith(("pack", "encode"))]
+
+    (workspace.folder / "mine.py").write_text(HANGS_IN_THREADS + "# Edited\n")
+    assert "screen_loader" in workspace.run("fig_throughput", "--dry-run", **settings)
+
+
+def test_a_small_dev_shm_is_named_and_the_threads_engine_still_runs(workspace, images):
+    command = workspace.command("advice", images=images, loaders=TINY_LOADERS | {"size": 224})
+    small = in_private_mounts("mount -t tmpfs -o size=256k tmpfs /dev/shm", command)
+    done = subprocess.run(small, cwd=workspace.folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "baseline (imagefolder): /dev/shm is too small" in done.stdout
+    assert "Use hdf5_packed in raw-32 with the threads engine" in done.stdout

@@ -1,0 +1,165 @@
+"""The promises of the cache, shown on one workspace that each test takes a step further."""
+
+import os
+import shutil
+import time
+
+import pytest
+from pictures import make_class_folders, picture
+from PIL import Image
+from workflows import TINY_LOADERS, Workspace, snapshot, stages
+
+from feedbench.cli import main
+from feedbench.files import read_json
+
+
+TABLE = "results/run/tables/loaders.csv"
+MEASURING = {"screen_loader", "tune_loader", "confirm_finalists"}
+
+
+class Study(Workspace):
+    def __init__(self, root):
+        super().__init__(root / "work")
+        self.images = make_class_folders(root / "images")
+
+    def settings(self, **loaders):
+        return {"images": self.images, "loaders": TINY_LOADERS | loaders}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    study = Study(tmp_path_factory.mktemp("cache"))
+    study.source = snapshot(study.images)
+    study.printed = study.run("loaders", "--cores", "2", "--jobs", "2", **study.settings(page_cache=["warm", "cold"]))
+    study.first = study.settings(page_cache=["warm", "cold"])
+    return study
+
+
+def test_every_stage_has_rows_and_the_run_ends_with_the_ranking(study):
+    rows = study.table("loaders.csv")
+    assert set(rows["status"]) == {"ok"}
+    assert set(zip(rows["stage"], rows["store"], strict=True)) == {
+        (stage, store) for stage in ("screen", "tune", "confirm") for store in ("source", "hdf5_packed")
+    }
+    assert (rows.loc[rows["page_cache"] == "cold", "samples"] == 24).all()
+    assert (rows[["samples_per_s", "first_batch_s", "peak_memory_bytes"]] > 0).all(axis=None)
+    assert rows["versions"].str.contains("torch").all()
+    assert "hdf5_packed / raw-32 / threads" in study.printed
+    times = study.table("batch_times.parquet").query("stage == 'confirm' and store == 'source' and repeat == 1")
+    row = rows.query("stage == 'confirm' and store == 'source' and repeat == 1").iloc[0]
+    assert 8 * len(times) / times["seconds"].sum() == pytest.approx(row["samples_per_s"])
+
+
+def test_a_timed_job_overlaps_no_other(study):
+    # A job creates its lock when it starts, and its marker when it ends.
+    spans = [
+        (lock.parts[-3], lock.stat().st_mtime_ns, lock.with_name("done.json").stat().st_mtime_ns)
+        for lock in study.folder.glob("results/cache/*/*/lock")
+    ]
+    spans += [("figure", png.stat().st_mtime_ns, png.stat().st_mtime_ns) for png in study.path("figures").glob("*.png")]
+    timed = [span for span in spans if span[0] in MEASURING]
+    assert len(timed) == 5
+
+    for own in timed:
+        assert [span for span in spans if span is not own and span[1] < own[2] and own[1] < span[2]] == []
+
+
+def test_a_second_run_does_nothing_even_without_snakemakes_records(study):
+    shutil.rmtree(study.folder / ".snakemake")
+    assert "Nothing to be done" in study.run("loaders", **study.first)
+
+
+def test_forcing_a_figure_redraws_it_alone(study):
+    before = {png.name: png.stat().st_mtime_ns for png in study.path("figures").iterdir()}
+    assert study.redone("fig_throughput", "-f", **study.first) == []
+    changed = {png.name for png in study.path("figures").iterdir() if png.stat().st_mtime_ns != before[png.name]}
+    assert changed == {"throughput.png", "throughput.pdf"}
+
+
+def test_a_key_for_another_engine_or_study_measures_nothing(study):
+    settings = study.settings(page_cache=["warm", "cold"], ffcv={"os_cache": False}, timeout_s=99)
+    assert study.redone(TABLE, **settings, advice={"cores_per_node": 64}) == []
+
+
+def test_a_new_store_is_screened_alone_and_changing_back_redoes_nothing(study):
+    before = study.path("tables/loaders.csv").read_bytes()
+    redone = study.redone(
+        TABLE, **study.settings(page_cache=["warm", "cold"], stores=["hdf5_packed", "lmdb"], finalists=1)
+    )
+    screened = [task for task in redone if task.startswith(("screen", "pack", "encode"))]
+    assert [task.split("-")[0] for task in screened] == ["pack_store/lmdb", "screen_loader/lmdb"]
+    assert "lmdb" in set(study.table("loaders.csv")["store"])
+    assert study.redone(TABLE, **study.first) == []
+    assert study.path("tables/loaders.csv").read_bytes() == before
+
+
+def test_clean_removes_only_what_the_results_do_not_use(study, monkeypatch, capsys):
+    def clean(*flags):
+        monkeypatch.chdir(study.folder)
+        monkeypatch.setattr("sys.argv", ["feedbench", "clean", *flags])
+        monkeypatch.setattr("feedbench.workflow.owner.claim", lambda _: None)
+        main()
+        return [path.name.split("-")[0] for path in sorted(study.folder.glob("results/cache/pack_store/*"))]
+
+    assert clean() == ["hdf5_packed", "lmdb"]
+    assert "pack_store" in capsys.readouterr().out
+    assert clean("--delete") == ["hdf5_packed"]
+    assert "Nothing to be done" in study.run(TABLE, **study.first)
+
+
+def test_compare_draws_two_runs(study, monkeypatch, tmp_path):
+    other = shutil.copytree(study.path(""), tmp_path / "other")
+    monkeypatch.setattr(
+        "sys.argv", ["feedbench", "compare", str(study.path("")), str(other), "-o", str(tmp_path / "c.png")]
+    )
+    main()
+    assert "in run, and" in Image.open(tmp_path / "c.png").info["Title"]
+
+
+def test_the_source_was_only_read(study):
+    assert snapshot(study.images) == study.source
+
+
+def test_a_damaged_store_is_rebuilt(workspace, images, tmp_path):
+    settings = {"images": images, "loaders": TINY_LOADERS, "cache_dir": tmp_path / "scratch {disk}"}
+    workspace.run("results/run/tables/stores.csv", **settings)
+    (shard,) = (tmp_path / "scratch {disk}").glob("pack_store/*/out/store/*.h5")
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    assert stages(workspace.redone("results/run/tables/stores.csv", **settings)) == {"pack_store", "list_stores"}
+    assert shard.read_bytes() == whole
+
+
+def test_added_replaced_and_removed_images_are_noticed_and_only_their_shard_is_decoded(workspace, tmp_path):
+    images = make_class_folders(tmp_path / "images", per_class=200, width=8, height=8)
+    manifest, new = "results/run/tables/manifest.parquet", images / "bee/new.jpg"
+
+    def audited(**more):
+        redone = workspace.redone(manifest, images=images, **more)
+        return sum(task.startswith("audit_shard") for task in redone), len(workspace.table("manifest.parquet"))
+
+    assert audited() == (4, 600)
+    Image.fromarray(picture(0)).save(new)
+    assert "rescan is false" in workspace.run(manifest, "-f", images=images, rescan=False)
+    assert len(workspace.table("manifest.parquet")) == 600
+    assert audited() == (1, 601)
+    new.write_bytes(bytes(new.stat().st_size))
+    os.utime(new, ns=(time.time_ns(), time.time_ns() + 10**9))
+    assert audited() == (1, 601)
+    assert (workspace.table("manifest.parquet")["status"] == "quarantined").sum() == 1
+    new.unlink()
+    assert audited() == (0, 600)
+
+
+def test_a_key_covers_library_versions_and_not_where_they_are_installed(workspace, images, tmp_path, monkeypatch):
+    def audit_with_pillow(version):
+        record = tmp_path / f"site-{version}" / f"pillow-{version}.dist-info"
+        record.mkdir(parents=True)
+        (record / "METADATA").write_text(f"Name: pillow\nVersion: {version}\n")
+        monkeypatch.setenv("PYTHONPATH", str(record.parent), prepend=os.pathsep)
+        return stages(workspace.redone("results/run/tables/manifest.parquet", images=images))
+
+    workspace.run("results/run/tables/manifest.parquet", images=images)
+    (settings,) = workspace.folder.glob("results/cache/audit_shard/*/settings.json")
+    assert audit_with_pillow(read_json(settings)["libraries"]["pillow"]) == set()
+    assert audit_with_pillow("99.0") == {"audit_shard", "merge_audit"}
