@@ -52,12 +52,9 @@ def main() -> None:
             loss.backward()
             optimizer.step()
             total, samples = total + loss.detach() * len(labels), samples + len(labels)
-        rank = distributed.get_rank() if launched else 0
-        print(
-            f"rank {rank}, epoch {epoch}: {samples} samples in {len(loader)} batches, loss {total.item() / samples:.3f}\n",
-            end="",
-            flush=True,
-        )
+        rank, mean = distributed.get_rank() if launched else 0, total.item() / samples
+        # One write, so that the ranks' lines do not mix.
+        print(f"rank {rank}, epoch {epoch}: {samples} samples in {len(loader)} batches, loss {mean:.3f}\n", end="")
     if launched:
         distributed.destroy_process_group()
 

@@ -44,7 +44,7 @@ def runs(tmp_path_factory):
         "annotations.csv": ["selected,estimateTime,worker_id,assignment_id"]
         + [f"{int(n % 7 > 0)},{300 + n},w{n % 3},a{n}" for n in range(301)],
         "steps.json": [
-            f'{{"network": "net", "batch_size": {size}, "ips": {size / (0.01 * size + 0.1)}, "peak": {10**9 + size * 10**8}}}'
+            f'{{"batch_size": {size}, "ips": {size / (0.01 * size + 0.1)}, "peak": {10**9 + size * 10**8}}}'
             for size in (2, 4, 8, 16, 32)
         ],
         "timings.csv": ["ranks,bytes,seconds,collective"]

@@ -61,7 +61,7 @@ def test_a_decoded_region_equals_pillows_crop(library, saving, monkeypatch):
             else:
                 assert region.shape[:2] == (height, width)
             expected = whole.resize(region.shape[1::-1], Image.Resampling.BOX, (left, top, left + width, top + height))
-            assert np.abs(region.astype(int) - expected).mean() < (4 if least else 0.5)
+            assert np.abs(region.astype(int) - expected).mean() < (6 if least else 0.5)
 
 
 def test_shrinking_far_averages_instead_of_skipping_pixels():

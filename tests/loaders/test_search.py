@@ -41,7 +41,7 @@ def test_finalists_are_the_fastest_and_the_best_of_each_encoding_and_engine():
     }
     ranking, _ = ranked(*(repeats(each, [rate], "screen") for each, rate in rates.items()))
     chosen = choose(ranking, 1, {"disk_budget": None, "min_psnr": None})
-    assert sorted(chosen["samples_per_s"]) == [500, 3000, 5000, 8900]
+    assert sorted(chosen["samples_per_s"]) == pytest.approx([500, 3000, 5000, 8900])
 
 
 def test_pairing_cancels_a_slow_round():

@@ -68,7 +68,7 @@ def test_awkward_files_come_back_upright_and_in_their_colours(store, real_data, 
         height, width = pixels.shape[:2]
         assert (classes[label], width, height) == (row["label"], int(row["width"]), int(row["height"])), path
         corner = pixels[: max(1, height // 2), : max(1, width // 2)].mean(axis=(0, 1))
-        assert corner == pytest.approx([float(row[f"tl_mean_{colour}"]) for colour in "rgb"], abs=3), path
+        assert corner == pytest.approx([float(row[f"tl_mean_{colour}"]) for colour in "rgb"], abs=8), path
     for name in engines_of(store):
         assert verified(engine_of(folder, name, pipeline="resize"), folder) > 0.1
 

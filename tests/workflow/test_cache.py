@@ -12,7 +12,6 @@ from workflows import TINY_LOADERS, Workspace, snapshot, stages
 from feedbench.cli import main
 from feedbench.files import read_json
 
-
 TABLE = "results/run/tables/loaders.csv"
 MEASURING = {"screen_loader", "tune_loader", "confirm_finalists"}
 

@@ -45,7 +45,14 @@ def find_site(workflow: Any, config: Config, environment: Path) -> Site:
 
 def _smallest_node(partition: str) -> tuple[int, int]:
     """The CPUs and megabytes that every node of the partition has. A job that asks for more would wait for ever."""
-    command = ["sinfo", "--noheader", "--exact", "--format", "%P %c %m", *(["--partition", partition] if partition else [])]
+    command = [
+        "sinfo",
+        "--noheader",
+        "--exact",
+        "--format",
+        "%P %c %m",
+        *(["--partition", partition] if partition else []),
+    ]
     try:
         listed = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
         nodes = [line.split() for line in listed.splitlines()]

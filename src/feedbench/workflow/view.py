@@ -4,14 +4,15 @@ Each file of the view has a stamp that says where it comes from. A stamp is rewr
 Snakemake refreshes the file by modification time alone, whatever its rerun triggers and metadata.
 """
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from feedbench.files import files_under, write_json
+from feedbench.files import files_under, read_json, write_json
 from feedbench.workflow.digests import library_version
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.stages import CACHE
+from feedbench.workflow.stages import CACHE, Task
 
 VIEWS = CACHE / "views"
 REPORT = "report.html"
@@ -45,11 +46,13 @@ def _origins(plan: Plan) -> dict[str, dict[str, Any]]:
 
 def write_stamps(plan: Plan) -> None:
     for path, origin in _origins(plan).items():
-        write_json(stamp_of(plan, path), origin)
-    tasks = {path: each.task for path, each in plan.published.items()} | ({EXPORT: plan.export} if plan.export else {})
-    for path, task in tasks.items():
-        if not plan.settle(task) or (path == EXPORT and not (plan.view / EXPORT).exists()):
-            stamp_of(plan, path).touch()
+        stamp, origin = stamp_of(plan, path), json.loads(json.dumps(origin))
+        old = read_json(stamp) if stamp.exists() else {}
+        revision = old.pop("revision", 0)
+        waiting = "task" in origin and not plan.settle(Task(**origin["task"]))
+        if old != origin or waiting or (path == EXPORT and not (plan.view / EXPORT).exists()):
+            # Snakemake ignores a newer input whose checksum it has seen, so no stamp may ever repeat.
+            write_json(stamp, {**origin, "revision": revision + 1})
 
 
 def remove_outdated(plan: Plan) -> None:

@@ -1,0 +1,36 @@
+"""What the benchmarks of the loader study share: running the workflow, and printing a figure beside its goal."""
+
+import math
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+MISSED: list[str] = []
+
+
+def report(name: str, value: float, low: float = -math.inf, high: float = math.inf) -> None:
+    goal = " and ".join([f"at least {low:g}"] * (low > -math.inf) + [f"at most {high:g}"] * (high < math.inf))
+    if not low <= value <= high:
+        MISSED.append(name)
+    print(f"{name}: {value:.2f} (goal: {goal}){' MISSED' * (name in MISSED)}", flush=True)
+
+
+def command(folder: Path, *targets: str, **config: Any) -> list[str]:
+    """Its results are in `folder`/results/run."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "settings.yaml").write_text(yaml.safe_dump({"name": "run", **config}))
+    settings = ["--directory", str(folder), "--configfile", str(folder / "settings.yaml")]
+    return [sys.executable, "-m", "feedbench", "run", *targets, *settings]
+
+
+def run_workflow(folder: Path, *targets: str, **config: Any) -> float:
+    """Returns the seconds that it took."""
+    started = time.perf_counter()
+    done = subprocess.run(command(folder, *targets, **config), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
+    return time.perf_counter() - started
