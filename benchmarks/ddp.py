@@ -38,15 +38,14 @@ def ddp_rank(
     rank: int, ranks: int, store_file: str, timeout_s: float, model: dict[str, Any], caps: tuple[float, ...]
 ) -> Iterator[tuple[float | None, float, int]]:
     """Yields (cap, seconds per iteration, buckets) in interleaved rounds. No cap stands for the step without DDP."""
+    from torch.nn.functional import cross_entropy
     from torch.nn.parallel import DistributedDataParallel
+    from torch.optim import SGD
 
     from feedbench.network.collective_timing import Member, joined, seconds_per_call
-    from feedbench.network.gradients import make_optimizer
     from feedbench.training.models import build_workload
 
     def iterate(module: Any, optimizer: Any, batch: Any) -> None:
-        from torch.nn.functional import cross_entropy
-
         optimizer.zero_grad()
         cross_entropy(module(batch[0]), batch[1] % 10).backward()
         optimizer.step()
@@ -56,7 +55,7 @@ def ddp_rank(
         for cap in (None, *caps):
             workload = build_workload(model, "cpu")
             module: Any = DistributedDataParallel(workload.model, bucket_cap_mb=cap) if cap else workload.model
-            step = partial(iterate, module, make_optimizer(module, "sgd"), workload.batch(BATCH_SIZE))
+            step = partial(iterate, module, SGD(module.parameters(), lr=1e-6, momentum=0.9), workload.batch(BATCH_SIZE))
             # DDP settles its buckets in the second iteration.
             calls = max(2, round(0.25 / seconds_per_call(step, 3, device)))
             runs[cap] = step, calls, len(module.reducer._get_zeros_like_grad_buckets()) if cap else 0

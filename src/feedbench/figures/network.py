@@ -240,7 +240,7 @@ def sparsity(view: Path) -> Figure:
     times.set(xscale="log", xlabel="density", ylabel="iteration (ms)", title="Predicted iteration time")
     times.set_ylim(0, 1.1e3 * max(dense, min(sweep["iteration_s"].max(), 3 * sweep["iteration_s"].median())))
     plain_log(times.xaxis, (1,))
-    times.legend()
+    times.legend(loc="best", frameon=True, edgecolor="none")
 
     for fits, colour, marker, label in ((True, BLUE, "o", "hidden"), (False, RED, "x", "not hidden even at 0.001")):
         own = layers[layers["hidden"] == fits]

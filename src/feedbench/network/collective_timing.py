@@ -137,6 +137,6 @@ def local_rank(
     on_gpus = dist.is_nccl_available() and torch.cuda.device_count() >= ranks and grid["device"] != "cpu"
     with joined(Member(rank, ranks, rank, "nccl" if on_gpus else "gloo", store_file, timeout_s)) as device:
         most_bytes = grid["most_bytes"] * (16 if on_gpus else 1)
-        contention = None if on_gpus else measure_contention(device, 2 * grid["repeats"] + 1, grid["seconds"])
+        contention = None if on_gpus else measure_contention(device, grid["repeats"] + 2, grid["seconds"])
         for row in time_collectives(device, most_bytes, grid["repeats"], grid["seconds"]):
             yield {**row, "contention": contention}

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.sgd import sgd
 
 from feedbench.errors import UserError
 from feedbench.network.selection import SELECTORS, top_k
@@ -51,29 +52,38 @@ def _median_seconds(call: Callable[[], object], device: str, seconds: float) -> 
     return statistics.median(times)
 
 
-def make_optimizer(model: torch.nn.Module, name: str) -> torch.optim.Optimizer:
+def _make_update(model: torch.nn.Module, optimizer: str) -> Callable[[], object]:
     """With a tiny rate, since memorising the one batch would let the gradients vanish."""
-    if name == "adamw":
-        return torch.optim.AdamW(model.parameters(), lr=1e-7)
-    return torch.optim.SGD(model.parameters(), lr=1e-6, momentum=0.9)
+    if optimizer == "adamw":
+        return torch.optim.AdamW(model.parameters(), lr=1e-7).step
+    momenta = {each: torch.zeros_like(each) for each in model.parameters() if each.requires_grad}
+
+    # What torch.optim.SGD calls. The class itself would import torch's compiler, which takes longer than the profile.
+    @torch.no_grad()
+    def update() -> None:
+        used = {each: each.grad.to_dense() for each in momenta if each.grad is not None}
+        rest: dict[str, Any] = {"weight_decay": 0, "dampening": 0, "nesterov": False, "maximize": False}
+        sgd(list(used), list(used.values()), [momenta[each] for each in used], lr=1e-6, momentum=0.9, **rest)
+
+    return update
 
 
 def _timed_steps(workload: Workload, settings: Mapping[str, Any], device: str) -> Iterator[dict[Any, float]]:
     """Each step's marks: its phases by name, and each gradient by (its parameter's name,)."""
     clock, batch = Clock(device), workload.batch(settings["batch_size"])
-    optimizer = make_optimizer(workload.model, settings["optimizer"])
+    update = _make_update(workload.model, settings["optimizer"])
     for name, parameter in workload.model.named_parameters():
         if parameter.requires_grad:
             parameter.register_post_accumulate_grad_hook(partial(clock.mark, (name,)))
     done, end = -_WARM_UP_STEPS, 0.0
     while done < _LEAST_REPEATS or time.perf_counter() < end:
         clock.mark("start")
-        optimizer.zero_grad()
+        workload.model.zero_grad()
         loss = workload.loss(batch)
         clock.mark("forward")
         loss.backward()
         clock.mark("backward")
-        optimizer.step()
+        update()
         clock.mark("update")
         done += 1
         marks = clock.take("start")

@@ -103,7 +103,7 @@ def _plan_measurement(plan: Plan, ranks: int) -> Task:
     grid = {
         "most_bytes": config.by_effort(8, 16, 128) * 2**20,
         "repeats": config.by_effort(3, 5, 9),
-        "seconds": config.by_effort(0.015, 0.025, 0.1),
+        "seconds": config.by_effort(0.01, 0.015, 0.1),
         "device": "auto" if gpus >= ranks else "cpu",
     }
     cost = Cost(1e9 + ranks * 1.5e9, config.by_effort(10, 15, 90) * ranks / 2, gpus=ranks if gpus >= ranks else 0)
@@ -124,7 +124,7 @@ def _plan_profile(plan: Plan, local_ranks: int) -> Task | None:
         "device": training.device,
         "threads": max(plan.site.cores // local_ranks, 1),
         "densities": [network.density, 0.001, 0.01, 0.1],
-        "seconds": config.by_effort(0.5, 1, 5),
+        "seconds": config.by_effort(0.4, 0.8, 5),
     }
     own = bool(model and training.model)
     cost = Cost(2e9 + own * (4e9 + 2e8 * network.batch_size), 20 + 280 * own, gpus=min(_usable_gpus(plan), 1))
