@@ -26,6 +26,8 @@ class Layout:
         return math.ceil(self.ranks / self.nodes)
 
     def __str__(self) -> str:
+        if self.ranks == 1:
+            return "one rank"
         return f"{self.ranks:,} ranks on {'one node' if self.nodes == 1 else f'{self.nodes:,} nodes'}"
 
 
