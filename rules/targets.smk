@@ -1,4 +1,4 @@
-"""The named targets, each standing for its tables and figures."""
+# The named targets, each standing for its tables and figures.
 
 for target in TARGETS:
 

@@ -1,4 +1,4 @@
-"""A rule per stage. The key names a folder of the cache, whose settings.json holds the task's inputs and cost."""
+# A rule per stage. The key names a folder of the cache, whose settings.json holds the task's inputs and cost.
 
 for stage in wiring.stages:
     if stage.kind == "checkpoint":

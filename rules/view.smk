@@ -1,4 +1,4 @@
-"""results/<name>/: copies of cached tables, and the figures drawn from them."""
+# results/<name>/: copies of cached tables, and the figures drawn from them.
 
 import re
 

@@ -17,7 +17,7 @@ from feedbench.loaders.trial import Trial
 
 class Rank(NamedTuple):
     number: int
-    count: int
+    world_size: int
     cores: list[int]
     meeting: Path
     """A folder in which the ranks wait for each other."""
@@ -33,7 +33,7 @@ def take_step(step_s: float, python_share: float) -> None:
 
 def _everyone_has(rank: Rank, state: str) -> bool:
     (rank.meeting / f"{state}-{rank.number}").touch()
-    return len(list(rank.meeting.glob(f"{state}-*"))) >= rank.count
+    return len(list(rank.meeting.glob(f"{state}-*"))) >= rank.world_size
 
 
 def consume(
@@ -43,7 +43,7 @@ def consume(
     if rank.cores:
         os.sched_setaffinity(0, rank.cores)
     engine = engine_maker(trial)(
-        Settings(batch_size, workers, rank=rank.number, world_size=rank.count, **trial.options)
+        Settings(batch_size, workers, rank=rank.number, world_size=rank.world_size, **trial.options)
     )
     warm_up(engine)
     engine.start()  # Workers must fork before CUDA starts.

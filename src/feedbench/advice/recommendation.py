@@ -106,7 +106,7 @@ def _feeding(standing: Standing, baseline: Standing | None, demand: Demand, node
 def decide(
     ranking: pd.DataFrame, rows: pd.DataFrame, demand: Demand, node: Mapping[str, Any], limits: Mapping[str, Any]
 ) -> dict[str, Any]:
-    baseline = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)
+    baseline: Standing | None = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)
     best = pick(within_limits(ranking, **limits), rows)
     keeping = ranking[[parse_encoding(name).keeps_pixels for name in ranking["encoding"]]] if len(ranking) else ranking
     faithful = pick(keeping, rows)

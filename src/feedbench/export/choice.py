@@ -34,7 +34,7 @@ from feedbench.workflow.stages import Cost
 _SHARD_BYTES = 2e9
 
 
-def _form(job: Job) -> dict[str, Any]:
+def _form(job: Job) -> dict[Any, Any]:
     """The store and the encoding, and what was measured of them."""
     named = {key: job.settings[key] for key in ("store", "encoding") if job.settings[key]}
     if len(named) == 2:

@@ -28,7 +28,7 @@ def encodings(view: Path) -> Figure:
         )
         axis.set_title(f"{name}\n{size} each\n{row['pixel_share']:.0%} of the pixels\n{loss}", fontsize=9)
         axis.set_axis_off()
-    least = facts["bytes"].idxmin()
+    least = str(facts["bytes"].idxmin())
     return headline(
         figure,
         f"{least} is the smallest encoding, with {facts.loc[least, 'pixel_share']:.0%} of a median picture's pixels",

@@ -107,7 +107,7 @@ def bottleneck(view: Path) -> Figure:
         left += share
     if (fused := left == 0).any():
         steps.barh(places[fused], 100, 0.62, color="#CCCCCC", label="fused by FFCV")
-    for place, total in zip(places, totals, strict=True):
+    for place, total in enumerate(totals):
         steps.text(102, place, format_seconds(total), va="center", size=8.5)
     steps.set_yticks(places, [name_of(row) for row in table.itertuples()])
     steps.set(xlabel="share of a sample's processor time (%)", xlim=(0, 120), xticks=range(0, 101, 25))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from feedbench.loaders.trial import CANDIDATE, SOURCE, Row, best_setting
+from feedbench.loaders.trial import CANDIDATE, SOURCE, best_setting
 from feedbench.measuring.intervals import Estimate, estimate, paired_ratio
 from feedbench.stores import STORES
 
@@ -38,7 +38,7 @@ def is_tied(rows: pd.DataFrame, candidate: Mapping[Any, Any], best: Mapping[Any,
     return ratio is not None and ratio.high >= 1
 
 
-def _standing(rows: pd.DataFrame, fits_in_memory: bool) -> Row:
+def _standing(rows: pd.DataFrame, fits_in_memory: bool) -> dict[Any, Any]:
     caches = set(rows["page_cache"])
     cache = "warm" if "warm" in caches and (fits_in_memory or "cold" not in caches) else "cold"
     deciding = rows[rows["page_cache"] == cache]
@@ -46,7 +46,7 @@ def _standing(rows: pd.DataFrame, fits_in_memory: bool) -> Row:
     stages = {stage for stage, own in deciding.groupby("stage") if stage != "confirm" or len(own) > 1}
     stage = max(stages or {"confirm"}, key=STAGES.index)
     deciding = deciding[deciding["stage"] == stage]
-    setting = best_setting(row for row in deciding.rename(columns=str).to_dict("records"))  # type: ignore[misc]
+    setting = best_setting(deciding.to_dict("records"))
     deciding = deciding[(deciding[["workers", "batch_size"]] == setting).all(axis=1)]
     rate, warm = estimate(deciding["samples_per_s"]), rows[rows["page_cache"] == "warm"]
     return {

@@ -48,7 +48,7 @@ class Sweep:
     profile: bool = False
 
 
-def best_setting(rows: Iterable[Mapping[str, Any]]) -> Setting | None:
+def best_setting(rows: Iterable[Mapping[Any, Any]]) -> Setting | None:
     """The first that was tried among those within the margin of the fastest."""
     rates: dict[Setting, list[float]] = {}
     for row in rows:
