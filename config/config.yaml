@@ -189,6 +189,8 @@ version: 1
 #     memory_unit: null
 #   # Keys of the logs whose different values are never pooled into one fit.
 #   variants: [fp16, layer_num, hidden_size, grad_acc, mem_budget]
+#   # For a method that the logs spell in two ways, as in {ckpt_swap: swap_ckpt}.
+#   rename_methods: {}
 #   # Use only the rows of the logs with these values, as in {network: [resnet50, resnet152], fp16: O1}.
 #   where: {}
 #   # The memory of the device that you will train on, such as 16GiB. Default: that of the profiled GPU; else the

@@ -3,8 +3,6 @@
 # Digests in the cache paths already cover settings, code and libraries. With the other triggers, reinstalling the
 # same version would measure everything again.
 rerun-triggers: mtime
-# Snakemake otherwise overlooks a touched stamp whose content is the same, and a failed measurement is never repeated.
-max-checksum-file-size: "0"
 # After a kill the same command resumes. feedbench holds its own lock, which the kernel frees.
 rerun-incomplete: true
 nolock: true

@@ -1,6 +1,5 @@
 """Plans the conversion of the benchmark sample: each encoding once, and a pack for each store in it."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,11 +90,10 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
         waiting_bytes += 0 if plan.settle(pack) else size
 
     seconds = sample.dataset.decoding_seconds(sample.most) * len(parts) + waiting_bytes / 2e8
-    if waiting_bytes and (seconds > LONG_SECONDS or waiting_bytes > 5e9) and "loaders" in config.selected_studies:
-        print(
+    if waiting_bytes and (seconds > LONG_SECONDS or waiting_bytes > 5e9):
+        plan.estimates[PACK.name] = (
             f"Estimate: converting the sample takes about {format_seconds(seconds / plan.site.cores)} and "
-            f"{format_bytes(waiting_bytes * 1.15)} in {plan.site.cache_dir}.",
-            file=sys.stderr,
+            f"{format_bytes(waiting_bytes * 1.15)} in {plan.site.cache_dir}."
         )
     absent = [
         {"store": each.store, "encoding": each.encoding, "status": each.problem} for each in converted if each.problem

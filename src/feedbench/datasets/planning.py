@@ -1,6 +1,5 @@
 """Plans the listing, the audit and the sample. The demo and the listing are made at once, by the planner itself."""
 
-import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -127,11 +126,10 @@ def plan_dataset(plan: Plan) -> Dataset | None:
     waiting = [shard for shard, task in zip(summary.shards, shards, strict=True) if not plan.settle(task)]
     count, size = sum(shard.count for shard in waiting), sum(shard.bytes for shard in waiting)
     if (seconds := decoding_seconds(count, size)) > LONG_SECONDS:
-        print(
+        plan.estimates[AUDIT.name] = (
             f"Estimate: the audit decodes {count:,} images ({format_bytes(size)}) in about "
             f"{format_seconds(seconds / plan.site.cores)} on {plan.site.cores} cores, if the disk keeps "
-            f"up, and writes about {format_bytes(200 * count)}.",
-            file=sys.stderr,
+            f"up, and writes about {format_bytes(200 * count)}."
         )
     return Dataset(source, listing, summary, manifest, annotations)
 

@@ -1,6 +1,5 @@
 """Plans the loader study: a screening task for each candidate, the choice of finalists, the tables and the figures."""
 
-import sys
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -188,10 +187,9 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
 
     waiting = sum(not plan.settle(task) for task in screened)
     seconds = waiting * (4 + sweep.repeats * len(sweep.page_cache) * (sweep.seconds + sample.most / 4000))
-    if seconds > LONG_SECONDS and "loaders" in config.selected_studies:
-        print(
+    if seconds > LONG_SECONDS:
+        plan.estimates[screened[0].stage] = (
             f"Estimate: measuring {counted(waiting, 'loader')} takes about {format_seconds(1.8 * seconds)}, during "
-            "which the machine should do nothing else.",
-            file=sys.stderr,
+            "which the machine should do nothing else."
         )
     return LoaderStudy(sample.task, finalists, tables, sweep.seconds)

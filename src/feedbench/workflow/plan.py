@@ -39,6 +39,8 @@ class Plan(Planner):
         """Why a target cannot be made from this configuration."""
         self.notices: list[str] = []
         """Warnings from planning itself."""
+        self.estimates: dict[str, str] = {}
+        """By stage: what to tell the user first, if the run needs that stage."""
         self.export: Task | None = None
 
     def make_now(self, task: Task, work: Callable[[Job], None] | None = None) -> None:

@@ -74,6 +74,8 @@ class Wiring:
 
     def inputs(self, stage: Stage) -> Callable[[Any], list[str]]:
         def markers(wildcards: Any) -> list[str]:
+            if estimate := self.plan.estimates.pop(stage.name, None):
+                print(estimate, file=sys.stderr)
             needs = needs_of(Task(stage.name, wildcards.key))
             return list(
                 dict.fromkeys(path for group in needs.values() for task in group for path in self.wait_for(task))
