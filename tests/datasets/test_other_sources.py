@@ -145,6 +145,13 @@ def test_paths_of_a_table_become_unique_and_never_lead_upwards(tmp_path, images)
     assert "names a file again in 2 rows" in listing.warnings[0]
 
 
+def test_labels_that_are_nearly_alike_or_missing_get_a_warning(images):
+    (images / "a.csv").write_text("path,label\nant/0_000.jpg,ant\nant/0_001.jpg,\nant/0_002.jpg,Ant.\n")
+    missing, alike = list_entries(source_of(images / "a.csv")).warnings
+    assert "line 3 has no label" in missing
+    assert '"Ant." and "ant" differ only' in alike
+
+
 def test_an_archive_of_images_is_refused_with_the_cure(tmp_path):
     (tmp_path / "images.tar.gz").write_bytes(b"\x1f\x8b")
     with pytest.raises(UserError, match="unpack it"):

@@ -16,6 +16,7 @@ from feedbench.datasets.folder import read_listed_file
 from feedbench.datasets.labels import LABEL_NAMES, class_names, number_classes
 from feedbench.datasets.sources import Entry, Listing, Read, Source, refuse_too_many
 from feedbench.tables.user import UserTable, read_user_table
+from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.units import counted
 
 PATH_NAMES = ("image_path", "file_path", "relative_path", "file_name", "image_name", "file", "image")
@@ -62,6 +63,22 @@ def _relative_paths(files: list[str], root: str) -> list[str]:
     return paths
 
 
+def _label_warnings(table: UserTable, class_ids: np.ndarray, classes: list[str]) -> list[str]:
+    if "label" not in table:
+        return [f"{table.path} has no label column, so it is one class; see source.columns."]
+    warnings, first = [], dict[str, str]()
+    if (class_ids < 0).any():
+        row, count = int((class_ids < 0).argmax()), int((class_ids < 0).sum())
+        warnings.append(f"{table.place(row)} has no label ({counted(count, 'such row')}).")
+    twins = [(twin, name) for name in classes if (twin := first.setdefault(plain_name(name) or name, name)) != name]
+    if twins:
+        warnings.append(
+            f"{table.path}: the labels {' and '.join(map(quoted, twins[0]))} differ only in letter case or "
+            f"punctuation ({counted(len(twins), 'such pair')}). They are read as different classes."
+        )
+    return warnings
+
+
 def list_entries(source: Source) -> Listing:
     table = read_user_table(Path(source.path), _COLUMNS, ["path"], source.options.get("columns"))
     refuse_too_many(source, len(table))
@@ -86,9 +103,7 @@ def list_entries(source: Source) -> Listing:
         size=sizes,
         mtime_ns=times,
     )
-    warnings = (
-        [] if "label" in table else [f"{source.path} has no label column, so it is one class; see source.columns."]
-    )
+    warnings = _label_warnings(table, class_ids, classes)
     if len(repeated := rows.loc[rows.duplicated("file"), "file"]):
         warnings.append(
             f"{source.path} names a file again in {counted(len(repeated), 'row')}, such as {repeated.iloc[0]}. Each "
