@@ -152,6 +152,12 @@ def test_labels_that_are_nearly_alike_or_missing_get_a_warning(images):
     assert '"Ant." and "ant" differ only' in alike
 
 
+def test_a_table_finds_a_file_whose_accent_is_stored_in_the_other_form(tmp_path):
+    Image.fromarray(PICTURES[0]).save(tmp_path / "caf\u00e9.png")
+    (tmp_path / "a.csv").write_text("path,label\ncafe\u0301.png,x\n", encoding="utf-8")
+    np.testing.assert_array_equal(read_all(source_of(tmp_path / "a.csv"))[1], PICTURES[:1])
+
+
 def test_an_archive_of_images_is_refused_with_the_cure(tmp_path):
     (tmp_path / "images.tar.gz").write_bytes(b"\x1f\x8b")
     with pytest.raises(UserError, match="unpack it"):

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import stat
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +38,14 @@ def _size_and_time(file: str) -> tuple[int, int]:
     except (OSError, ValueError):
         return -1, 0
     return (found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else (-1, 0)
+
+
+def _find_file(root: str, name: str) -> str:
+    """macOS writes an accent as two characters and other systems as one, so a table and a disk may differ."""
+    if not name.isascii():
+        forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        name = next((form for form in forms if _size_and_time(posixpath.join(root, form))[0] >= 0), name)
+    return posixpath.normpath(posixpath.join(root, name))
 
 
 def _splits(table: UserTable) -> pd.Series | str:
@@ -85,7 +94,7 @@ def list_entries(source: Source) -> Listing:
     root, named = str(root_of(source)), table.text("path").str.replace("\\", "/")
     table.refuse("path", (named == "").to_numpy(), "expected the path of an image")
     class_ids, classes = number_classes(source, table.text("label") if "label" in table else None, len(table))
-    files = [posixpath.normpath(posixpath.join(root, name)) for name in named.tolist()]
+    files = [_find_file(root, name) for name in named.tolist()]
     rows = pd.DataFrame({"file": files, "class_id": class_ids, "split": _splits(table)})
     fields = [name for name in RECORD_COLUMNS if name in table]
     if len(fields) == len(RECORD_COLUMNS):
