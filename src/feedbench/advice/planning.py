@@ -59,8 +59,8 @@ def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network
     plan.publish("advice", forecast, "tables/forecast_check.csv", "The forecast beside a measured consumer")
     plan.publish("advice", answer, "recommendation.json")
     caption = (
-        "The rate per accelerator that each part allows, of which the lowest is the limit; and the forecast "
-        "utilisation beside that of a consumer on this machine."
+        "The rate per accelerator that each part allows while the training loop runs, of which the lowest is the "
+        "limit; and the forecast utilisation beside that of a consumer on this machine."
     )
     tables = ["tables/forecast.csv", "tables/forecast_check.csv"]
     plan.figure("advice", "forecast", "feedbench.figures.forecast:forecast", tables, caption, f"{plan.site.machine}.")

@@ -34,7 +34,8 @@ def _limits(axis: Axes, table: pd.DataFrame) -> None:
     axis.set_xticks(counts, [f"{count:,}" for count in counts])
     axis.xaxis.set_minor_locator(NullLocator())
     axis.margins(y=0.15)
-    plain_log(axis.yaxis)
+    low, high = axis.get_ylim()
+    plain_log(axis.yaxis, (1, 2, 5) if high > 20 * low else (1, 1.5, 2, 3, 5, 7))
     axis.legend(loc="upper left", bbox_to_anchor=(0, -0.17))
     axis.set_title(
         "What each part allows" + ("" if first["network_samples_per_s"].notna().any() else " (network not modelled)")
@@ -49,7 +50,7 @@ def _check(axis: Axes, checked: pd.DataFrame) -> None:
     axis.set_yticks(places, [name_of(row) for row in checked.itertuples()], fontsize=8.5)
     axis.set(xlim=(0, 104), xlabel="utilisation of the slowest rank (%)")
     axis.set_title(f"Checked here with {counted(int(checked['ranks'].max()), 'rank')}")
-    axis.invert_yaxis()
+    axis.set_ylim(max(len(checked), 4) - 0.4, -0.6)
     axis.legend(loc="upper left", bbox_to_anchor=(0, -0.17), ncols=2)
 
 
@@ -68,5 +69,6 @@ def forecast(view: Path) -> Figure:
     for row in most.iloc[sorted({0, len(most) - 1})].itertuples():
         cores = row.cores_needed_per_accelerator
         need = f"needs {cores:g} cores each for 90%" if np.isfinite(cores) else "cannot reach 90%"
-        parts.append(f"the {row.role} loader gives {row.utilisation:.0%} (limit: {row.limit}) and {need}")
+        name = "the baseline" if row.role == "baseline" else name_of(row)
+        parts.append(f"{name} gives {row.utilisation:.0%} utilisation (limit: {row.limit}) and {need}")
     return headline(figure, f"On {counted(int(most['accelerators'].iloc[0]), 'accelerator')}, {'; '.join(parts)}")
