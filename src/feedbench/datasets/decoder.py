@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -106,5 +107,10 @@ def map_pictures(
             return use(entry, picture)
 
         entries = entries_of(rows)
-        while chunk := list(islice(entries, 16 * threads)):
-            yield from pool.map(one, chunk) if threads > 1 else map(one, chunk)
+        if threads == 1:
+            yield from map(one, entries)
+            return
+        pending = deque(pool.submit(one, entry) for entry in islice(entries, 8 * threads))
+        while pending:
+            pending.extend(pool.submit(one, entry) for entry in islice(entries, 1))
+            yield pending.popleft().result()
