@@ -6,15 +6,23 @@ be that of search.py, whose measurements are then used again.
 
 import subprocess
 import sys
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from goals import MISSED, report, run_workflow
+from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
 
+from feedbench.advice.supply import supply_of
+from feedbench.config.advice import AdviceConfig
 from feedbench.files import read_json
 from feedbench.loaders.trial import label
+from feedbench.measuring.hardware import usable_cores
+from feedbench.measuring.processes import run_fresh
 from feedbench.tables.results import read_table
+from feedbench.workflow.planner import closure
+from feedbench.workflow.stages import Task
 
 SCRIPT = """
 import sys, time, feedbench
@@ -27,6 +35,7 @@ print(samples / (time.perf_counter() - started))
 """
 # An epoch of a few batches would time its own start, so the export repeats the images up to this count.
 EXPORTED = 4000
+PYTHON_SHARE = AdviceConfig().python_share
 
 
 def repeated(images: Path, folder: Path) -> Path:
@@ -40,6 +49,25 @@ def repeated(images: Path, folder: Path) -> Path:
     return folder
 
 
+def gap(standing: dict[str, Any], load: float) -> float:
+    """The forecast from a rate, against a consumer that runs right after it and wants `load` times that rate.
+
+    The machine's speed drifts over the minutes between the workflow's own two measurements.
+    """
+    tables = Task(**read_json(Path("results/cache/views/run/tables/ranking.csv.json"))["task"])
+    trial = confirmed_trial(closure([tables]), standing)
+    workers, size, gaps = standing["workers"], standing["batch_size"], []
+    for _ in range(3):
+        row = fresh_row(trial, workers, size)
+        demand, cores = load * row["samples_per_s"], usable_cores()
+        rate = supply_of(row | trial.names | {"cores": cores}).rate(cores, 1, PYTHON_SHARE / demand)
+        with tempfile.TemporaryDirectory() as meeting:
+            arguments = (trial, workers, size, (0, 1, [], Path(meeting)), demand, PYTHON_SHARE, 1.5)
+            (consumed,) = run_fresh("feedbench.advice.consumer:consume", *arguments, timeout_s=120).values
+        gaps.append(100 * (consumed["utilisation"] - min(1, rate / demand)))
+    return float(median(gaps))
+
+
 def main() -> int:
     images, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
     view = folder / "results/run"
@@ -47,9 +75,12 @@ def main() -> int:
     answer, settings = read_json(view / "recommendation.json"), (view / "export/loader.json").read_bytes()
     row: Any
     for row in read_table(view / "tables/forecast_check.csv").itertuples():
-        state = "fed" if row.predicted_utilisation >= 1 else "starved"
-        name = f"Measured minus forecast utilisation in points, {label(row.store, row.encoding, row.engine)}, {state}"
-        report(name, 100 * (row.measured_utilisation - row.predicted_utilisation), -5, 5)
+        name = label(row.store, row.encoding, row.engine)
+        print(f"In the workflow, {name}: forecast {row.predicted_utilisation:.0%}, got {row.measured_utilisation:.0%}")
+    with chdir(folder):
+        for role, load in (("baseline", 1.5), ("keeps_pixels", 1.5), ("keeps_pixels", 0.5), ("best_converted", 0.1)):
+            state = "starved" if load > 1 else "fed"
+            report(f"Measured minus forecast utilisation in points, {role}, {state}", gap(answer[role], load), -5, 5)
 
     form = {key: answer[key] for key in ("store", "encoding")}
     run_workflow(folder / "longer", "export", images=str(repeated(images, folder / "repeated")), export=form)

@@ -9,6 +9,11 @@ from typing import Any
 
 import yaml
 
+from feedbench.files import read_json
+from feedbench.loaders.trial import Row, Sweep, Trial
+from feedbench.measuring.processes import run_fresh
+from feedbench.workflow.stages import Task
+
 MISSED: list[str] = []
 
 
@@ -34,3 +39,15 @@ def run_workflow(folder: Path, *targets: str, **config: Any) -> float:
     if done.returncode:
         sys.exit(done.stderr[-3000:])
     return time.perf_counter() - started
+
+
+def confirmed_trial(tasks: list[Task], standing: Row) -> Trial:
+    (confirm,) = (task for task in tasks if task.stage == "confirm_finalists")
+    trials = (Trial(**each["trial"]) for each in read_json(confirm.out / "measured.json")["trials"])
+    return next(each for each in trials if each.names.items() <= standing.items())
+
+
+def fresh_row(trial: Trial, workers: int, batch_size: int) -> Row:
+    """One warm repeat in a fresh process."""
+    sweep = Sweep([workers], [batch_size], ["warm"], 1, 1.5)
+    return dict(run_fresh("feedbench.loaders.measurement:measure", trial, sweep, [], timeout_s=120).values[-1][1])

@@ -9,11 +9,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from goals import MISSED, report, run_workflow
+from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
 
 from feedbench.files import read_json
-from feedbench.loaders.trial import CANDIDATE, SOURCE, Sweep, Trial, label
-from feedbench.measuring.processes import run_fresh
+from feedbench.loaders.trial import CANDIDATE, SOURCE, label
 from feedbench.tables.results import read_table
 from feedbench.workflow.planner import closure
 from feedbench.workflow.stages import Task
@@ -35,11 +34,8 @@ def seconds(tasks: list[Task]) -> float:
 
 
 def rate_afresh(winner: Any, tasks: list[Task]) -> float:
-    trials = (Trial(**each["trial"]) for each in read_json(tasks[-1].out / "measured.json")["trials"])
-    trial = next(each for each in trials if each.names == winner[CANDIDATE].to_dict())
-    sweep = Sweep([int(winner["workers"])], [int(winner["batch_size"])], ["warm"], 1, 1.5)
-    messages = run_fresh("feedbench.loaders.measurement:measure", trial, sweep, [], timeout_s=120).values
-    return float(messages[-1][1]["samples_per_s"])
+    row = fresh_row(confirmed_trial(tasks, winner.to_dict()), int(winner["workers"]), int(winner["batch_size"]))
+    return float(row["samples_per_s"])
 
 
 def main() -> int:

@@ -58,6 +58,12 @@ def test_confirmed_rates_replace_a_lucky_screening():
     assert ranking.loc[0, ["stage", "samples_per_s"]].tolist() == ["confirm", pytest.approx(110)]
 
 
+def test_a_screened_rate_is_set_beside_the_baselines_screened_rate():
+    drifted = repeats(BASELINE, [500], "screen"), repeats(BASELINE, [250, 250]), repeats(JPEG, [1000], "screen")
+    ranking, _ = ranked(*drifted)
+    assert ranking["speedup"].tolist() == pytest.approx([1, 2])
+
+
 def test_cold_rates_decide_only_for_what_does_not_fit_in_memory():
     groups = [
         repeats(each, [rate], "screen", cache)

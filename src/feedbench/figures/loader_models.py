@@ -62,13 +62,13 @@ def worker_scaling(view: Path) -> Figure:
     for axis, fit, rows in parts:
         workers = np.linspace(0, rows["workers"].max() * 1.05, 100)
         curve = workers, np.fmin(fit.samples_per_s_per_worker * workers, fit.max_samples_per_s)
-        note = f"saturates at {fit.saturation_workers:.1f}" if fit.saturation_workers > 0 else "still rising"
+        note = f"saturates at {fit.saturation_workers:.1f}" if fit.saturation_workers > 0 else "no saturation seen"
         _draw(axis, fit, rows.groupby("workers")["samples_per_s"], curve, note)
         axis.set(xlabel="workers", ylabel="samples/s")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
     best = next(fits.itertuples())
     limit: Any = best.saturation_workers
-    end = f"stops gaining at {limit:.1f} workers" if limit > 0 else "still gains at the most workers tried"
+    end = f"stops gaining at {limit:.1f} workers" if limit > 0 else "was not seen to saturate"
     return headline(
         figure, f"{name_of(best)} gives {best.samples_per_s_per_worker:,.0f} samples/s per worker, and {end}"
     )

@@ -54,6 +54,8 @@ def throughput(view: Path) -> Figure:
             f"{row.shuffle_quality:.2f}",
         )
         _beside(axis, place, cells, "bold" if final else "normal")
+    if 0 < (confirmed := int((ranking["stage"] == "confirm").sum())) < len(ranking):
+        axis.axhline(confirmed - 0.5, color=GREY, linewidth=0.8, linestyle="--")
     _beside(axis, -1.1, ("samples/s", "speed-up", "shuffle"), "normal")
     axis.set_yticks(range(len(ranking)), [name_of(row) for row in ranking.itertuples()], fontsize=8.5)
     rates = np.concatenate([ranking["samples_per_s"], cold.to_numpy()])
@@ -89,12 +91,12 @@ def size_vs_speed(view: Path) -> Figure:
             axis.plot([row.whole_bytes] * 2, [row.low, row.high], color=style["color"], linewidth=1.2)
         axis.plot(row.whole_bytes, row.samples_per_s, markersize=9 if final else 5, alpha=1 if final else 0.7, **style)
     for _, group in ranking[ranking["store"] != SOURCE].groupby("encoding"):
-        top = group.iloc[0]
-        place = (group["whole_bytes"].median(), top["samples_per_s"])
-        axis.annotate(top["encoding"], place, (0, 14), textcoords="offset points", ha="center", weight="bold")
+        top = group.sort_values("samples_per_s").iloc[-1]
+        place = (top["whole_bytes"], top["samples_per_s"])
+        axis.annotate(top["encoding"], place, (-9, 5), textcoords="offset points", ha="right", weight="bold")
     sizes, rates = ranking["whole_bytes"], ranking["samples_per_s"]
     axis.set(xscale="log", yscale="log", xlabel="disk for the whole dataset", ylabel="samples/s")
-    axis.set(xlim=(sizes.min() / 1.5, sizes.max() * 1.5), ylim=(rates.min() / 1.4, rates.max() * 1.7))
+    axis.set(xlim=(sizes.min() / 1.9, sizes.max() * 1.5), ylim=(rates.min() / 1.4, rates.max() * 1.7))
     plain_log(axis.yaxis)
     plain_log(axis.xaxis)
     axis.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_bytes(size)))

@@ -37,8 +37,10 @@ _NO_FFCV = (
     "then ./run again (or pip install ffcv numba)"
 )
 _FIGURES = {
-    "throughput": "Each candidate's rate at its best setting, with 95% intervals. Large marks were confirmed.",
-    "size_vs_speed": "Each candidate's rate against the disk that the whole dataset would take in its form.",
+    "throughput": "Each candidate's rate at its best setting, with 95% intervals. The finalists, above the line, ran "
+    "side by side. The others ran earlier and briefly, so compare those only with each other.",
+    "size_vs_speed": "Each candidate's rate against the disk that the whole dataset would take. Large marks "
+    "are the finalists.",
     "worker_scaling": "The finalists' rates against workers: medians with their range, and the fitted lines.",
     "batch_time": "The finalists' time per batch against its size: medians with their range, and the fitted lines.",
     "bottleneck": "The finalists' processor time per sample by step, and their rates beside what would limit them.",

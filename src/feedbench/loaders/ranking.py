@@ -64,7 +64,7 @@ def _standing(rows: pd.DataFrame, fits_in_memory: bool) -> dict[Any, Any]:
 
 
 def rank(rows: pd.DataFrame, stores: pd.DataFrame, source_bytes: int, memory_bytes: int) -> pd.DataFrame:
-    """Fastest first, each candidate by its last stage. Cold rates decide where the whole dataset exceeds memory."""
+    """Finalists first, and then by rate. Cold rates decide where the whole dataset would not fit in memory."""
     sizes = stores.set_index(["store", "encoding"])[["whole_bytes", "whole_convert_s", "psnr_min", "pixel_share"]]
     known: dict[Any, Any] = sizes.to_dict("index")
     known[SOURCE, "original"] = {
@@ -77,15 +77,17 @@ def rank(rows: pd.DataFrame, stores: pd.DataFrame, source_bytes: int, memory_byt
     for (store, encoding, _), own in rows[rows["status"] == "ok"].groupby(CANDIDATE, sort=False):
         size = known[store, encoding]
         standings.append(size | _standing(own, size["whole_bytes"] <= CACHEABLE_SHARE * memory_bytes))
-    standings.sort(key=lambda each: -each["samples_per_s"])
+    # The machine's speed may drift between stages, so a rate is only ranked and divided within its own.
+    standings.sort(key=lambda each: (-STAGES.index(each["stage"]), -each["samples_per_s"]))
     confirmed = [each for each in standings if each["stage"] == "confirm"]
     baseline = next((each for each in standings if each["store"] == SOURCE), None)
+    source = rows[(rows["store"] == SOURCE) & (rows["status"] == "ok")]
     for each in standings:
         each["tied_with_best"] = each in confirmed and is_tied(rows, each, confirmed[0])
         if baseline and (ratio := confirmed_ratio(rows, each, baseline)):
             each |= {"speedup": ratio.median, "speedup_low": ratio.low, "speedup_high": ratio.high}
-        elif baseline:
-            each["speedup"] = each["samples_per_s"] / baseline["samples_per_s"]
+        elif baseline and len(peer := source[source["stage"] == each["stage"]]):
+            each["speedup"] = each["samples_per_s"] / _standing(peer, baseline["fits_in_memory"])["samples_per_s"]
     return pd.DataFrame(standings, columns=COLUMNS)
 
 

@@ -82,7 +82,7 @@ def fit_rows(rows: pd.DataFrame) -> Iterator[Row]:
                 "points": len(line),
                 "samples_per_s_per_worker": scaling.per_worker,
                 "max_samples_per_s": scaling.ceiling if reached else math.nan,
-                "saturation_workers": scaling.saturation_workers if reached else math.nan,
+                "saturation_workers": scaling.saturation_workers if reached and len(line) > 2 else math.nan,
                 "cv_error": held_out_error(fit_worker_scaling, workers, rates),
             }
 
