@@ -41,11 +41,14 @@ build_with_pip() {
 
 # On the pip route FFCV is built as soon as its libraries are there, which may be on a later run.
 add_ffcv() {
-    [[ ! -e $venv/ffcv.tried ]] && pkg-config --exists opencv4 libturbojpeg 2>/dev/null && command -v c++ >/dev/null || return 0
+    [[ ! -e $venv/ffcv.built ]] && pkg-config --exists opencv4 libturbojpeg 2>/dev/null && command -v c++ >/dev/null || return 0
     say "building FFCV"
     # Without --no-deps it would bring a second OpenCV, one that needs a display.
-    pip_install --no-deps --requirement "$root/envs/ffcv.txt" >>"$log" 2>&1 || say "FFCV did not build; see $log."
-    touch "$venv/ffcv.tried"
+    if pip_install --no-deps --requirement "$root/envs/ffcv.txt" >>"$log" 2>&1; then
+        touch "$venv/ffcv.built"
+    else
+        say "FFCV did not build; see $log."
+    fi
 }
 
 build() {
@@ -82,7 +85,7 @@ set_up() {
     fi
     route=${route:-$([[ -n $conda ]] && echo conda || echo pip)}
     [[ $route == conda || $route == pip ]] || { say "error: FEEDBENCH_SETUP must be conda or pip."; exit 1; }
-    if [[ -z ${FEEDBENCH_CUDA:-} && $cuda != 1 ]]; then
+    if [[ -z $cuda ]]; then
         cuda=$([[ $route == conda ]] && nvidia-smi >/dev/null 2>&1 && echo 1 || echo 0)
     fi
     wanted="$route $cuda $({ echo "$root"; cat "$root"/envs/{feedbench.yaml,requirements.txt} "$root/pyproject.toml"; } | cksum)"

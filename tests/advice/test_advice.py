@@ -94,3 +94,13 @@ def test_more_cores_do_not_help_a_loader_that_waits_for_the_disk():
     supply = supply_of({**ranking.iloc[0], "cpu_s_per_sample": 1e-4})
     assert supply.rate(64, 4, 0) == pytest.approx(100)
     assert supply.cores_for(900, 4, 0) == math.inf
+
+
+def test_a_loader_that_saturated_below_the_cores_is_not_scaled_up():
+    ranking, _ = ranked(repeats(("lmdb", "raw-256", "torch"), [1000, 1000]))
+    supply = supply_of({**ranking.iloc[0], "cores": 64})
+    assert (supply.rate(64, 1, 0), supply.rate(8, 8, 0)) == pytest.approx((1000, 500))
+
+
+def test_a_noisy_tie_does_not_hide_a_confirmed_gain():
+    assert answer(FIELD | {("lmdb", "jpeg-256-90", "threads"): [600, 9000, 2000]})["encoding"] == "raw-256"

@@ -181,3 +181,11 @@ def test_the_example_trains_under_torchrun_with_two_ranks(moved):
     assert sorted(re.findall(r"rank (\d), epoch 0: 12 samples in 2 batches", done.stdout)) == ["0", "1"], done.stderr[
         -3000:
     ]
+
+
+def test_train_is_the_first_split_wherever_a_table_lists_it(images, workspace):
+    files = sorted(images.glob("*/*"))
+    lines = [f"{file},{file.parent.name},{'train' if place > 3 else 'test'}" for place, file in enumerate(files)]
+    (images / "labels.csv").write_text("\n".join(["path,label,split", *lines]))
+    workspace.run("export", images=images / "labels.csv", export={"store": "lmdb", "encoding": "raw"})
+    assert sorted(feedbench.open_loader(workspace.path("export")).indices) == list(range(4, 24))

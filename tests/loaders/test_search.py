@@ -77,13 +77,13 @@ def test_cold_rates_decide_only_for_what_does_not_fit_in_memory():
 def test_other_hardware_a_file_server_and_a_missing_cold_rate_are_warned_of():
     ranking, rows = ranked(repeats(BASELINE, [500, 510], page_cache="cold"), repeats(RAW, [900, 910]), memory_bytes=1e9)
     assert len(list(cautions(rows, ranking, ["warm"]))) == 1
-    rows.loc[rows["store"] == "source", ["cpu", "file_system"]] = ["other", "nfs4"]
+    rows.loc[rows["store"] == "source", ["cpu", "file_system", "mount"]] = ["other", "nfs4", "/data"]
     text = " ".join(cautions(rows, ranking, ["warm"]))
     for part in (
         "different hardware",
         "nfs4 server",
         "only warm rates",
-        "stores are on ext4 and the source is on nfs4",
+        "stores are on / and the source is on /data",
     ):
         assert part in text
 
@@ -105,3 +105,9 @@ def test_held_out_error_is_worked_on_the_other_points():
     # Only the point at 4 workers shows the ceiling. Without it the line predicts 400 for a measured 250.
     error = held_out_error(fit_worker_scaling, np.array([1.0, 2, 4]), np.array([100.0, 200, 250]))
     assert error == pytest.approx(150 / 250 / 3)
+
+
+def test_a_finalist_that_crashed_in_a_round_is_not_confirmed():
+    crashed = [repeats(RAW, [1, 1, 1])[2] | {"status": "crashed with SIGSEGV"}]
+    ranking, _ = ranked(repeats(RAW, [9000], "tune"), repeats(RAW, [9000, 9100]), crashed, repeats(JPEG, [30, 31, 32]))
+    assert ranking[["encoding", "stage"]].to_numpy().tolist() == [["jpeg-256-90", "confirm"], ["raw-256", "tune"]]

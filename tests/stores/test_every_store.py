@@ -2,12 +2,15 @@
 
 import csv
 import io
+import mmap
 
 import numpy as np
 import pytest
 from conversions import convert, encode, engine_of, engines_of, pack, readable_rows, verified
+from pictures import make_class_folders
 from PIL import Image
 
+from feedbench.measuring.page_cache import evict, resident_pages
 from feedbench.stores import STORES
 from feedbench.stores.dataset import StoredSplit, read_description
 from feedbench.stores.protocol import raw_pixels
@@ -92,3 +95,17 @@ def test_mixed_stores_its_share_as_jpeg_and_limits_the_long_side(images, tmp_pat
     assert set(split.widths) == {50}
     assert 6 <= (split.formats == b"jpg").sum() <= 18
     assert set(split.formats) == {b"jpg", b"ppm"}
+
+
+@pytest.mark.parametrize("store", ["hdf5_packed", "ffcv"])
+def test_an_uncached_store_fetches_one_sample_and_not_its_neighbours(store, tmp_path):
+    images = make_class_folders(tmp_path / "images", width=300, height=300)
+    folder = convert(images, store, "raw", tmp_path / "store", shard_samples=24)
+    split = StoredSplit(folder, options={"uncached": True})
+    read, file = split.reader(0, mapped=True), split.files()[0]
+    if not evict([file]):
+        pytest.skip("this file system cannot evict")
+    before = resident_pages(file)[0]
+    content = read(12).copy()
+    assert np.array_equal(raw_pixels(content, 304, 300), Image.open(images / "bee/1_004.jpg"))
+    assert resident_pages(file)[0] - before <= len(content) // mmap.PAGESIZE + 3

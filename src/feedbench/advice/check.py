@@ -9,7 +9,7 @@ from typing import Any
 from feedbench.advice.demand import demand_of
 from feedbench.files import read_json, write_json
 from feedbench.loaders.jobs import MEASURED
-from feedbench.loaders.trial import SOURCE, Row, Trial, best_setting
+from feedbench.loaders.trial import SOURCE, Row, Trial
 from feedbench.measuring import hardware
 from feedbench.measuring.processes import Outcome, run_fresh
 from feedbench.workflow.jobs import Job
@@ -53,8 +53,8 @@ def check_forecast(job: Job) -> None:
         confirmed = read_json(folder / MEASURED)
         for each in confirmed["trials"]:
             rows = [row for row in confirmed["rows"] if Trial(**each["trial"]).names.items() <= row.items()]
-            if best_setting(rows):
-                finalists.append((sum(row.get("samples_per_s", 0) for row in rows), each))
+            if all(row["status"] == "ok" for row in rows):
+                finalists.append((sum(row["samples_per_s"] for row in rows), each))
     ordered = [each for _, each in sorted(finalists, key=lambda pair: -pair[0])]
     if job.settings["fastest_only"]:
         ordered = [each for each in ordered if each is ordered[0] or each["trial"]["store"] == SOURCE]

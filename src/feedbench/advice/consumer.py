@@ -14,6 +14,9 @@ from feedbench.loaders.measurement import engine_maker
 from feedbench.loaders.timing import endless, warm_up
 from feedbench.loaders.trial import Trial
 
+# With many workers and slow steps, waiting for several times the prefetched batches would take minutes.
+_LONG_S = 15
+
 
 class Rank(NamedTuple):
     number: int
@@ -60,17 +63,23 @@ def consume(
             return len(images)
 
         # A starved rank must first use up what was prepared ahead, or that would count as speed.
-        for _ in range(engine.in_flight + 1):
+        started, steps = time.perf_counter(), 0
+        while (steps <= engine.in_flight and time.perf_counter() - started < _LONG_S) or not _everyone_has(
+            rank, "started"
+        ):
             step()
+            steps += 1
             yield None
-        while not _everyone_has(rank, "started"):
-            step()
         started, samples, steps, turn = time.perf_counter(), 0, 0, max(workers, 1)
-        while time.perf_counter() - started < seconds or steps < 3 * engine.in_flight or steps % turn:
+        while (
+            time.perf_counter() - started < (seconds if steps >= 3 * engine.in_flight else seconds + _LONG_S)
+            or steps % turn
+        ):
             samples, steps = samples + step(), steps + 1
             yield None
         elapsed = time.perf_counter() - started
         # The others must meet the same competition to their end.
         while not _everyone_has(rank, "finished"):
             step()
+            yield None
     yield {"utilisation": samples / demand / elapsed, "device": "cuda" if device else "cpu"}

@@ -30,7 +30,9 @@ def pick(candidates: pd.DataFrame, rows: pd.DataFrame) -> Standing | None:
     confirmed = candidates[(candidates["stage"] == "confirm") & (candidates["store"] != SOURCE)]
     standings = confirmed.to_dict("records")
     tied = [is_tied(rows, each, standings[0]) for each in standings]
-    return simplest(confirmed[tied]).to_dict() if standings else None
+    # Noise makes ties, and must not cost a gain that another candidate has shown.
+    gaining = confirmed[tied & (confirmed["speedup_low"] > 1).to_numpy()] if standings else confirmed
+    return simplest(gaining if len(gaining) else confirmed[tied]).to_dict() if standings else None
 
 
 def _plain(value: Any) -> Any:

@@ -45,8 +45,9 @@ def supply_of(standing: Mapping[Any, Any], warm: bool = False) -> Supply:
     rate, threads = standing["warm_samples_per_s" if warm else "samples_per_s"], standing["engine"] == "threads"
     cores = min(standing["cores"], max(standing["workers"], 1))
     if rate * standing["cpu_s_per_sample"] >= _CPU_BOUND_FROM * cores:
-        # With cores to spare, the main process worked on one of those.
-        cost = max(cores / rate, standing["cpu_s_per_sample"] if cores < standing["cores"] else 0)
-        return Supply(cost, math.inf, math.inf, threads)
+        if cores == standing["cores"]:
+            return Supply(cores / rate, math.inf, math.inf, threads)
+        # There were cores to spare, and more workers gained nothing. The main process worked on one of those.
+        return Supply(max(cores / rate, standing["cpu_s_per_sample"]), rate, math.inf, threads)
     cold = standing["page_cache"] == "cold" and not warm
     return Supply(standing["cpu_s_per_sample"], math.inf if cold else rate, rate if cold else math.inf, threads)

@@ -54,11 +54,12 @@ def _form(job: Job) -> dict[Any, Any]:
     return dict(pick(matching, rows) or matching.iloc[0].to_dict())
 
 
-def _shards(rows: pd.DataFrame, most: int, seed: int) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    """The split, the name and the rows of each."""
+def _shards(rows: pd.DataFrame, splits: list[str], most: int, seed: int) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """The split, the name and the rows of each. The first of `splits` is the one to train on."""
     taken = set[str]()
-    for number, (split, own) in enumerate(rows.groupby("split", sort=False)):
-        stem = readable(str(split) or ("unsplit" if rows["split"].nunique() > 1 else "train"))
+    for number, split in enumerate(splits):
+        own = rows[rows["split"] == split]
+        stem = readable(split or ("unsplit" if len(splits) > 1 else "train"))
         stem = f"{stem}-{number}" if stem.lower() in taken else stem
         taken.add(stem.lower())
         if number == 0:
@@ -75,18 +76,19 @@ def choose_export(job: Job) -> None:
     manifest = pd.read_parquet(job.input("manifest") / "manifest.parquet", columns=["width", "height", "status"])
     rows = read_listing(job.input("listing"), ["index", *Entry._fields]).join(manifest)
     rows = without_rejected(rows[rows.pop("status") == "kept"], job.optional_input("filter"))
-    if rows.empty:
-        raise UserError(f"{settings['source']['path']}: the audit and the filter leave no image to export.")
+    summary = read_summary(job.input("listing"))
+    if not (rows["split"] == summary.splits[0]).any():
+        raise UserError(f"{settings['source']['path']}: the audit and the filter leave no image to train on.")
     guess = estimated_bytes(rows, encoding)
     most = min(settings["shard_samples"], max(1, int(_SHARD_BYTES * len(rows) / guess)))
     recipe = {
         "store": store,
         "encoding": encoding.name,
-        "classes": read_summary(job.input("listing")).classes,
+        "classes": summary.classes,
         "options": settings["options"][store],
         "seed": settings["seed"],
     }
-    identity = digest([DATASET_VERSION, recipe, most, rows_digest(rows)], 8)
+    identity = digest([DATASET_VERSION, recipe, most, settings["source"]["options"], rows_digest(rows)], 8)
     folder = Path(settings["parent"], f"{settings['name']}-{store}-{encoding.name}-{identity}")
 
     size, present = form.get("whole_bytes") or guess, sum(file.stat().st_size for file in files_under(folder))
@@ -102,7 +104,7 @@ def choose_export(job: Job) -> None:
             )
 
     tasks, splits, planner = [], dict[str, list[str]](), job.planner()
-    for split, name, own in _shards(rows, most, settings["seed"]):
+    for split, name, own in _shards(rows, summary.splits, most, settings["seed"]):
         own.to_parquet(job.out / f"{name}.parquet", index=False)
         splits.setdefault(split, []).append(name)
         cost = Cost(

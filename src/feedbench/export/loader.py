@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from feedbench.errors import UserError, nearest, one_line
 from feedbench.export.integrity import damage_of
 from feedbench.export.link import LOADER_SETTINGS
 from feedbench.files import read_json
-from feedbench.measuring.hardware import usable_cores
+from feedbench.measuring.hardware import CACHEABLE_SHARE, usable_cores, usable_memory_bytes
 from feedbench.stores import STORES
 from feedbench.stores.dataset import Description, StoredSplit, read_description
 
@@ -145,9 +146,9 @@ def open_loader(
     )
     _refuse_damage(folder, description, split, checksums)
     usual = "torch" if STORES[description.store].streams else "threads"
-    # FFCV cannot run a transform, and `threads` reads the same file.
-    engine = engine or (
-        usual if transform and recommended.get("engine") == "ffcv" else recommended.get("engine", usual)
-    )
-    stored = StoredSplit(folder, split, recommended.get("hdf5"))
+    uncached = sum(entry.bytes for entry in description.splits[split]) > CACHEABLE_SHARE * usable_memory_bytes()
+    # `threads` reads the same file where FFCV is missing or would have to run a transform.
+    without_ffcv = recommended.get("engine") == "ffcv" and (transform or not find_spec("ffcv"))
+    engine = engine or (usual if without_ffcv else recommended.get("engine", usual))
+    stored = StoredSplit(folder, split, {**recommended.get("hdf5", {}), "uncached": uncached})
     return Loader(make_engine(engine, stored, settings), description.classes, stored.indices)

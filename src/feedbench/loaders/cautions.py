@@ -38,7 +38,7 @@ def cautions(rows: pd.DataFrame, ranking: pd.DataFrame, page_cache: Sequence[str
         yield "Cold rates decide, and a cold pass is so short that starting up weighs on it. Raise loaders.sample."
     if len(remote := good[(good["page_cache"] == "cold") & good["file_system"].isin(NETWORK_FILE_SYSTEMS)]):
         yield f"The {remote['file_system'].iloc[0]} server may cache a small sample, so cold rates may be too high."
-    ours, theirs = (set(good.loc[(good["store"] == SOURCE) == side, "file_system"]) for side in (False, True))
+    ours, theirs = (set(good.loc[(good["store"] == SOURCE) == side, "mount"]) for side in (False, True))
     if ours and theirs and ours != theirs:
         yield (
             f"The stores are on {min(ours)} and the source is on {min(theirs)}. The folder store in `original` shows "

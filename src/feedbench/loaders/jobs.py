@@ -52,7 +52,7 @@ def _run(job: Job, trial: Trial, sweep: Sweep, libraries: list[str]) -> tuple[li
             job.retry_next_run()
         if not measured:
             break
-    shared = {**facts, "memory_kind": MEMORY_KIND}
+    shared = {**facts, "memory_kind": MEMORY_KIND, "mount": hardware.mount_point(_source_path(trial))}
     shared |= hardware.provenance(job.site.machine, _source_path(trial), libraries)
     repeats: dict[Any, int] = {}
     for row in rows:

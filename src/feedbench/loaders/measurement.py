@@ -11,7 +11,7 @@ from feedbench.engines.choice import make_engine
 from feedbench.engines.jpeg import decoder_name
 from feedbench.engines.protocol import Engine, Settings
 from feedbench.loaders import breakdown
-from feedbench.loaders.timing import single_passes, steady_repeats
+from feedbench.loaders.timing import busy_memory_bytes, single_passes, steady_repeats
 from feedbench.loaders.trial import SOURCE, Row, Sweep, Trial, best_setting, next_setting
 from feedbench.loaders.verification import verify
 from feedbench.stores.dataset import StoredSplit
@@ -20,16 +20,16 @@ Message = tuple[str, Any] | None
 _LIBRARIES = {"ffcv": "ffcv", "imagefolder": "torchvision", "h5py": "torchvision"}
 
 
-def _split(trial: Trial) -> StoredSplit:
-    return StoredSplit(Path(trial.data), options=trial.hdf5)
+def _split(trial: Trial, uncached: bool = False) -> StoredSplit:
+    return StoredSplit(Path(trial.data), options={**trial.hdf5, "uncached": uncached})
 
 
-def engine_maker(trial: Trial) -> Callable[[Settings], Engine]:
+def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], Engine]:
     """Does the imports, which no clock should see."""
     if trial.engine in _LIBRARIES:
         import_module(_LIBRARIES[trial.engine])
     if trial.store != SOURCE:
-        split = _split(trial)
+        split = _split(trial, uncached)
         return lambda settings: make_engine(trial.engine, split, settings)
     from feedbench.datasets.sample import read_sample
     from feedbench.engines.baseline import make_baseline
@@ -48,18 +48,24 @@ def _verification(trial: Trial, make: Callable[[Settings], Engine], settings: Se
     yield "facts", {"shuffle_quality": quality}
 
 
-def _repeats(engine: Engine, sweep: Sweep, setup_s: float) -> Iterator[Row | None]:
-    cold_rows = 0
-    if "cold" in sweep.page_cache:
-        for row in single_passes(engine, sweep, setup_s, cold=True):
-            cold_rows += row is not None
-            yield row
-        engine.stop()
-    if "warm" in sweep.page_cache or not cold_rows:
-        whole = sweep.whole_epochs
-        yield from (
-            single_passes(engine, sweep, setup_s, cold=False) if whole else steady_repeats(engine, sweep, setup_s)
-        )
+def _repeats(engine: Engine, cold_engine: Engine, sweep: Sweep, setup_s: float) -> Iterator[Row | None]:
+    """Yields the rows at the end, when the memory is known."""
+    rows: list[Row] = []
+    for cold in (True, False):
+        if cold and "cold" in sweep.page_cache:
+            passes = single_passes(cold_engine, sweep, setup_s, cold)
+        elif not cold and ("warm" in sweep.page_cache or not rows):
+            whole = sweep.whole_epochs
+            passes = single_passes(engine, sweep, setup_s, cold) if whole else steady_repeats(engine, sweep, setup_s)
+        else:
+            continue
+        for row in passes:
+            rows += [row] if row else []
+            yield None
+        cold_engine.stop()
+    memory = rows[-1].get("peak_memory_bytes") or busy_memory_bytes(engine)
+    for row in rows:
+        yield row | {"peak_memory_bytes": memory}
 
 
 def _profile(trial: Trial, engine: Any, seconds: float) -> Row:
@@ -96,7 +102,8 @@ def measure(trial: Trial, sweep: Sweep, earlier: Sequence[Row]) -> Iterator[Mess
         setup_s = time.perf_counter() - started
         if sweep.verify and not rows:
             yield from _verification(trial, make, settings)
-        for row in _repeats(engine, sweep, setup_s):
+        ours = trial.engine in ("threads", "torch") and "cold" in sweep.page_cache
+        for row in _repeats(engine, engine_maker(trial, uncached=True)(settings) if ours else engine, sweep, setup_s):
             if row:
                 rows.append({"workers": setting[0], "batch_size": setting[1], **row, "status": "ok"})
             yield ("row", rows[-1]) if row else None

@@ -162,6 +162,8 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     needs: dict[str, Any] = {"screened": screened, "stores": stores, "sample": sample.task}
     memory = {"memory_bytes": round(plan.site.memory_bytes, -9) or plan.site.memory_bytes}
     choice = {
+        # The tasks that the checkpoint adds get a new limit only if it runs again.
+        "timeout_s": given.timeout_s,
         "count": given.finalists or config.by_effort(1, 2, 4),
         "limits": config.advice.model_dump(include={"disk_budget", "min_psnr"}),
         "sweeps": {engine: asdict(_tuning(plan, sample, engine)) for engine in _LIBRARIES},
@@ -173,7 +175,7 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
             "seed": config.seed,
         },
     }
-    finalists = plan.add(CHOOSE, "finalists", choice | memory, needs, unkeyed={"timeout_s": given.timeout_s})
+    finalists = plan.add(CHOOSE, "finalists", choice | memory, needs)
     shown = {"missing": missing, "page_cache": sweep.page_cache, "pipeline": given.pipeline, "demo": config.demo}
     tables = plan.add(TABULATE, "loaders", shown | memory, needs | {"finalists": finalists})
 

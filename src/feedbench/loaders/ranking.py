@@ -7,12 +7,11 @@ from typing import Any
 import pandas as pd
 
 from feedbench.loaders.trial import CANDIDATE, SOURCE, best_setting
+from feedbench.measuring.hardware import CACHEABLE_SHARE
 from feedbench.measuring.intervals import Estimate, estimate, paired_ratio
 from feedbench.stores import STORES
 
 STAGES = ("screen", "tune", "confirm")
-# The training itself and the system need some of the memory.
-CACHEABLE_SHARE = 0.7
 _ENGINES = ("threads", "torch", "ffcv")
 # Containers add a few percent to the same pictures, and that should not outweigh simplicity.
 _SAME_SIZE = 1.1
@@ -42,9 +41,7 @@ def _standing(rows: pd.DataFrame, fits_in_memory: bool) -> dict[Any, Any]:
     caches = set(rows["page_cache"])
     cache = "warm" if "warm" in caches and (fits_in_memory or "cold" not in caches) else "cold"
     deciding = rows[rows["page_cache"] == cache]
-    # One round has no interval, and a finalist that failed in the next is not confirmed.
-    stages = {stage for stage, own in deciding.groupby("stage") if stage != "confirm" or len(own) > 1}
-    stage = max(stages or {"confirm"}, key=STAGES.index)
+    stage = max(deciding["stage"], key=STAGES.index)
     deciding = deciding[deciding["stage"] == stage]
     setting = best_setting(deciding.to_dict("records"))
     deciding = deciding[(deciding[["workers", "batch_size"]] == setting).all(axis=1)]
@@ -74,6 +71,9 @@ def rank(rows: pd.DataFrame, stores: pd.DataFrame, source_bytes: int, memory_byt
         "pixel_share": 1,
     }
     standings = []
+    # A finalist that failed in any round is not confirmed.
+    failed = (rows["status"] != "ok").groupby([rows[name] for name in ("stage", *CANDIDATE)]).transform("any")
+    rows = rows[~(failed & (rows["stage"] == "confirm"))]
     for (store, encoding, _), own in rows[rows["status"] == "ok"].groupby(CANDIDATE, sort=False):
         size = known[store, encoding]
         standings.append(size | _standing(own, size["whole_bytes"] <= CACHEABLE_SHARE * memory_bytes))

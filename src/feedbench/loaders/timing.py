@@ -113,5 +113,12 @@ def single_passes(engine: Engine, sweep: Sweep, setup_s: float, cold: bool) -> I
             **clock.row(),
             "page_cache": "cold" if cold else "warm",
             "first_batch_s": setup_s + start_s + clock.arrivals[0],
-            "peak_memory_bytes": tree_memory_bytes(),
         }
+
+
+def busy_memory_bytes(engine: Engine) -> int:
+    """In the middle of an untimed epoch, since at the end of one the buffers are already free."""
+    with closing(endless(engine)) as batches:
+        for _ in range(engine.in_flight + 2):
+            next(batches)
+        return tree_memory_bytes()

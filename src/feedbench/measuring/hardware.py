@@ -17,6 +17,8 @@ from feedbench.files import nearest_existing
 from feedbench.workflow.digests import library_version
 
 MEASUREMENT_VERSION = 1
+CACHEABLE_SHARE = 0.7
+"""Of the memory, for the page cache. The training itself and the system need the rest."""
 NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "cifs", "smb3", "ceph", "wekafs", "9p", "virtiofs")
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -84,6 +86,11 @@ def file_system(path: Path) -> str:
     real = nearest_existing(path).resolve()
     mounts = [each for each in psutil.disk_partitions(all=True) if real.is_relative_to(each.mountpoint)]
     return max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype if mounts else "unknown"
+
+
+def mount_point(path: Path) -> str:
+    real = nearest_existing(path).resolve()
+    return str(next(each for each in (real, *real.parents) if each.is_mount()))
 
 
 def provenance(machine: str, path: Path, libraries: Iterable[str]) -> dict[str, str | int]:

@@ -4,13 +4,14 @@ It is written here, byte for byte as FFCV's writer does with one worker, because
 worker raises, leaks shared memory when killed, and cannot be built everywhere. FFCV's own Loader reads it.
 """
 
+import mmap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from feedbench.errors import UserError
-from feedbench.stores.protocol import RAW, RandomAccessStore, Read, Shard, map_file
+from feedbench.stores.protocol import RAW, RandomAccessStore, Read, Shard, map_file, mapped_reader
 
 _HEADER = np.dtype([("version", "<u2"), ("fields", "<u2"), ("page", "<u4"), ("samples", "<u8"), ("table", "<u8")])
 _FIELDS = np.array([(2, b"image", b""), (1, b"label", b"")], [("type", "u1"), ("name", "S16"), ("arguments", "S1024")])
@@ -73,11 +74,9 @@ class FfcvStore(RandomAccessStore):
 
     @contextmanager
     def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
-        whole = map_file(shard.path)
-        allocations = _tables(whole)[1]
+        allocations = _tables(map_file(shard.path, mmap.MADV_RANDOM))[1].copy()
         starts = allocations["start"].astype(np.int64)
-        stops = starts + allocations["size"].astype(np.int64)
-        yield lambda position: whole[starts[position] : stops[position]]
+        yield mapped_reader(shard, starts, starts + allocations["size"].astype(np.int64))
 
     def labels(self, shard: Shard) -> list[int]:
         return list(_tables(map_file(shard.path))[0]["label"].tolist())

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from feedbench.stores.hdf5 import create_file, open_file
-from feedbench.stores.protocol import RandomAccessStore, Read, Shard, as_array, map_file
+from feedbench.stores.protocol import RandomAccessStore, Read, Shard, as_array, mapped_reader
 
 
 class PackedHdf5Store(RandomAccessStore):
@@ -27,9 +27,8 @@ class PackedHdf5Store(RandomAccessStore):
             if not mapped:
                 yield lambda position: data[offsets[position] : offsets[position + 1]]
                 return
-            start = data.id.get_offset()
-        whole = map_file(shard.path)[start:]
-        yield lambda position: whole[offsets[position] : offsets[position + 1]]
+            offsets += data.id.get_offset()
+        yield mapped_reader(shard, offsets[:-1], offsets[1:])
 
     def labels(self, shard: Shard) -> list[int]:
         with open_file(shard.path, shard.options) as file:

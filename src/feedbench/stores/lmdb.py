@@ -17,8 +17,8 @@ _COMMIT_BYTES = 64 * 2**20
 class _Database:
     """Open until its last user drops it."""
 
-    def __init__(self, path: Path) -> None:
-        environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=True)
+    def __init__(self, path: Path, readahead: bool) -> None:
+        environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=readahead)
         self._transaction = environment.begin(buffers=True)
         self._lock = threading.Lock()
 
@@ -34,8 +34,10 @@ class _Database:
 _OPEN: WeakValueDictionary[Path, _Database] = WeakValueDictionary()
 
 
-def _database(path: Path) -> _Database:
-    return _OPEN.get(path.resolve()) or _OPEN.setdefault(path.resolve(), _Database(path))
+def _database(shard: Shard) -> _Database:
+    # LMDB's documentation advises against read-ahead for a database larger than memory.
+    path, readahead = shard.path.resolve(), not shard.options.get("uncached")
+    return _OPEN.get(path) or _OPEN.setdefault(path, _Database(path, readahead))
 
 
 class LmdbStore(RandomAccessStore):
@@ -57,7 +59,7 @@ class LmdbStore(RandomAccessStore):
 
     @contextmanager
     def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
-        database = _database(shard.path)
+        database = _database(shard)
 
         def read(position: int) -> np.ndarray:
             return as_array(database.get(b"image-%09d" % position))
@@ -65,7 +67,7 @@ class LmdbStore(RandomAccessStore):
         yield read
 
     def labels(self, shard: Shard) -> list[int]:
-        database = _database(shard.path)
+        database = _database(shard)
         return [int(bytes(database.get(b"label-%09d" % position))) for position in range(len(shard))]
 
 

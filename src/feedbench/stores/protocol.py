@@ -1,5 +1,6 @@
 """What a store is: a way to write a shard of image files, and to read it back."""
 
+import ctypes
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ import numpy as np
 RAW = "ppm"
 """Raw pixels travel as a binary PPM file, which any image library opens and whose tail is the pixel array."""
 
+_FETCH_BYTES = 2**17
+
 Catalogue = Mapping[str, np.ndarray]
 """A row per sample: `index`, `class_id`, `width`, `height`, `nbytes`, and as UTF-8 `format`, `path` and `key`."""
 
@@ -23,7 +26,7 @@ class Shard:
     catalogue: Catalogue
     classes: Sequence[str]
     options: Mapping[str, Any] = field(default_factory=dict)
-    """The keys under `loaders.hdf5`."""
+    """The keys under `loaders.hdf5`, and `uncached`, which is set where the dataset will not stay in memory."""
 
     def __len__(self) -> int:
         return len(self.catalogue["index"])
@@ -97,7 +100,29 @@ def as_array(content: Any) -> np.ndarray:
     return np.frombuffer(content, np.uint8)
 
 
-def map_file(path: Path) -> np.ndarray:
+def map_file(path: Path, advice: int = mmap.MADV_NORMAL) -> np.ndarray:
     """The map closes when the last view of it is dropped."""
     with path.open("rb") as file:
-        return as_array(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    mapped.madvise(advice)
+    return as_array(mapped)
+
+
+def mapped_reader(shard: Shard, starts: np.ndarray, stops: np.ndarray) -> Read:
+    """Reads those ranges of the shard's file without a copy."""
+    if not shard.options.get("uncached"):
+        whole = map_file(shard.path)
+        return lambda position: whole[starts[position] : stops[position]]
+    # The kernel's own read-ahead fetches the neighbours too. In a small sample they are all wanted soon, which
+    # flatters it; in a dataset larger than memory they are evicted unread.
+    whole, advise = map_file(shard.path, mmap.MADV_RANDOM), ctypes.CDLL(None).madvise
+    advise.argtypes, address = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int), whole.ctypes.data
+
+    def read(position: int) -> np.ndarray:
+        start, stop = int(starts[position]), int(stops[position])
+        # One call fetches no more than the disk's read-ahead size.
+        for first in range(start - start % mmap.PAGESIZE, stop, _FETCH_BYTES):
+            advise(address + first, min(_FETCH_BYTES, stop - first), mmap.MADV_WILLNEED)
+        return whole[start:stop]
+
+    return read

@@ -74,6 +74,9 @@ class Job:
     def spawn(self, group: str, tasks: Iterable[Task]) -> None:
         """From a checkpoint: whatever needs this task also waits for these."""
         planner, tasks = self.planner(), list(tasks)
+        # Settling would clear an input that holds a failed measurement, which this run still uses.
+        for task in (each for group in self.needs.values() for each in group):
+            planner.accept(task)
         for task in tasks:
             planner.settle(task)
         self._marker.spawned[group] = [asdict(task) for task in tasks]

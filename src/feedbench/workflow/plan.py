@@ -47,7 +47,7 @@ class Plan(Planner):
         """For the few tasks on whose results the rest of the plan depends."""
         if not self.settle(task):
             execute(task, work=work)
-            self._settled[task] = True
+            self.accept(task)
 
     def publish(self, target: str, task: Task, path: str, caption: str = "") -> None:
         """Shows the task's file of the same base name at `path` in the view, as a part of `target`.

@@ -86,6 +86,10 @@ class Planner:
         write_json(task.description, {"format_version": CACHE_VERSION, **keyed, **rest})
         return task
 
+    def accept(self, task: Task) -> None:
+        """Counts the task as done for this run."""
+        self._settled[task] = True
+
     def settle(self, task: Task) -> bool:
         """Whether the task and all that it spawned are done. One that failed, is damaged or lost an input is cleared.
 

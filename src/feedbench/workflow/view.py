@@ -64,5 +64,6 @@ def remove_outdated(plan: Plan) -> None:
         if path not in current:
             stamp.unlink()
             shown.unlink(missing_ok=True)
-        elif (shown.is_file() or shown.is_symlink()) and shown.lstat().st_mtime_ns < stamp.stat().st_mtime_ns:
+        # The link to the export is no file, and stays for the training that uses it until another export replaces it.
+        elif shown.is_file() and shown.stat().st_mtime_ns < stamp.stat().st_mtime_ns:
             shown.unlink()
