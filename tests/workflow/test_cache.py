@@ -44,8 +44,8 @@ def test_every_stage_has_rows_and_the_run_ends_with_the_ranking(study):
     assert (rows[["samples_per_s", "first_batch_s", "peak_memory_bytes"]] > 0).all(axis=None)
     assert rows["versions"].str.contains("torch").all()
     assert "hdf5_packed / raw-32 / threads" in study.printed
-    times = study.table("batch_times.parquet").query("stage == 'confirm' and store == 'source' and repeat == 1")
-    row = rows.query("stage == 'confirm' and store == 'source' and repeat == 1").iloc[0]
+    one_round = "stage == 'confirm' and store == 'source' and repeat == 1"
+    times, row = study.table("batch_times.parquet").query(one_round, engine="python"), rows.query(one_round).iloc[0]
     assert 8 * len(times) / times["seconds"].sum() == pytest.approx(row["samples_per_s"])
 
 
@@ -107,6 +107,7 @@ def test_clean_removes_only_what_the_results_do_not_use(study, monkeypatch, caps
 
 
 def test_compare_draws_two_runs(study, monkeypatch, tmp_path):
+    study.run("results/run/tables/ranking.csv", **study.first)
     other = shutil.copytree(study.path(""), tmp_path / "other")
     monkeypatch.setattr(
         "sys.argv", ["feedbench", "compare", str(study.path("")), str(other), "-o", str(tmp_path / "c.png")]

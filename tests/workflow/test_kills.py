@@ -6,11 +6,10 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import pandas as pd
 import psutil
-from workflows import TINY_LOADERS, Workspace
+from workflows import TINY_LOADERS, Workspace, in_private_mounts
 
 from feedbench.files import read_json
 
@@ -62,14 +61,16 @@ def test_a_run_that_is_killed_in_every_stage_resumes_to_the_same_outputs(images,
     )
     settings = {"images": images, "annotations": table, **SETTINGS}
     clean, troubled = Workspace(tmp_path / "clean"), Workspace(tmp_path / "troubled")
+    (shared_memory := tmp_path / "shm").mkdir()
+    command = in_private_mounts(f"mount --bind {shared_memory} /dev/shm", troubled.command(*TARGETS, **settings))
     clean.run(*TARGETS, **settings)
 
     chance, killed, tag, log = random.Random(0), set(), str(tmp_path), tmp_path / "log.txt"
-    shared_memory = set(Path("/dev/shm").glob("*"))
+
     while True:
         with log.open("w") as output:
             run = subprocess.Popen(
-                troubled.command(*TARGETS, **settings),
+                command,
                 cwd=troubled.folder,
                 env={**os.environ, "FEEDBENCH_TEST_TAG": tag},
                 stdout=output,
@@ -96,7 +97,7 @@ def test_a_run_that_is_killed_in_every_stage_resumes_to_the_same_outputs(images,
     assert run.returncode == 0, log.read_text()[-5000:]
 
     assert killed == started_stages(clean)
-    assert eventually(lambda: set(Path("/dev/shm").glob("*")) <= shared_memory)
+    assert list(shared_memory.iterdir()) == []
     for name in UNTIMED:
         assert troubled.path(name).read_bytes() == clean.path(name).read_bytes(), name
     pd.testing.assert_frame_equal(

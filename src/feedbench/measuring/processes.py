@@ -17,6 +17,8 @@ from pkgutil import resolve_name
 from types import TracebackType
 from typing import Any
 
+import psutil
+
 from feedbench.errors import UserError, one_line
 
 _THREAD_VARIABLES = (
@@ -125,11 +127,20 @@ class FreshProcess:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._channel.close()
+        remove_openmp_leftovers()
         with self._output:
             self._output.seek(0)
             if self._log and (printed := self._output.read()):
                 with self._log.open("ab") as log:
                     log.write(printed)
+
+
+def remove_openmp_leftovers() -> None:
+    """LLVM's OpenMP keeps a file in /dev/shm per process, and removes it only at a normal exit, which no worker has."""
+    for file in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_*_{os.getuid()}"):
+        with suppress(OSError, ValueError):
+            if not psutil.pid_exists(int(file.name.split("_")[-2])):
+                file.unlink()
 
 
 def run_fresh(call: str, *arguments: Any, **options: Any) -> Outcome:

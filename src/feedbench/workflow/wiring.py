@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from feedbench.config import Config, load_config
 from feedbench.errors import UserError
 from feedbench.files import read_json
+from feedbench.measuring.processes import remove_openmp_leftovers
 from feedbench.workflow import owner
 from feedbench.workflow.jobs import ERRORS
 from feedbench.workflow.markers import read_marker
@@ -133,8 +134,10 @@ class Wiring:
         remove_outdated(self.plan)
 
     def on_success(self) -> None:
+        remove_openmp_leftovers()
         print(summarise(self.plan), flush=True)
 
     def on_error(self) -> None:
+        remove_openmp_leftovers()
         for cause in dict.fromkeys(file.read_text(encoding="utf-8") for file in sorted(ERRORS.glob("*.txt"))):
             print(f"feedbench: error: {cause}", file=sys.stderr)
