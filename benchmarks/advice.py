@@ -62,7 +62,7 @@ def gap(standing: dict[str, Any], load: float) -> float:
         demand, cores = load * row["samples_per_s"], usable_cores()
         rate = supply_of(row | trial.names | {"cores": cores}).rate(cores, 1, PYTHON_SHARE / demand)
         with tempfile.TemporaryDirectory() as meeting:
-            arguments = (trial, workers, size, (0, 1, [], Path(meeting)), demand, PYTHON_SHARE, 1.5)
+            arguments: tuple[Any, ...] = (trial, workers, size, (0, 1, [], Path(meeting)), demand, PYTHON_SHARE, 1.5)
             (consumed,) = run_fresh("feedbench.advice.consumer:consume", *arguments, timeout_s=120).values
         gaps.append(100 * (consumed["utilisation"] - min(1, rate / demand)))
     return float(median(gaps))

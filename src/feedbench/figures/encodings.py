@@ -28,8 +28,8 @@ def encodings(view: Path) -> Figure:
         )
         axis.set_title(f"{name}\n{size} each\n{row['pixel_share']:.0%} of the pixels\n{loss}", fontsize=9)
         axis.set_axis_off()
-    least = str(facts["bytes"].idxmin())
+    least = facts.sort_values("bytes").iloc[0]
     return headline(
         figure,
-        f"{least} is the smallest encoding, with {facts.loc[least, 'pixel_share']:.0%} of a median picture's pixels",
+        f"{least.name} is the smallest encoding, with {least['pixel_share']:.0%} of a median picture's pixels",
     )
