@@ -102,7 +102,7 @@ def read_user_table(
     `mapped` holds the user's own names from the config. Such a column is required, and found under no other name.
     """
     mapped = {name: own for name, own in (mapped or {}).items() if name in columns}
-    spellings = {name: (own,) for name, own in mapped.items()}
+    spellings: dict[str, tuple[str, ...]] = {name: (own,) for name, own in mapped.items()}
     spellings |= {name: (name, *aliases) for name, aliases in columns.items() if name not in mapped}
     wanted = Wanted(path, spellings, [*required, *mapped])
     try:
