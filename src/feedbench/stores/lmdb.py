@@ -11,7 +11,7 @@ import numpy as np
 
 from feedbench.stores.protocol import RandomAccessStore, Read, Shard, as_array
 
-_COMMIT_BYTES = 64 * 2**20
+_COMMIT_BYTES, _LARGE_VALUE_BYTES = 2**26, 2**16
 
 
 class _Database:
@@ -35,8 +35,10 @@ _OPEN: WeakValueDictionary[Path, _Database] = WeakValueDictionary()
 
 
 def _database(shard: Shard) -> _Database:
-    # LMDB's documentation advises against read-ahead for a database larger than memory.
-    path, readahead = shard.path.resolve(), not shard.options.get("uncached")
+    # LMDB's documentation advises against read-ahead for a database larger than memory. But without it each page is
+    # a read of its own, and a large value wastes little of what is read ahead.
+    large = shard.path.stat().st_size > _LARGE_VALUE_BYTES * len(shard)
+    path, readahead = shard.path.resolve(), large or not shard.options.get("uncached")
     return _OPEN.get(path) or _OPEN.setdefault(path, _Database(path, readahead))
 
 
