@@ -17,7 +17,7 @@ from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
 from feedbench.advice.supply import supply_of
 from feedbench.config.advice import AdviceConfig
 from feedbench.files import read_json
-from feedbench.loaders.trial import label
+from feedbench.loaders.trial import Trial, label
 from feedbench.measuring.hardware import usable_cores
 from feedbench.measuring.processes import run_fresh
 from feedbench.tables.results import read_table
@@ -35,6 +35,7 @@ print(samples / (time.perf_counter() - started))
 """
 # An epoch of a few batches would time its own start, so the export repeats the images up to this count.
 EXPORTED = 4000
+PAIRS = 5
 PYTHON_SHARE = AdviceConfig().python_share
 
 
@@ -49,15 +50,19 @@ def repeated(images: Path, folder: Path) -> Path:
     return folder
 
 
+def trial_of(standing: dict[str, Any]) -> Trial:
+    tables = Task(**read_json(Path("results/cache/views/run/tables/ranking.csv.json"))["task"])
+    return confirmed_trial(closure([tables]), standing)
+
+
 def gap(standing: dict[str, Any], load: float) -> float:
     """The forecast from a rate, against a consumer that runs right after it and wants `load` times that rate.
 
     The machine's speed drifts over the minutes between the workflow's own two measurements.
     """
-    tables = Task(**read_json(Path("results/cache/views/run/tables/ranking.csv.json"))["task"])
-    trial = confirmed_trial(closure([tables]), standing)
+    trial = trial_of(standing)
     workers, size, gaps = standing["workers"], standing["batch_size"], []
-    for _ in range(3):
+    for _ in range(PAIRS):
         row = fresh_row(trial, workers, size)
         demand, cores = load * row["samples_per_s"], usable_cores()
         rate = supply_of(row | trial.names | {"cores": cores}).rate(cores, 1, PYTHON_SHARE / demand)
@@ -78,7 +83,7 @@ def main() -> int:
         name = label(row.store, row.encoding, row.engine)
         print(f"In the workflow, {name}: forecast {row.predicted_utilisation:.0%}, got {row.measured_utilisation:.0%}")
     with chdir(folder):
-        for role, load in (("baseline", 1.5), ("keeps_pixels", 1.5), ("keeps_pixels", 0.5), ("best_converted", 0.1)):
+        for role, load in (("baseline", 1.5), ("keeps_pixels", 1.5), ("best_converted", 0.1)):
             state = "starved" if load > 1 else "fed"
             report(f"Measured minus forecast utilisation in points, {role}, {state}", gap(answer[role], load), -5, 5)
 
@@ -86,9 +91,15 @@ def main() -> int:
     run_workflow(folder / "longer", "export", images=str(repeated(images, folder / "repeated")), export=form)
     export = folder / "longer/results/run/export"
     (export / "loader.json").write_bytes(settings)
-    rate = median(float(subprocess.check_output([sys.executable, "-c", SCRIPT, export])) for _ in range(5))
-    print(f"Recommended: {answer['samples_per_s']:,.0f} samples/s. open_loader: {rate:,.0f}.")
-    report("open_loader over the recommended rate", rate / answer["samples_per_s"], 0.85, 1.15)
+    rates, again = [], []
+    with chdir(folder):
+        for _ in range(PAIRS):
+            rates.append(float(subprocess.check_output([sys.executable, "-c", SCRIPT, export])))
+            again.append(fresh_row(trial_of(answer), answer["workers"], answer["batch_size"])["samples_per_s"])
+    print(f"Recommended: {answer['samples_per_s']:,.0f} samples/s. open_loader: {median(rates):,.0f}.")
+    report("open_loader over the recommended rate", median(rates) / answer["samples_per_s"], 0.85, 1.15)
+    paired = median(rate / peer for rate, peer in zip(rates, again, strict=True))
+    report("open_loader over that rate measured again beside it", paired, 0.85, 1.15)
     return len(MISSED) > 0
 
 

@@ -63,6 +63,7 @@ def worker_scaling(view: Path) -> Figure:
         workers = np.linspace(0, rows["workers"].max() * 1.05, 100)
         curve = workers, np.fmin(fit.samples_per_s_per_worker * workers, fit.max_samples_per_s)
         note = f"saturates at {fit.saturation_workers:.1f}" if fit.saturation_workers > 0 else "no saturation seen"
+        note = note if fit.points > 2 else "only two points"
         _draw(axis, fit, rows.groupby("workers")["samples_per_s"], curve, note)
         axis.set(xlabel="workers", ylabel="samples/s")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
