@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from feedbench.errors import UserError
@@ -135,6 +135,7 @@ def test_text_past_the_limit_is_refused(read, monkeypatch, pack):
     st.sampled_from([",", "|"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
+@example(rows=[('a \n "" \n;', 0.0)], separator=",", quoting=csv.QUOTE_MINIMAL)
 def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator, quoting):
     text, path = io.StringIO(), tmp_path_factory.getbasetemp() / "random.csv"
     csv.writer(text, delimiter=separator, quoting=quoting).writerows([("worker_id", "time"), *rows])

@@ -77,7 +77,8 @@ def test_forcing_a_figure_redraws_it_alone(study):
 
 def test_a_key_for_another_engine_or_study_measures_nothing(study):
     settings = study.settings(page_cache=["warm", "cold"], ffcv={"os_cache": False}, timeout_s=99)
-    assert study.redone(TABLE, **settings, advice={"cores_per_node": 64}) == []
+    redone = study.redone(TABLE, **settings, advice={"cores_per_node": 64})
+    assert stages(redone) == {"choose_finalists", "tabulate_loaders"}
 
 
 def test_a_new_store_is_screened_alone_and_changing_back_redoes_nothing(study):

@@ -107,16 +107,20 @@ def _parse_any(body: str, header: _Header, wanted: Wanted) -> tuple[pa.Table, np
     return pa.table(columns), np.array(lines, np.int64)
 
 
+def _trimmed(lines: Iterator[str]) -> Iterator[str]:
+    """Spaces after a closing quote would be an error to the strict reader. Those inside quotes are a value's own."""
+    quotes = 0
+    for line in lines:
+        quotes += line.count('"')
+        yield line.rstrip(" \n") + "\n" if line[-2:] == " \n" and quotes % 2 == 0 else line
+
+
 def _rows(body: str, header: _Header, wanted: Wanted, lines: list[int]) -> Iterator[list[str]]:
     """Yields rows as wide as the header, and notes in `lines` where each starts."""
     width = len(header.names)
     named = max(position for position, name in enumerate(header.names) if name) + 1
     stream = io.TextIOWrapper(io.BytesIO(body.encode()), "utf-8")
-    # Spaces after a closing quote would be an error to the strict reader.
-    trimmed = (
-        line.rstrip(" \n") + "\n" if line[-2:] == " \n" and line.count('"') % 2 == 0 else line for line in stream
-    )
-    reader = csv.reader(trimmed, delimiter=header.separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(_trimmed(stream), delimiter=header.separator, skipinitialspace=True, strict=True)
     line = header.line + 1
     try:
         for row in reader:
