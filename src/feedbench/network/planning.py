@@ -136,7 +136,7 @@ def plan_network(plan: Plan) -> Task | None:
     """The task whose folder holds scaling.json."""
     config, network = plan.config, plan.config.network
     if "network" not in config.selected_studies:
-        plan.skipped["network"] = "not among the `studies`"
+        plan.skipped["network"] = "not among the studies"
         return None
     own_network = bool(network.logs or network.preset)
     per_node = config.advice.accelerators_per_node or plan.site.gpus or 1
