@@ -82,11 +82,9 @@ def describe_source(job: Job) -> None:
     rows, facts = read_sample(job.input("sample"))
 
     def plain(_: Entry, picture: Picture) -> Reference:
-        content = picture.content
-        differs = picture.correction and isinstance(content, bytes)
-        return reference_of(
-            np.asarray(Image.open(io.BytesIO(content)).convert("RGB")) if differs else picture.pixels, 0
-        )
+        if picture.correction and isinstance(picture.content, bytes):
+            return reference_of(np.asarray(Image.open(io.BytesIO(picture.content)).convert("RGB")), 0)
+        return reference_of(picture.pixels, 0)
 
     references = []
     for result in job.progress(map_pictures(facts.source, rows, plain, job.threads), "baseline", len(rows)):

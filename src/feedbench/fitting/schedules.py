@@ -131,7 +131,7 @@ def _unbeaten(finish: np.ndarray, busy: np.ndarray, contention: float) -> np.nda
     that is no worse so far and has kept the link no busier. Without contention, the earliest beats all.
     """
     if not contention:
-        return finish.argmin(keepdims=True)
+        return np.array([finish.argmin()])
     so_far = (1 - contention) * finish + contention * busy
     rivals = np.flatnonzero(busy <= busy[so_far.argmin()])
     rivals = rivals[np.lexsort((busy[rivals], so_far[rivals]))]
