@@ -1,7 +1,6 @@
 # The pinned environment. ./run and ./check build it in .venv/, and `snakemake --sdm conda` uses it for every rule.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - pip
