@@ -28,6 +28,13 @@ _TITLES = {
     "training": "Training",
     "network": "Network",
 }
+_DECIDING_FIGURES = {
+    "annotations": "filter",
+    "layouts": "layouts",
+    "training": "methods",
+    "network": "scaling",
+    "audit": "dataset",
+}
 MOST_ROWS = 500
 # These are the same in every row, and stand once at the foot of the page.
 _HIDDEN = ("machine", "cpu", "cores", "versions", "format_version", "demo")
@@ -88,6 +95,12 @@ def _section(view: Path, target: str, origins: dict[str, Any], captions: dict[st
     }
 
 
+def _conclusions(view: Path, targets: dict[str, Any]) -> list[str]:
+    """Without a recommendation, the page opens with the finding of each study's deciding figure."""
+    files = [view / f"figures/{name}.png" for target, name in _DECIDING_FIGURES.items() if target in targets]
+    return [_figure(file, "")["finding"] + "." for file in files if file.exists()]
+
+
 def _code(answer: dict[str, Any], view: Path) -> str | None:
     if answer["decision"] != "convert":
         return None
@@ -112,9 +125,7 @@ def write_report(stamp: Path, report: Path) -> None:
     page = environment.get_template("page.html").render(
         name=view.name,
         demo=facts["demo"],
-        sentences=answer["sentences"]
-        if answer
-        else [each["figures"][0]["finding"] + "." for each in sections if each["figures"]],
+        sentences=answer["sentences"] if answer else _conclusions(view, targets),
         code=_code(answer, view) if answer else None,
         sections=sections,
         warnings=facts["notices"] + warnings_of(tasks),
