@@ -44,7 +44,7 @@ def _standing(rows: pd.DataFrame, fits_in_memory: bool) -> dict[Any, Any]:
     stage = max(deciding["stage"], key=STAGES.index)
     deciding = deciding[deciding["stage"] == stage]
     setting = best_setting(deciding.to_dict("records"))
-    deciding = deciding[(deciding[["workers", "batch_size"]] == setting).all(axis=1)]
+    deciding = deciding[(deciding[["workers", "batch_size"]] == list(setting or ())).all(axis=1)]
     rate, warm = estimate(deciding["samples_per_s"]), rows[rows["page_cache"] == "warm"]
     return {
         **deciding.iloc[0][[*CANDIDATE, "stage", "workers", "batch_size", "page_cache", "machine", "cores"]].to_dict(),

@@ -39,4 +39,4 @@ def read_table(path: Path, text: Iterable[str] = ()) -> pd.DataFrame:
         path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""], float_precision="round_trip"
     )
     table = table.assign(**{name: table[name].map(_unescape) for name in _text_columns(table)})
-    return table.fillna({name: "" for name in text if name in table.columns})
+    return table.assign(**{name: table[name].astype(object).fillna("").astype(str) for name in text if name in table})
