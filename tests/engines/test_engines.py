@@ -83,6 +83,15 @@ def test_the_batches_do_not_depend_on_the_workers_or_the_engine(stores):
     assert all(torch.equal(images[0], other) for other in images[1:])
 
 
+def test_a_long_epoch_keeps_its_pictures_with_their_labels(stores):
+    threads, workers = (
+        list(engine_of(stores["hdf5_packed"], name, 100, 0, size=8).epoch(1, laps=90)) for name in ("threads", "torch")
+    )
+    assert len(indices(threads)) == 27 * 90
+    for ours, theirs in zip(threads, workers, strict=True):
+        assert all(map(torch.equal, ours, theirs))
+
+
 def test_a_kept_slice_of_a_batch_is_not_overwritten(stores):
     batches = engine_of(stores["hdf5_packed"], "threads", batch_size=2).epoch(0, laps=4)
     kept = [(part := batch.images[1:, 0].numpy(), part.copy()) for batch in batches]

@@ -32,8 +32,6 @@ def resize_into(pixels: np.ndarray, target: np.ndarray, interpolation: str, flip
             # Bilinear sampling would skip whole pixels. Averaging by a whole factor first is quick and does not.
             high, wide = pixels.shape[0] // down, pixels.shape[1] // across
             pixels = cv2.resize(pixels[: high * down, : wide * across], (wide, high), interpolation=cv2.INTER_AREA)
-        if flip and pixels.size < target.size:
-            pixels, flip = cv2.flip(pixels, 1), False  # The smaller of the two is quicker to flip.
         cv2.resize(pixels, (size, size), target, interpolation=cv2.INTER_LINEAR)
     else:
         target[:] = np.asarray(Image.fromarray(pixels).resize((size, size), Image.Resampling[interpolation.upper()]))

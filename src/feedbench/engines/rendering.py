@@ -13,8 +13,8 @@ from feedbench.engines.protocol import Settings, transformed
 from feedbench.errors import UserError, one_line
 from feedbench.stores.dataset import StoredSplit
 
-Order = tuple[int, bytes, int, int, list[int]]
-"""What to make of one sample: its position, format, width and height, and its row of `crop_boxes`."""
+Order = tuple[tuple[int, int], bytes, int, int, list[int]]
+"""What to make of one sample: its shard and place, its format, width and height, and its row of `crop_boxes`."""
 
 
 @dataclass
@@ -32,11 +32,12 @@ class Renderer:
         widths, heights = split.widths[positions], split.heights[positions]
         names = split.indices[positions] + (laps << 32)
         boxes = crop_boxes(settings.pipeline, widths, heights, names, settings.seed, epoch)
-        columns = (positions, split.formats[positions], widths, heights, boxes)
-        return list(zip(*(column.tolist() for column in columns), strict=True))
+        columns = (split.formats[positions], widths, heights, boxes)
+        return list(zip(split.locate(positions), *(column.tolist() for column in columns), strict=True))
 
     def read(self, orders: list[Order]) -> Iterator[np.ndarray]:
-        for number, place in self.split.locate(np.array([order[0] for order in orders], np.int64)):
+        for order in orders:
+            number, place = order[0]
             yield self.split.reader(number, self.mapped)(place)
 
     def decode(self, content: np.ndarray, order: Order) -> np.ndarray:
@@ -56,7 +57,7 @@ class Renderer:
             try:
                 pixels = self.decode(next(waiting), order)
             except (ValueError, OSError, KeyError, cv2.error) as error:
-                ((number, place),) = self.split.locate(np.array(order[:1]))
+                number, place = order[0]
                 path = self.split.shards[number].path
                 raise UserError(f"{path}, sample {place}: cannot be read ({one_line(error)}).") from error
             self.finish(pixels, order, target)
