@@ -22,4 +22,5 @@ def one_line(error: BaseException) -> str:
         return " ".join(lines)
     # A DataLoader wraps a worker's whole traceback, and the cause is then the last line.
     text = (lines[-1] if "Traceback" in str(error) else lines[0]) if lines else ""
-    return f"{type(error).__name__}: {text}"[:400].removesuffix(": ")
+    kind = f"{type(error).__name__}: "
+    return (kind + text.removeprefix(kind))[:400].removesuffix(": ")

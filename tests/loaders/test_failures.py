@@ -44,19 +44,20 @@ def test_a_small_dev_shm_is_named_and_the_threads_engine_still_runs(workspace, i
 
 def test_the_grid_goes_on_after_one_setting_fails(workspace, images):
     (workspace.folder / "mine.py").write_text(
-        "import threading\n\n"
+        "from torch.utils.data import get_worker_info\n\n"
         "def augment(image):\n"
-        "    if threading.current_thread().name == 'feedbench_1':\n"
-        "        raise RuntimeError('not thread-safe')\n"
+        "    if get_worker_info() and get_worker_info().num_workers == 2:\n"
+        "        raise RuntimeError('one worker only')\n"
         "    return image\n"
     )
     loaders = TINY_LOADERS | {"transform": "mine:augment", "search": "grid", "workers": [1, 2], "batch_sizes": [8, 4]}
-    workspace.run("results/run/tables/loaders.csv", images=images, loaders=loaders | {"whole_epochs": True})
-    rows = workspace.table("loaders.csv").query("engine == 'threads'")
+    loaders |= {"engines": ["torch"], "whole_epochs": True}
+    workspace.run("results/run/tables/loaders.csv", images=images, loaders=loaders)
+    rows = workspace.table("loaders.csv").query("engine == 'torch'")
     assert set(rows["stage"]) == {"tune", "confirm"}
     assert rows.groupby("workers")["status"].agg(set).to_dict() == {
         1: {"ok"},
-        2: {"failed: RuntimeError: not thread-safe"},
+        2: {"failed: RuntimeError: one worker only"},
     }
     assert set(rows.loc[rows["status"] == "ok", "batch_size"]) == {4, 8}
     assert set(rows.loc[rows["status"] == "ok", "samples"]) == {24}
