@@ -12,17 +12,22 @@ from feedbench.loaders.trial import Sweep, next_setting
 RAW, JPEG = ("lmdb", "raw-256", "threads"), ("lmdb", "jpeg-256-90", "threads")
 
 
-def settings_tried(staged, rate):
-    sweep, rows = Sweep([1, 2, 4], [64, 32], ["warm"], 1, 1.0, staged=staged), []
+def settings_tried(staged, rate, slow_spell=None):
+    sweep, rows = Sweep([1, 2, 4], [64, 32], ["warm"], 1, 1.0, staged=staged, usual_workers=2), []
     while setting := next_setting(sweep, rows):
-        rows.append(
-            {"workers": setting[0], "batch_size": setting[1], "samples_per_s": rate[setting[0]], "status": "ok"}
-        )
+        measured = rate[setting[0]] / (2 if len(rows) == slow_spell else 1)
+        rows.append({"workers": setting[0], "batch_size": setting[1], "samples_per_s": measured, "status": "ok"})
     return [(row["workers"], row["batch_size"]) for row in rows]
 
 
 def test_tuning_tries_other_batch_sizes_with_the_fewest_workers_that_are_as_fast():
     assert settings_tried(True, {1: 50, 2: 99, 4: 100}) == [(1, 64), (2, 64), (4, 64), (2, 32)]
+
+
+@pytest.mark.parametrize(("rate", "slow_spell", "winner"), [(100, 1, 2), (50, None, 1)])
+def test_fewer_workers_than_cores_must_win_twice(rate, slow_spell, winner):
+    tried = settings_tried(True, {1: 50, 2: rate, 4: 40}, slow_spell)
+    assert tried == [(1, 64), (2, 64), (4, 64), (2, 64), (winner, 32)]
 
 
 def test_the_grid_tries_everything():

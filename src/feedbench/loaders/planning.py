@@ -78,14 +78,16 @@ def _page_cache(plan: Plan, sample: Sample) -> list[str]:
 
 def _tuning(plan: Plan, sample: Sample, engine: str) -> Sweep:
     config, given = plan.config, plan.config.loaders
+    workers = _worker_counts(plan, engine)
     return Sweep(
-        _worker_counts(plan, engine),
+        workers,
         list(dict.fromkeys(given.batch_sizes or config.by_effort([32, 64], [64, 32, 128], [64, 16, 32, 128, 256]))),
         _page_cache(plan, sample),
         given.repeats or config.by_effort(2, 3, 5),
         given.seconds or config.by_effort(0.1, 0.2, 2.0),
         given.whole_epochs,
         staged=given.search == "staged",
+        usual_workers=min(workers, key=lambda count: abs(count - plan.site.cores)),
         prefetches=config.by_effort(1, 1, 4),
         profile=True,
     )
@@ -108,8 +110,8 @@ def _plan_screening(plan: Plan, sample: Sample, candidate: Row, needs: Needs, tr
     sweep, stage = replace(_tuning(plan, sample, engine), verify=True), TUNE
     memory = 3e9 + 1.5e8 * max(sweep.workers) + 15 * max(sweep.workers) * max(sweep.batch_sizes) * given.size**2
     if given.search == "staged":
-        workers = min(sweep.workers, key=lambda count: abs(count - plan.site.cores))
-        sweep, stage = replace(sweep, workers=[workers], batch_sizes=sweep.batch_sizes[:1], profile=False), SCREEN
+        sweep = replace(sweep, workers=[sweep.usual_workers], batch_sizes=sweep.batch_sizes[:1], profile=False)
+        stage = SCREEN
     libraries = [*_LIBRARIES[engine], *(STORES[candidate["store"]].libraries if candidate["store"] in STORES else ())]
     settings = {
         "stage": "screen" if stage is SCREEN else "tune",

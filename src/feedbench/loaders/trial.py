@@ -42,6 +42,8 @@ class Sweep:
     whole_epochs: bool = False
     staged: bool = False
     """Try the other batch sizes only with the best worker count."""
+    usual_workers: int = 0
+    """If fewer workers win a staged sweep, this count is measured again, since a slow spell may have hit it."""
     prefetches: int = 2
     """A warm repeat lasts at least this many times the batches that the engine prepares ahead."""
     verify: bool = False
@@ -64,6 +66,10 @@ def next_setting(sweep: Sweep, rows: Sequence[Row]) -> Setting | None:
     best = best_setting(row for row in rows if row["batch_size"] == first)
     others = ([best[0]] if best else []) if sweep.staged else sweep.workers
     wanted = [(workers, size) for size in sweep.batch_sizes for workers in (sweep.workers if size == first else others)]
+    usual = [row for row in rows if (row["workers"], row["batch_size"]) == (sweep.usual_workers, first)]
+    once = 0 < len(usual) <= sweep.repeats and all(row["status"] == "ok" for row in usual)
+    if sweep.staged and once and best and best[0] < sweep.usual_workers and tried >= set(wanted[: len(sweep.workers)]):
+        return sweep.usual_workers, first
     return next((setting for setting in wanted if setting not in tried), None)
 
 
