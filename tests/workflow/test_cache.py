@@ -65,7 +65,9 @@ def test_a_timed_job_overlaps_no_other(study):
 
 def test_a_second_run_does_nothing_even_without_snakemakes_records(study):
     shutil.rmtree(study.folder / ".snakemake")
-    assert "Nothing to be done" in study.run("loaders", **study.first)
+    printed = study.run("loaders", **study.first)
+    assert "Nothing to be done" in printed
+    assert "hdf5_packed / raw-32 / threads" in printed.partition("== loaders ==")[2]
 
 
 def test_forcing_a_figure_redraws_it_alone(study):

@@ -1,5 +1,6 @@
 """What the Snakefile and the rules call. Snakemake's objects are passed in, never imported."""
 
+import atexit
 import logging
 import math
 import re
@@ -59,10 +60,18 @@ class Wiring:
             refuse(error)
         except OSError as error:
             refuse(f"{error.filename or CACHE}: {error.strerror}.")
+        if workflow.modifier.is_main_snakefile():
+            logging.getLogger("snakemake.logging").addFilter(self._summarise_when_idle)
         if not self.cluster:
             owner.own_local_jobs()
             # `threads` alone does not keep jobs apart when --cores and --jobs are both given.
             workflow.register_resource("machine_share", WHOLE_MACHINE)
+
+    def _summarise_when_idle(self, record: logging.LogRecord) -> bool:
+        """Snakemake calls no handler when it has nothing to do, but the user still came for the answer."""
+        if str(record.msg).startswith("Nothing to be done") and not self._workflow.dryrun:
+            atexit.register(print, summarise(self.plan))
+        return True
 
     def wait_for(self, task: Task) -> list[str]:
         """The task's marker and, once a checkpoint has run, those of the tasks that it spawned."""
