@@ -41,6 +41,9 @@ SAVED = {
     "empty rows": PLAIN.replace("\n", "\n\n,,\n").encode(),
     "lines of spaces": PLAIN.replace("\n", "\n  \n").encode(),
     "title": f"Time report, March\nsep=;\n\n{SEMICOLONS}".encode(),
+    "a wrapped name": PLAIN.replace("worker_id", '"Worker\nID"').encode(),
+    "a wrapped last name": PLAIN.replace("\n", ",x\n").replace("ok,x", 'ok,"my\nnotes"').encode(),
+    "a title with a quote": f'"Prints of 12 inches\n{PLAIN}'.encode(),
     "comments": PLAIN.replace("José", "# late entry\nJosé").encode(),
     "joined files": PLAIN.replace("José", "\ufeffworker_id,time,ok\nJosé").encode(),
     "trailing separators": PLAIN.replace("\n", ",\n").replace("ok,", "ok").encode(),
@@ -73,6 +76,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
     [
         ("time,ok\n1,1\n\n\n2,maybe\n", 'line 5: "ok" is "maybe"; expected true/false or 1/0'),
         ('Title\nnote,Time,ok\n"two\nlines",1,1\nx,5 ms,1\n', 'line 5: "Time" is "5 ms"; expected a plain number'),
+        ('time,ok,"my\nnotes"\n1,1,x\n2,maybe,x\n', 'line 4: "ok" is "maybe"'),
         ("time,ok\n1,1\n,1\n", 'line 3: "time" is empty; expected a number'),
         ("time,ok\ninf,1\n", 'line 2: "time" is "inf"; expected a finite'),
         ("time;ok\n12;1\n1.234;1\n", 'line 3: "time" is "1.234"; the mark could be a decimal or a thousands'),
@@ -117,6 +121,15 @@ def test_a_mapped_name_wins_over_the_usual_one_and_must_be_there(read):
     assert read("time,hover\n1,2\n", mapped={"time": "Hover"}).numbers("time").tolist() == [2]
     with pytest.raises(UserError, match='no column is named "who"'):
         read(PLAIN, mapped={"worker_id": "who"})
+
+
+@pytest.mark.parametrize("content", ["Time per writer\ntime,ok\n5,1\n", "Time sheet\n\ntime\n5\n"])
+def test_words_are_column_names_only_above_rows_of_as_many(read, content):
+    assert read(content).numbers("time").tolist() == [5]
+
+
+def test_nan_in_json_is_no_identifier(read):
+    assert read('{"worker_id": NaN, "time": 1}').text("worker_id").tolist() == [""]
 
 
 def test_json_numbers_keep_their_spelling_as_identifiers(read):

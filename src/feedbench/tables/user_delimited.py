@@ -27,6 +27,7 @@ csv.field_size_limit(2**27)
 @dataclass(frozen=True)
 class _Header:
     line: int
+    """Its last, if a name has a line break."""
     end: int
     separator: str
     names: list[str]
@@ -55,13 +56,32 @@ def _rows_equal_to(columns: list[pa.ChunkedArray], values: list[str]) -> np.ndar
 
 
 def _find_header(text: str, wanted: Wanted) -> _Header:
-    def score(header: _Header) -> tuple[int, int, int]:
+    def score(header: _Header) -> tuple[int, int, int, int]:
         found = wanted.candidates(header.names)
-        required = len(found.keys() & wanted.required)
-        # With no known name anywhere, the error should show the likeliest header.
-        return required, len(found), len(header.names) > 1 and header.separator != " " if not found else 0
+        if not found:
+            # With no known name anywhere, the error should show the likeliest header.
+            return 0, 0, 0, len(header.names) > 1 and header.separator != " "
+        return len(found.keys() & wanted.required), not _is_title(header, text), len(found), 0
 
     return max(_possible_headers(text), key=score)
+
+
+def _is_title(header: _Header, text: str) -> bool:
+    """The words of `Image labels` are column names only if most lines below have as many."""
+    if header.separator != " ":
+        return False
+    below = text[header.end : header.end + 100_000].split("\n")[:HEADER_WITHIN_LINES]
+    widths = [len(line.split()) for line in below if line.strip() and not line.startswith("#")]
+    return 2 * widths.count(sum(map(bool, header.names))) < len(widths)
+
+
+def _wrapped_header(text: str, start: int, line: int, separator: str) -> Iterator[_Header]:
+    """A spreadsheet saves a name that is wrapped in its cell as several lines within quotes."""
+    stream = io.StringIO(text[start : start + 100_000])
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
+    with suppress(csv.Error):
+        names = [name.strip() for name in next(reader)]
+        yield _Header(line + reader.line_num - 1, start + stream.tell(), separator, names)
 
 
 def _possible_headers(text: str) -> Iterator[_Header]:
@@ -74,6 +94,8 @@ def _possible_headers(text: str) -> Iterator[_Header]:
             for separator in _SEPARATORS
         ]
         for separator, names in sorted(splits, key=lambda split: len(split[1]) < 2):
+            if separator != " " and content.count('"') % 2:
+                yield from _wrapped_header(text, start, line, separator)
             if separator != " " or not any(other in content for other in _SEPARATORS[:-1]):
                 bare = names[1:] if separator == " " and names[:1] == ["#"] else names
                 yield _Header(line, end, separator, [name.strip() for name in bare])

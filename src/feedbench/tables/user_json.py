@@ -15,7 +15,8 @@ from feedbench.tables.user_columns import Cells, Wanted, quoted
 _GAP = r"(?:[\s,]+|(?://|#|```)[^\n]*)*+"
 _BETWEEN = re.compile(_GAP)
 _START = re.compile(_GAP + r"(?:(\[)" + _GAP + r")?(?=\{)")
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+# Python writes a missing value of any column as NaN.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda word: "" if word == "NaN" else word)
 
 
 def looks_like_json(text: str) -> bool:
