@@ -110,6 +110,13 @@ def test_a_table_of_images_may_hold_its_own_annotations(tmp_path):
     assert (run.dataset.summary.count, run.indices("not_selected.npy")) == (3, [1])
 
 
+def test_a_record_about_one_class_cannot_select_an_image_for_another(tmp_path):
+    records = records_for([PETS[0]] * 2).assign(selected=[0, 1], label=["cat", "dog"])
+    records.to_csv(touch_images(tmp_path, PETS) / "all.csv", index=False)
+    with pytest.raises(UserError, match='line 3: "label" is "dog"; an earlier record gives this file another'):
+        InProcess(tmp_path / "run", images=tmp_path / "all.csv")
+
+
 def test_a_file_that_a_table_names_twice_gets_its_records_twice(tmp_path):
     touch_images(tmp_path, PETS)
     pd.DataFrame({"path": [PETS[0], PETS[1], PETS[0]], "label": "cat"}).to_csv(tmp_path / "images.csv", index=False)

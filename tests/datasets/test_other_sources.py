@@ -4,6 +4,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
+from crowd import touch_images
 from in_process import InProcess
 from pictures import picture
 from PIL import Image
@@ -150,6 +151,26 @@ def test_labels_that_are_nearly_alike_or_missing_get_a_warning(images):
     missing, alike = list_entries(source_of(images / "a.csv")).warnings
     assert "line 3 has no label" in missing
     assert '"Ant." and "ant" differ only' in alike
+
+
+def listing_of_labels(folder, labels):
+    rows = [f"{number}.jpg;{label}" for number, label in enumerate(labels)]
+    (touch_images(folder, ["0.jpg"]) / "a.csv").write_text("\n".join(["path;label", *rows]))
+    return list_entries(source_of(folder / "a.csv"))
+
+
+@pytest.mark.parametrize("labels", [("2", "10", "NA"), ("2,0", "10,0", "#N/A"), ("2.00e+00", "1.00e+01", "nan")])
+def test_class_numbers_stay_however_they_and_the_missing_ones_are_written(tmp_path, labels):
+    assert listing_of_labels(tmp_path, labels).entries["class_id"].tolist() == [2, 10, -1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [(("2", "10", "?"), '"?" is no whole number, so all labels are names'), (("a", "b", "NA"), '"NA" is a class')],
+)
+def test_a_label_that_changes_the_numbers_of_the_others_gets_a_warning(tmp_path, labels, message):
+    (warning,) = listing_of_labels(tmp_path, labels).warnings
+    assert f"a.csv, line 4: the label {message}" in warning
 
 
 def test_a_table_finds_a_file_whose_accent_is_stored_in_the_other_form(tmp_path):

@@ -14,10 +14,11 @@ import pandas as pd
 
 from feedbench.config.annotations import RECORD_COLUMNS
 from feedbench.datasets.folder import read_listed_file
-from feedbench.datasets.labels import LABEL_NAMES, class_names, number_classes
+from feedbench.datasets.labels import LABEL_NAMES, class_names, class_number, number_classes
 from feedbench.datasets.sources import Entry, Listing, Read, Source, refuse_too_many
 from feedbench.tables.user import UserTable, read_user_table
 from feedbench.tables.user_columns import plain_name, quoted
+from feedbench.tables.user_values import MISSING
 from feedbench.units import counted
 
 PATH_NAMES = ("image_path", "file_path", "relative_path", "file_name", "image_name", "file", "image")
@@ -79,6 +80,14 @@ def _label_warnings(table: UserTable, class_ids: np.ndarray, classes: list[str])
     if (class_ids < 0).any():
         row, count = int((class_ids < 0).argmax()), int((class_ids < 0).sum())
         warnings.append(f"{table.place(row)} has no label ({counted(count, 'such row')}).")
+    words = [number for number, name in enumerate(classes) if class_number(name) is None]
+    among_numbers = 0 < 2 * len(words) < len(classes)
+    if odd := words if among_numbers else [number for number in words if classes[number].lower() in MISSING]:
+        row = int(np.isin(class_ids, odd).argmax())
+        effect = "is no whole number, so all labels are names and get new numbers" if among_numbers else "is a class"
+        warnings.append(
+            f"{table.place(row)}: the label {quoted(classes[class_ids[row]])} {effect}. For no label, empty the cell."
+        )
     twins = [(twin, name) for name in classes if (twin := first.setdefault(plain_name(name) or name, name)) != name]
     if twins:
         warnings.append(
@@ -98,7 +107,11 @@ def list_entries(source: Source) -> Listing:
     rows = pd.DataFrame({"file": files, "class_id": class_ids, "split": _splits(table)})
     fields = [name for name in RECORD_COLUMNS if name in table]
     if len(fields) == len(RECORD_COLUMNS):
-        rows = rows.drop_duplicates(ignore_index=True)  # A row is a record, and an image may have several.
+        # A row is a record, and an image may have several. One about another class must not vote on this one.
+        if "label" in table:
+            other = rows["class_id"] != rows.groupby("file", sort=False)["class_id"].transform("first")
+            table.refuse("label", other.to_numpy(), "an earlier record gives this file another; give it one label")
+        rows = rows.drop_duplicates(ignore_index=True)
         files = rows["file"].tolist()
     sizes, times = np.array([_size_and_time(file) for file in files], np.int64).T
     if (sizes < 0).all():
