@@ -54,6 +54,7 @@ FORMS = {
     "capitals": saved("a.csv", lambda records: csv(records.rename(columns=str.upper)).replace("False", "FALSE")),
     "empty rows": saved("a.csv", lambda records: csv(records).replace("\n", "\n\n,,,,\n", 5)),
     "title": saved("a.csv", lambda records: "Annotations, batch 7\n\n" + csv(records)),
+    "padded": saved("a.parquet", lambda records: records.assign(worker_id=records["worker_id"] + "\0\0").to_parquet()),
     "stems": saved("a.csv", lambda records: csv(records.assign(path=[Path(path).stem for path in records["path"]]))),
     "index": saved("a.csv", lambda records: csv(records[FIELDS].reset_index())),
     "row order": saved("a.csv", lambda records: csv(records[FIELDS])),
@@ -116,6 +117,7 @@ def test_columns_can_be_mapped_in_the_config(tmp_path):
         ("selected,worker_id,assignment_id\n1,w,a\n", 'line 1: no column is named "estimateTime"'),
         ("selected,estimateTime,worker_id,assignment_id\n1,5,w,a\nmaybe,5,w,a\n", 'line 3: "selected" is "maybe"'),
         ("path,selected,estimateTime,worker_id,assignment_id\na,1,5,w,a\nTotal,,5,,\n", "line 3: .* row of totals"),
+        ("worker_id,selected,estimateTime,assignment_id\nw,1,5,a\nTotal,1,5,\n", "line 3: .* row of totals"),
         ("index,selected,estimateTime,worker_id,assignment_id\n-1,1,5,w,a\n", 'line 2: "index" is "-1"'),
     ],
 )
@@ -133,6 +135,49 @@ def test_annotations_without_images_keep_their_own_order(tmp_path):
     by_index = InProcess(tmp_path, annotations=save_records(tmp_path / "b.csv", (3, 1), (1, 1), key="index"))
     assert by_index.indices("not_selected.npy") == [0, 2]
     assert "selected.txt" not in by_index.plan.published
+
+
+def test_one_image_is_one_sample_however_its_path_is_written(tmp_path):
+    run = InProcess(tmp_path, annotations=save_records(tmp_path / "a.csv", ("c\\a", 1), ("c/a", 0), ("./c/a", 0)))
+    assert (run.indices("not_selected.npy"), run.path("selected.txt").read_text()) == ([], "c/a\n")
+
+
+@pytest.mark.parametrize(
+    ("indices", "message"),
+    [([0, 1, 2], '"a" has the index 0, and "a" has the index 2'), ([0, 0, 0], '"a" has .* and "b" has the index 0')],
+)
+def test_an_index_that_contradicts_the_paths_is_used_only_when_asked(tmp_path, indices, message):
+    table = tmp_path / "a.csv"
+    pd.DataFrame([GOOD] * 3).assign(path=list("aba"), index=indices).to_csv(table, index=False)
+    with pytest.raises(UserError, match=message):
+        InProcess(tmp_path, annotations=table).path("not_selected.npy")
+    asked = InProcess(tmp_path, annotations=table, filter={"columns": {"index": "index"}})
+    assert asked.indices("selected.npy") == sorted(set(indices))
+
+
+def test_going_by_row_order_is_said(tmp_path):
+    table = save_records(tmp_path / "a.csv", ("x", 1), ("x", 0), key="photo")
+    assert "each row is the next image" in InProcess(tmp_path, annotations=table).warnings("not_selected.npy")
+
+
+def test_repeated_records_and_rounded_identifiers_get_a_warning(tmp_path):
+    table = save_records(tmp_path / "a.csv", ("a", 1), ("b", 1, 5, "1.23457E+14"), ("c", 1, 5, "1234E56789"), ("a", 1))
+    rounded, repeated = read_records(Request(table, "table")).warnings
+    assert 'line 3: "worker_id" is "1.23457E+14", as a spreadsheet rounds' in rounded
+    assert "line 5 repeats an earlier record (1 such row)" in repeated
+
+
+def test_an_element_that_no_xml_file_has_gets_a_warning(tmp_path):
+    (tmp_path / "a.xml").write_text(xml_of(GOOD))
+    assert not read_records(Request(tmp_path, "folder")).warnings
+    (warning,) = read_records(Request(tmp_path, "folder", {"worker_id": "annotator"})).warnings
+    assert "has a value in <annotator>" in warning
+
+
+def test_a_link_to_a_missing_xml_file_is_listed(tmp_path):
+    folder = save_xml(tmp_path / "xml", records_for(PATHS[:1]))
+    (folder / "n0/n0_01.xml").symlink_to("gone")
+    assert InProcess(tmp_path, annotations=folder).table("unused_annotations.csv")["name"].tolist() == ["n0/n0_01.xml"]
 
 
 @pytest.mark.parametrize("spelling", ["False", "false", " FALSE\n", "0", "no", ""])

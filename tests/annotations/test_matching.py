@@ -93,6 +93,13 @@ def test_records_match_by_position_only_when_the_counts_agree(tmp_path):
         InProcess(tmp_path, images=images, annotations=tmp_path / "odd.csv").path("not_selected.npy")
 
 
+def test_records_that_fit_two_splits_by_position_are_refused(tmp_path):
+    images = touch_images(tmp_path / "images", [*SPLIT, "test/cat/6.jpg", "test/dog/7.jpg"])
+    records_for(range(2))[FIELDS].to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(UserError, match="its 2 records could be about val or test"):
+        InProcess(tmp_path, images=images, annotations=tmp_path / "a.csv").path("not_selected.npy")
+
+
 def test_an_ffcv_file_in_another_order_is_refused(tmp_path):
     file = write_annotated_ffcv(tmp_path / "a.ffcv", records_for(PETS).assign(label=[0, 1, 0, 1]))
     run = InProcess(tmp_path / "run", images=touch_images(tmp_path / "images", PETS), annotations=file)

@@ -13,6 +13,7 @@ from xml.parsers import expat
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from tqdm import tqdm
 
 from feedbench.annotations.records import NO_TIME, Records, Request, as_rows
@@ -77,9 +78,10 @@ def _parse(request: Request, batch: Batch) -> Parsed:
                 with open(f"{request.path}/{name}", "rb") as file:  # noqa: PTH123 (a Path costs as much as the read)
                     content = file.read(min(os.fstat(file.fileno()).st_size, MAX_XML_BYTES) + 1)
             except OSError as error:
-                raise UserError(
-                    f"{error.filename}: cannot be read ({error.strerror}); mend that or remove it."
-                ) from None
+                if not (isinstance(error, FileNotFoundError) and (request.path / name).is_symlink()):
+                    raise UserError(
+                        f"{error.filename}: cannot be read ({error.strerror}); mend that or remove it."
+                    ) from None
         try:
             own, problem = ([], "a link, not a file") if content is None else (_records_of(content, tags), "")
         except ValueError as error:
@@ -121,6 +123,16 @@ def _parse_all(request: Request, batches: Iterable[Batch]) -> Iterator[Parsed]:
         yield from (future.result() for future in waiting)
 
 
+def _absent_fields(request: Request, fields: dict[str, pa.Array]) -> list[str]:
+    """Any record may lack a field, but one that all lack probably has another name."""
+    return [
+        f"No record of {request.path} has a value in <{request.columns.get(name, name)}>; if the element has another "
+        f"name, give it under filter.columns.{name}."
+        for name, texts in fields.items()
+        if not pc.any(pc.not_equal(texts, "")).as_py()
+    ]
+
+
 def read_records(request: Request) -> Records:
     names, problems, counts = list[str](), list[str](), list[int]()
     chunks: list[list[pa.Array]] = [[] for _ in RECORD_COLUMNS]
@@ -158,4 +170,4 @@ def read_records(request: Request) -> Records:
         raise UserError(f"{request.path}, {file}: <{tag}> is {value}; {error}.") from None
     time_ms = np.nan_to_num(time_ms, nan=NO_TIME)
     rows = as_rows(chosen, time_ms, workers.to_pandas(), assignments.to_pandas(), name=file_of_record[taken])
-    return Records(rows, files)
+    return Records(rows, files, _absent_fields(request, {"selected": selected, "worker_id": workers}))

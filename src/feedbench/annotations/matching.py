@@ -39,6 +39,22 @@ def _unused_names(records: Records, names: pd.DataFrame, unmatched: np.ndarray) 
     return table[unmatched | (names["problem"] != "").to_numpy()]
 
 
+def refuse_contrary_indices(records: Records, origin: Path) -> None:
+    """A column that only numbers the rows of a table is often named index too."""
+    if records.names is None or "index" not in records.rows:
+        return
+    pairs = records.rows[["name", "index"]].drop_duplicates()
+    for column in pairs:
+        if len(twins := pairs[pairs.duplicated(column, keep=False)].sort_values(column, kind="stable")):
+            first, second = (
+                f"{quoted(records.names['name'].iloc[name])} has the index {index}" for name, index in twins.values[:2]
+            )
+            raise UserError(
+                f"{origin}: {first}, and {second}; remove the index column if it only numbers the rows, or else set "
+                "filter={columns: {index: NAME}} to go by it alone."
+            )
+
+
 def in_their_own_order(records: Records) -> Matched:
     """For annotations without images."""
     rows, names, each = records.rows, records.names, np.arange(len(records.rows))
@@ -116,6 +132,12 @@ def by_position(records: Records, origin: Path, source: Source, listing: pd.Data
                 "`images`, or annotations with paths."
             )
         fitting = agreeing
+    if len(fitting) > 1:
+        first, second = (listing["split"].iloc[indices[0]] for indices in fitting[:2])
+        raise UserError(
+            f"{origin}: by position, its {counted(len(rows), 'record')} could be about {first} or {second}; give only "
+            "that split as `images`, or a table with a column path or index."
+        )
     unchecked = "label" not in rows and str(origin) != source.path
     warnings = [f"{origin} has no paths or indices, so its records are taken to be in the images' order."] * unchecked
     return Matched(listing[["split", "label"]], np.arange(len(rows)), fitting[0], _unused(), warnings)

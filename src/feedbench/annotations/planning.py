@@ -13,9 +13,9 @@ from feedbench.workflow.digests import digest, fingerprint
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.stages import CACHE, Cost, Stage, Task, register
 
-READ = register(Stage("read_annotations", "feedbench.annotations.records:read_annotations"))
+READ = register(Stage("read_annotations", "feedbench.annotations.records:read_annotations", version=2))
 WORKERS = register(Stage("summarise_workers", "feedbench.annotations.workers:summarise_workers"))
-FILTER = register(Stage("filter_samples", "feedbench.annotations.selection:filter_samples"))
+FILTER = register(Stage("filter_samples", "feedbench.annotations.selection:filter_samples", version=2))
 SELECT = register(Stage("list_selected", "feedbench.annotations.selection:list_selected"))
 
 _TARGET = "annotations"

@@ -1,5 +1,6 @@
 """The records of any format, in one shape, and the task that reads them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -36,6 +37,8 @@ class Records:
     """
     names: pd.DataFrame | None = None
     """Each distinct `name` of an image, and the `problem` for which its XML file gave no record, or ""."""
+    warnings: Sequence[str] = ()
+    """Given when the records are read, and not saved."""
 
     def save(self, folder: Path) -> None:
         self.rows.to_feather(folder / "records.arrow", compression="uncompressed", chunksize=len(self.rows))
@@ -70,5 +73,7 @@ def read_annotations(job: Job) -> None:
     path = Path(job.settings["path"])
     records = read_records(Request(path, job.settings["kind"], job.settings["columns"], job.threads))
     records.save(job.out)
+    for warning in records.warnings:
+        job.warn(warning)
     if (records.rows["time_ms"] < 0).all():
         job.warn(f"No record of {path} has a time. Such records fail unless filter.min_time_ms is -1.")

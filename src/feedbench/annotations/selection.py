@@ -21,6 +21,9 @@ from feedbench.workflow.jobs import Job
 def _match(job: Job, records: Records) -> matching.Matched:
     folder, origin = job.optional_input("listing"), Path(job.settings["path"])
     if folder is None:
+        matching.refuse_contrary_indices(records, origin)
+        if job.settings["kind"] == "table" and records.names is None and "index" not in records.rows:
+            job.warn(f"{origin} has no column path or index, so each row is the next image; see filter.columns.")
         return matching.in_their_own_order(records)
     source, summary = Source(**job.settings["source"]), read_summary(folder)
     if records.names is not None and summary.has_paths:
@@ -28,6 +31,7 @@ def _match(job: Job, records: Records) -> matching.Matched:
         return matching.by_name(records, origin, source, listing, of_xml_files=job.settings["kind"] != "table")
     listing = read_listing(folder, matching.LISTING_COLUMNS)
     if "index" in records.rows:
+        matching.refuse_contrary_indices(records, origin)
         return matching.by_index(records, origin, listing)
     if records.names is not None:
         raise UserError(

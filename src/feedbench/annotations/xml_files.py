@@ -22,7 +22,7 @@ def _is_clutter(name: str) -> bool:
 
 
 def files_in_folder(folder: Path, below: str = "", above: tuple[tuple[int, int], ...] = ()) -> Iterator[str]:
-    """Relative paths, in no fixed order."""
+    """Relative paths, in no fixed order. A link to nothing is among them, so that it is reported."""
     found = (folder / below).stat()
     if (found.st_dev, found.st_ino) in above:
         raise UserError(f"{folder / below}: this link leads back to a folder above it; remove the link.")
@@ -31,7 +31,7 @@ def files_in_folder(folder: Path, below: str = "", above: tuple[tuple[int, int],
     for entry in entries:
         if entry.is_dir():
             yield from files_in_folder(folder, f"{below}{entry.name}/", (*above, (found.st_dev, found.st_ino)))
-        elif entry.name.lower().endswith(".xml") and entry.is_file():
+        elif entry.name.lower().endswith(".xml") and (entry.is_file() or not Path(entry).exists()):
             yield below + entry.name
 
 
@@ -39,7 +39,10 @@ def folder_digest(folder: Path) -> str:
     """Changes when an XML file is added, removed or replaced."""
     hashed = hashlib.sha256()
     for name in sorted(files_in_folder(folder)):
-        found = os.stat(f"{folder}/{name}")  # noqa: PTH116 (a Path for each of a million files takes longer than the call)
+        try:
+            found = os.stat(f"{folder}/{name}")  # noqa: PTH116 (a Path for each file takes longer than the call)
+        except FileNotFoundError:
+            found = (folder / name).lstat()
         hashed.update(os.fsencode(f"{name}\0{found.st_size}\0{found.st_mtime_ns}\0"))
     return hashed.hexdigest()[:16]
 
