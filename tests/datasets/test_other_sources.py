@@ -86,6 +86,24 @@ def test_hdf5_datasets_without_groups_take_their_class_from_an_attribute(tmp_pat
     assert list_entries(source_of(path)).entries["class_id"].tolist() == [3, 1]
 
 
+@pytest.mark.parametrize("as_attribute", [False, True])
+def test_an_hdf5_group_for_each_sample_is_no_class(tmp_path, as_attribute):
+    with h5py.File(path := hdf5_of(tmp_path, {f"s{row}/image": PICTURES[row] for row in range(3)}), "a") as file:
+        for row, label in enumerate((4, 0, 4)):
+            (file[f"s{row}/image"].attrs if as_attribute else file[f"s{row}"])["label"] = label
+    listing = list_entries(source_of(path))
+    assert (listing.entries["class_id"].tolist(), listing.warnings) == ([4, 0, 4], [])
+
+
+def test_hdf5_labels_that_cannot_be_tied_to_the_pictures_are_not_passed_over(tmp_path):
+    datasets = {f"train/images/{row}": PICTURES[row] for row in range(2)} | {"train/labels": np.uint8([1, 0])}
+    one_class, left_out = list_entries(source_of(hdf5_of(tmp_path, datasets))).warnings
+    assert "has 1 class for 2 pictures" in one_class
+    assert "such as train/labels" in left_out
+    with pytest.raises(UserError, match='"train/labels" labels the rows of an array'):
+        list_entries(source_of(tmp_path / "data.h5", columns={"label": "train/labels"}))
+
+
 @pytest.mark.parametrize(
     ("datasets", "message"),
     [
@@ -93,6 +111,11 @@ def test_hdf5_datasets_without_groups_take_their_class_from_an_attribute(tmp_pat
         ({"images": PICTURES, "labels": [1, 2]}, "there are 5 pictures"),
         ({"images": PICTURES, "labels": [1, 2, 0.5, 1, 1]}, "row 2: 0.5 is not a class number"),
         ({"images": PICTURES, "fine_labels": [0] * 5, "coarse_labels": [0] * 5}, "could both be the labels"),
+        ({"x": PICTURES.reshape(5, -1), "y": [0] * 5}, r'dataset "x": its shape is \(5, 720\); flattened pictures'),
+        (
+            {"x": PICTURES[[0] * 9], "y": [0] * 9} | dict.fromkeys("abc", PICTURES[0]),
+            '"x": .* if these are the pictures',
+        ),
         ({"numbers": [1.5, 2.5]}, "no images found"),
     ],
 )

@@ -59,6 +59,24 @@ def _named(source: Source, file: h5py.File, role: str) -> str | None:
     return name.strip("/") if name else None
 
 
+def _is_named_like_labels(name: str) -> bool:
+    return bool(_LABEL_WORDS.intersection(_words(name.rpartition("/")[2])))
+
+
+def _refuse_other_arrays(source: Source, datasets: dict[str, h5py.Dataset]) -> None:
+    """An array with a row for each label, in a file of fewer datasets, is not itself one picture."""
+    counts = {len(each) for name, each in datasets.items() if each.ndim in (1, 2) and _is_named_like_labels(name)}
+    for name, dataset in datasets.items():
+        rows = len(dataset) if dataset.ndim >= 2 and not _is_named_like_labels(name) else 0
+        if rows > len(datasets) and rows in counts:
+            cure = (
+                "flattened pictures have no width or height, so save them as (pictures, height, width, channels)"
+                if dataset.ndim == 2
+                else "if these are the pictures, name them with source={columns: {image: NAME}}"
+            )
+            raise UserError(f"{source.path}, dataset {quoted(name)}: its shape is {dataset.shape}; {cure}.")
+
+
 def _labels_of(source: Source, images: str, datasets: dict[str, h5py.Dataset]) -> str | None:
     found = [
         name
@@ -66,7 +84,7 @@ def _labels_of(source: Source, images: str, datasets: dict[str, h5py.Dataset]) -
         if name != images
         and dataset.ndim in (1, 2)
         and _split_of(name) == _split_of(images)
-        and _LABEL_WORDS.intersection(_words(name.rpartition("/")[2]))
+        and _is_named_like_labels(name)
     ]
     # A list of the classes' names often lies beside the labels.
     found = [name for name in found if len(datasets[name]) == len(datasets[images])] or [
@@ -88,10 +106,18 @@ def image_arrays(source: Source, file: h5py.File) -> dict[str, ImageArray]:
     if images:
         datasets[images] = file[images]
     stacks = [images] if images else [name for name, dataset in datasets.items() if _is_stack(dataset)]
-    if not images and (len(datasets) > _MOST_DATASETS or len(stacks) < sum(d.ndim == 3 for d in datasets.values()) / 2):
+    many = len(datasets) > _MOST_DATASETS
+    if not images and (many or not stacks or len(stacks) < sum(d.ndim == 3 for d in datasets.values()) / 2):
+        if labels:
+            raise UserError(
+                f"{source.path}: {quoted(labels)} labels the rows of an array, and no array of pictures is found; name "
+                "one under source.columns.image, or give each picture's dataset an attribute label."
+            )
+        if not many:
+            _refuse_other_arrays(source, datasets)
         return {}
-    if len(stacks) <= 1:
-        return {"": ImageArray(stacks[0], labels or _labels_of(source, stacks[0], datasets))} if stacks else {}
+    if len(stacks) == 1:
+        return {"": ImageArray(stacks[0], labels or _labels_of(source, stacks[0], datasets))}
     by_split = {_split_of(name): name for name in stacks}
     if "" in by_split or len(by_split) < len(stacks) or labels:
         raise UserError(

@@ -76,21 +76,26 @@ def _is_picture(dataset: h5py.Dataset) -> bool:
     return bool(opaque or (dataset.ndim == 1 and dataset.dtype == np.uint8))
 
 
-def _label_attribute(dataset: h5py.Dataset) -> object:
-    value = np.asarray(dataset.attrs.get("label"))
+def _as_label(stored: object) -> object:
+    value = np.asarray(stored)
     label = value.item() if value.size == 1 else None
     return label.decode("utf-8", "replace") if isinstance(label, bytes) else label
 
 
 def _list_datasets(source: Source, file: h5py.File) -> Listing:
     pictures, others, warnings = list[tuple[str, int, object]](), list[str](), list[str]()
+    of_groups: dict[str, object] = {}
 
     def visit(name: str) -> None:
         node = file.get(name)
         # The stores keep each picture under its path, so a path must not lead upwards.
-        usable = isinstance(name, str) and "/../" not in f"/{name}/" and name.lower() not in LABEL_NAMES
-        if usable and isinstance(node, h5py.Dataset) and _is_picture(node):
-            pictures.append((name, node.nbytes, _label_attribute(node)))
+        usable = isinstance(name, str) and "/../" not in f"/{name}/" and isinstance(node, h5py.Dataset)
+        group, _, own = str(name).rpartition("/")
+        holds_labels = usable and own.lower() in LABEL_NAMES and (node.ndim < 2 or not group)
+        if holds_labels and node.size == 1 and group:
+            of_groups[group] = _as_label(node[()])
+        elif usable and not holds_labels and _is_picture(node):
+            pictures.append((name, node.nbytes, _as_label(node.attrs.get("label"))))
             refuse_too_many(source, len(pictures))
         elif not isinstance(node, h5py.Group):
             others.append(str(name))
@@ -98,14 +103,22 @@ def _list_datasets(source: Source, file: h5py.File) -> Listing:
     file.visit_links(visit)
     if not pictures:
         return Listing(pd.DataFrame(), [])
-    paths, sizes, attributes = map(list, zip(*pictures, strict=True))
+    paths, sizes = [path for path, _, _ in pictures], [size for _, size, _ in pictures]
+    labels = [of_groups.get(path.rpartition("/")[0]) if label is None else label for path, _, label in pictures]
     splits, groups = _places(paths, warnings)
-    by_attribute = len(set(groups)) == 1 and any(label is not None for label in attributes)
-    if by_attribute or not any(groups):
-        class_ids, classes = number_classes(source, np.array(attributes, object) if by_attribute else None, len(paths))
+    # Groups are no classes if there is only one, or one for each picture.
+    no_classes = len(set(groups)) == 1 or len(set(zip(splits, groups, strict=True))) == len(paths)
+    labelled = (no_classes or bool(of_groups)) and any(label is not None for label in labels)
+    if labelled or not any(groups):
+        class_ids, classes = number_classes(source, np.array(labels, object) if labelled else None, len(paths))
     else:
         classes = sorted(set(groups) - {""})
         class_ids = pd.Index(classes).get_indexer(pd.Index(groups)).astype(np.int64)
+    if no_classes and not labelled and len(paths) > 1:
+        warnings.append(
+            f"{source.path} has {counted(len(classes), 'class', 'classes')} for {counted(len(paths), 'picture')}. "
+            "Labels come from a group for each class, or from an attribute label."
+        )
     if others:
         warnings.append(
             f"Left out of {source.path}: {counted(len(others), 'dataset')} of no picture, such as {others[0]}."
