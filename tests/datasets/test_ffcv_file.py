@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,9 +19,9 @@ from feedbench.datasets.ffcv_layout import read_layout
 from feedbench.datasets.ffcv_values import read_values
 from feedbench.datasets.sources import Source, list_entries
 from feedbench.errors import UserError
-from feedbench.measuring.page_cache import evict, resident_pages
 
 fields = pytest.importorskip("ffcv.fields")
+writer = pytest.importorskip("ffcv.writer")
 torch = pytest.importorskip("torch")
 
 
@@ -75,7 +76,11 @@ def test_random_fields_read_back_and_no_cut_gives_wrong_values(tmp_path, monkeyp
     kinds = CHOSEN[seed] if seed < len(CHOSEN) else random.choice(KINDS, random.integers(1, 9))
     count = int(random.integers(1, 20))
     columns = {f"f{n}_{kind}{'_long' * (n % 4)}": random_column(kind, random, count) for n, kind in enumerate(kinds)}
-    path = write_ffcv(tmp_path / "a.beton", {name: column[:2] for name, column in columns.items()}, 1 + seed % 2)
+    if seed % 2:
+        # Several writers leave the samples' pages in any order. This is one such order, and always the same.
+        chunks = writer.chunks
+        monkeypatch.setattr(writer, "chunks", lambda *arguments: reversed(list(chunks(*arguments))))
+    path = write_ffcv(tmp_path / "a.beton", {name: column[:2] for name, column in columns.items()})
     assert_reads_back(path, {name: column[2] for name, column in columns.items()})
 
     layout, size = read_layout(path), path.stat().st_size
@@ -143,13 +148,26 @@ def test_annotations_are_read_without_importing_ffcv(annotated):
     assert subprocess.check_output([sys.executable, "-c", code, annotated], text=True) == "6 set()\n"
 
 
-def test_the_pictures_are_not_read_for_the_filter_and_the_workers(tmp_path):
+def bytes_read():
+    """What this process has asked for, whatever the kernel reads ahead. Mapped memory is not counted."""
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="this system does not count a process's reads")
+def test_the_pictures_are_not_read_for_the_filter_and_the_workers(tmp_path, monkeypatch, annotated):
     pictures = [np.zeros((500, 500, 3), np.uint8)] * 40
     file = write_annotated_ffcv(tmp_path / "large.ffcv", records_for(range(40)).assign(label=0), pictures)
-    if not evict([file]):
-        pytest.skip("this file system cannot drop a file from the page cache")
+    for name in ("not_selected.npy", "tables/workers.csv"):
+        InProcess(tmp_path / "first", images=annotated).path(name)  # Imports are reads too.
+    mapped, gather, before = [], ffcv_values._gather, bytes_read()
+
+    def counted_gather(layout, requests):
+        mapped.extend(len(offsets) * width for offsets, width in requests)
+        return gather(layout, requests)
+
+    monkeypatch.setattr(ffcv_values, "_gather", counted_gather)
     run = InProcess(tmp_path, images=file)
     assert run.indices("not_selected.npy")
     assert len(run.table("workers.csv")) == 4
-    read, pages = resident_pages(file)
-    assert read < 0.05 * pages
+    assert bytes_read() - before < 0.1 * file.stat().st_size
+    assert sum(mapped) == 40 * (15 + 35)
