@@ -44,6 +44,7 @@ def test_a_path_a_file_name_or_a_stem_finds_its_image(tmp_path, name, image):
         (["x.jpg", "x.png"], ["x"], '"x" could be x.jpg or x.png'),
         (["1.jpg"], ["cat/1.jpg", "dog/1.jpg"], "could both be the image 1.jpg"),
         (PETS, ["train/cat/one.jpg", "val/cat/one.jpg"], "could both be the image cat/one.jpg"),
+        (PETS, ["train_xml/cat/one.jpg", "val_xml/cat/one.jpg"], "could both be the image cat/one.jpg"),
         (PETS, ["bird/one.jpg"], "no record matches an image"),
     ],
 )

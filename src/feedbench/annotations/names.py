@@ -1,9 +1,11 @@
 """Finds the image that a record's path, file name or stem means."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +42,10 @@ def _without_suffix(path: str) -> str:
     return stem if dot and "/" not in suffix else path
 
 
-def _split_in(folders: str) -> str:
+@lru_cache(4096)
+def _split_in(folders: str, between: str = "/") -> str:
     """The innermost of these folders that is named like a split."""
-    found = next((part for part in reversed(folders.lower().split("/")) if part in SPLITS), "")
+    found = next((part for part in reversed(re.split(between, folders.lower())) if part in SPLITS), "")
     return _SAME_SPLIT.get(found, found)
 
 
@@ -67,20 +70,27 @@ class _Matcher:
             forms = [
                 (image, form)
                 for image, path in enumerate(map(spelling, paths))
-                for form in dict.fromkeys((path, _without_suffix(path)))
-                if form.rpartition("/")[2] in wanted and image not in taken
+                if image not in taken
+                for form in (path, _without_suffix(path))
+                if form.rpartition("/")[2] in wanted
             ]
             self._as_endings(waiting, forms, spelling(root))
             self._under_other_roots(waiting, list(self._inner_forms(forms, keys)))
             if by_label:
-                labels = self.images.labels
-                named = [(image, f"{spelling(labels[image])}/{form.rpartition('/')[2]}") for image, form in forms]
+                labels, wanted = self.images.labels, {key.rpartition("/")[2] for key in waiting.values()}
+                named = [
+                    (image, f"{spelling(labels[image])}/{name}")
+                    for image, form in forms
+                    if (name := form.rpartition("/")[2]) in wanted
+                ]
                 self._under_other_roots(waiting, named)
 
     def _as_endings(self, waiting: dict[int, str], forms: list[tuple[int, str]], root: str) -> None:
         """The record's name is the end of the image's whole path: a.jpg, cat/a or /data/cat/a.jpg."""
         depths = {key.count("/") + 1 for key in waiting.values()}
-        table = _by_ending((image, _ending(f"{root}/{form}", depth)) for depth in depths for image, form in forms)
+        keys = set(waiting.values())
+        endings = ((image, _ending(f"{root}/{form}", depth)) for depth in depths for image, form in forms)
+        table = _by_ending(pair for pair in endings if pair[1] in keys)
         for number, key in list(waiting.items()):
             if key in table:
                 self._accept(waiting, number, table[key])
@@ -114,7 +124,8 @@ class _Matcher:
                     continue
                 self._accept(waiting, number, fitting)
                 # What tells two such records apart: their split, or for a flat folder the folder that they name.
-                mark = _ending(before, 2) if depth == 1 else split
+                # train_xml and val_xml differ too, though such a word is too weak to rule out a match.
+                mark = _ending(before, 2) if depth == 1 else split or _split_in(before, "[^a-z]")
                 other_mark, other = claims.setdefault(fitting[0], (mark, number)) if mark else (mark, number)
                 if other_mark != mark:
                     raise UserError(
