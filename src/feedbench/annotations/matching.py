@@ -44,7 +44,7 @@ def refuse_contrary_indices(records: Records, origin: Path) -> None:
     if records.names is None or "index" not in records.rows:
         return
     pairs = records.rows[["name", "index"]].drop_duplicates()
-    for column in pairs:
+    for column in ("name", "index"):
         if len(twins := pairs[pairs.duplicated(column, keep=False)].sort_values(column, kind="stable")):
             first, second = (
                 f"{quoted(records.names['name'].iloc[name])} has the index {index}" for name, index in twins.values[:2]

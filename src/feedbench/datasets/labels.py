@@ -38,7 +38,7 @@ def number_classes(source: Source, labels: np.ndarray | pd.Series | None, count:
     given = [class_number(name) for name in names[~missing]]
     if given and None not in given:
         numbers = np.full(len(names), UNLABELLED, np.int64)
-        numbers[~missing] = given
+        numbers[~missing] = np.array(given)
         if numbers.max() < MAX_CLASS_NUMBER:
             return numbers[codes], [str(number) for number in range(numbers.max() + 1)]
     classes = sorted(set(names) - {""})
