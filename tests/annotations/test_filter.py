@@ -148,7 +148,7 @@ def test_contradictory_or_mistyped_rules_are_refused(rules):
 @pytest.mark.parametrize(
     ("records", "titles"),
     [
-        ([(0, 1, -1, "")], ["No record has a time", "No record names a worker", "keeps 0% of 1 sample"]),
+        ([(0, 1, -1, "")], ["No record has a time", "No record names a worker", "keeps 0.0% of 1 sample"]),
         ([(0, 1, 250, "$w$")], ["the median is 250 ms", "No worker of 1 is flagged", "keeps all"]),
         ([(0, 0, 0)] * 20, ["No record has a time", "Flagged: 1 of 1 worker", '"not selected" removes the most']),
     ],
@@ -162,6 +162,17 @@ def test_figures_state_their_finding_even_for_odd_annotations(tmp_path, records,
         figure = draw(tmp_path)
         figure.draw_without_rendering()
         assert title in figure.get_label()
+
+
+def test_the_names_of_flagged_workers_stay_inside_their_panel(tmp_path):
+    records = [(n, n % 2, 5, "A-VERY-LONG-WORKER-ID") for n in range(20)] + [(20, 1, 9000)]
+    (tmp_path / "tables").mkdir()
+    run = InProcess(tmp_path, annotations=save_records(tmp_path / "a.csv", *records, key="index"))
+    write_table(run.table("workers.csv"), tmp_path / "tables/workers.csv")
+    figure = workers_figure(tmp_path)
+    figure.draw_without_rendering()
+    (name,) = figure.axes[0].texts
+    assert name.get_window_extent().x0 > figure.axes[0].get_window_extent().x0
 
 
 def test_a_stock_ffcv_loader_gets_exactly_the_selected_samples(tmp_path, workspace):

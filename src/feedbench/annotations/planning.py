@@ -27,7 +27,10 @@ _FIGURES = {
         ["tables/annotation_times.csv", "tables/annotation_totals.csv"],
         "How long workers hovered over an image, and how often they then selected it, with 95% intervals.",
     ),
-    "workers": (["tables/workers.csv"], "A point for each worker. Lines span the quartiles of a worker's times."),
+    "workers": (
+        ["tables/workers.csv"],
+        "A point for each worker. For up to 60, lines span the quartiles of their times.",
+    ),
     "filter": (["tables/filter.csv"], "The samples that each rule removed, and the share that each class keeps."),
 }
 

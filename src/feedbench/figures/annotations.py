@@ -67,8 +67,8 @@ def annotation_times_figure(view: Path) -> Figure:
     timed = totals["timed_records"].iloc[0] / totals["records"].iloc[0]
     return headline(
         figure,
-        f"{timed:.0%} of the records have a time: the median is {_duration(median)}, the mean {_duration(mean)} "
-        f"and the longest {_duration(longest)}",
+        f"{timed:.0%} of the records have a time above 0: the median is {_duration(median)}, the mean "
+        f"{_duration(mean)} and the longest {_duration(longest)}",
     )
 
 
@@ -93,7 +93,6 @@ def workers_figure(view: Path) -> Figure:
         loads.scatter(group["records"], group["selection_rate"], label=f"{label} ({len(group):,})", **look)
         if few:
             speeds.hlines(group["selection_rate"], group["time_q1_ms"], group["time_q3_ms"], color=colour, alpha=0.35)
-    _name_workers(speeds, flagged.dropna(subset="time_median_ms").nlargest(_NAMED_WORKERS, "records"))
     speeds.set(xlabel="median time (ms)", ylabel="selected", title="Speed", ylim=(-0.05, 1.1))
     loads.set(xlabel="records", title="Amount of work")
     speeds.yaxis.set_major_formatter(PercentFormatter(1))
@@ -102,6 +101,7 @@ def workers_figure(view: Path) -> Figure:
             axes.set_xscale("log")
             axes.set_xlim(min(axes.get_xlim()[0], values.min() / 1.5), max(axes.get_xlim()[1], values.max() * 1.5))
             _label_log(axes.xaxis)
+    _name_workers(speeds, flagged.dropna(subset="time_median_ms").nlargest(_NAMED_WORKERS, "records"))
     loads.legend(loc="center right", bbox_to_anchor=(1, 0.25), frameon=True)
     if flagged.empty:
         return headline(figure, f"No worker of {len(workers):,} is flagged")
@@ -115,9 +115,9 @@ def _name_workers(axes: Axes, workers: pd.DataFrame) -> None:
     """One name for each selection rate, since names at the same height would run into each other."""
     for worker in workers[~workers["selection_rate"].round(1).duplicated()].itertuples():
         point = (worker.time_median_ms, worker.selection_rate)
-        axes.annotate(
-            str(worker.worker_id)[:20], point, (0, 6), textcoords="offset points", ha="center", size=8, color=RED
-        )
+        # The fastest lie at the edge, so a name runs towards the middle.
+        side = "left" if worker.time_median_ms < np.sqrt(np.prod(axes.get_xlim())) else "right"
+        axes.annotate(str(worker.worker_id)[:20], point, (0, 5), textcoords="offset points", ha=side, size=8, color=RED)
 
 
 def filter_figure(view: Path) -> Figure:
@@ -155,6 +155,6 @@ def filter_figure(view: Path) -> Figure:
     loss = f"; {counted(int(losing.sum()), 'class loses', 'classes lose')} more than half" if losing.any() else ""
     return headline(
         figure,
-        f"The filter keeps {classes['kept'].sum() / total:.0%} of {counted(total, 'sample')}, and the rule "
+        f"The filter keeps {classes['kept'].sum() / total:.1%} of {counted(total, 'sample')}, and the rule "
         f'"{removed.index[0].replace("_", " ")}" removes the most{loss}',
     )
