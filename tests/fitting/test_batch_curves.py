@@ -59,7 +59,7 @@ def test_only_batches_outside_the_measured_ones_are_extrapolated():
     assert marks.tolist() == [True, False, False, False, True]
 
 
-@pytest.mark.parametrize("batches", [np.arange(1.0, 11), np.array([1.0, 3, 8, 12])])
+@pytest.mark.parametrize("batches", [np.arange(1.0, 11), np.array([1.0, 3, 8, 12]), 2.0 ** np.arange(6)])
 def test_memory_that_the_optimizer_hides_at_small_batches_keeps_its_true_slope(batches):
     assert fit_memory(batches, np.maximum(8e9, 5.3e9 + 4e8 * batches)).best.slope == pytest.approx(4e8)
 

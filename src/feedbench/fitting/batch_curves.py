@@ -16,7 +16,7 @@ LEAST_POINTS = 3
 LEAST_POINTS_FOR_A_KNEE = 4
 _MOST_FOLDS = 200
 _CONFIDENCE = 0.95
-_STRAIGHT_R2 = 0.95
+_STEEPER_BY = 1.05
 
 Kind = Literal["line", "knee"]
 
@@ -155,10 +155,10 @@ def fit_memory(batches: np.ndarray, peak_bytes: np.ndarray) -> Choice:
     """The line, unless it plainly fails.
 
     It does where the optimizer's peak hides the activations of small batches. The slope is then too low, and the
-    largest batch would come out too large.
+    largest batch would come out too large. R² does not show it, since the largest batches decide that.
     """
     line, knee = _both(batches, peak_bytes)
-    if not knee or not knee.knee or line.r2 >= _STRAIGHT_R2:
+    if not knee or not knee.knee or knee.slope < _STEEPER_BY * line.slope:
         return Choice(line, knee, line)
     # With only two points on the slope, neither can be held out. Peaks have little noise, so a close fit tells too.
     bent = knee.cv_error < line.cv_error / 2 or knee.scatter < line.scatter / 4
