@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from torch import nn
@@ -17,6 +19,14 @@ def _one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def _no_collection():
+    """An earlier test's tensors would count as released, whenever the collector happened to free them."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def convnet(**config):
@@ -87,6 +97,16 @@ def test_a_swapped_tensor_comes_back_with_its_memory_layout(tmp_path):
         restored = stow(values)()
         assert torch.equal(restored, values)
         assert restored.stride() == values.stride()
+
+
+def test_swapping_from_a_gpu_runs_out_of_memory_before_the_host_does(monkeypatch):
+    monkeypatch.setattr("feedbench.training.steps.free_memory_bytes", lambda: 2**14)
+    workload = regression(nn.Linear(8, 256), 8)
+    forward = forward_with("swap", workload, "cuda", None)
+    # A sample leaves 1 KiB for the backward pass, and each step has the whole room.
+    assert all(forward(workload.batch(16)).requires_grad for _ in range(2))
+    with pytest.raises(MemoryError):
+        forward(workload.batch(17))
 
 
 def test_weights_and_the_batch_stay_and_a_shared_activation_is_stowed_once():

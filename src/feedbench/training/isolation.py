@@ -21,7 +21,14 @@ from feedbench.errors import UserError, one_line
 from feedbench.measuring.hardware import usable_memory_bytes
 
 OUT_OF_MEMORY = "out of memory"
-_OUT_OF_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "bad_alloc", "alloc_failed", "not enough memory")
+_OUT_OF_MEMORY_SIGNS = (
+    "out of memory",
+    "can't allocate memory",
+    "bad_alloc",
+    "alloc_failed",
+    "allocation_failed",
+    "not enough memory",
+)
 
 
 def free_memory_bytes() -> int:
@@ -34,11 +41,12 @@ def _limit_memory() -> None:
     limit = psutil.Process().memory_info().data + free_memory_bytes()
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else min(soft, limit), hard))
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _work(channel: Connection, limited: bool, measure: Callable[..., Iterator[Any]], arguments: tuple) -> None:
+    # If the host runs out all the same, the kernel should end this process and no other.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     try:
         if limited:
             _limit_memory()

@@ -75,6 +75,24 @@ def swap_to_host(tensor: torch.Tensor) -> Restore:
     return lambda: host.to(device, non_blocking=True)
 
 
+class HostSwap:
+    """Pinned memory cannot be paged out, so too much of it would bring down the machine rather than fail."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._bytes = most_bytes, 0
+
+    def rewind(self) -> None:
+        """Before each step, which reuses the last one's blocks."""
+        self._bytes = 0
+
+    def stow(self, tensor: torch.Tensor) -> Restore:
+        # torch rounds each pinned block up to a power of two.
+        self._bytes += 1 << (tensor.nbytes - 1).bit_length()
+        if self._bytes > self._most_bytes:
+            raise MemoryError("the swapped activations do not fit into the host's memory")
+        return swap_to_host(tensor)
+
+
 class SwapFile:
     """An unnamed file, which the system removes however the process ends."""
 

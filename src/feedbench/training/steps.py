@@ -11,8 +11,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from feedbench.training.checkpointing import add_checkpoints
+from feedbench.training.isolation import free_memory_bytes
 from feedbench.training.models import Workload, build_workload
-from feedbench.training.saved_activations import SwapFile, quantize, stowing, swap_to_host
+from feedbench.training.saved_activations import HostSwap, SwapFile, quantize, stowing
 
 _LEAST_STEPS = 3
 # Small, so that repeating one random batch neither diverges nor drives the gradients into slow denormal numbers.
@@ -29,13 +30,14 @@ def forward_with(
         add_checkpoints(workload.model, checkpoint_modules)
     if method in ("baseline", "ckpt"):
         return workload.loss
-    file = SwapFile(Path(swap_dir or ".")) if method == "swap" and device == "cpu" else None
-    stow = quantize if method == "quantize" else file.stow if file else swap_to_host
+    swap: SwapFile | HostSwap | None = None
+    if method == "swap":
+        swap = SwapFile(Path(swap_dir or ".")) if device == "cpu" else HostSwap(free_memory_bytes())
 
     def forward(batch: Any) -> torch.Tensor:
-        if file:
-            file.rewind()
-        with stowing(stow, exact=method == "swap"):
+        if swap:
+            swap.rewind()
+        with stowing(swap.stow if swap else quantize, exact=method == "swap"):
             return workload.loss(batch)
 
     return forward
