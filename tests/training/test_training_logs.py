@@ -5,7 +5,9 @@ import pytest
 
 from feedbench.config.training import TrainingConfig
 from feedbench.errors import UserError
+from feedbench.training.curve_tables import few_points_table, points_table
 from feedbench.training.decisions import fit_series, fits_table
+from feedbench.training.findings import cautions, findings
 from feedbench.training.logs import read_logs
 from feedbench.training.series import join_series
 
@@ -29,6 +31,13 @@ def study(*paths, budget=11_000 * MIB, **config):
     logs = read_logs(TrainingConfig(logs=list(paths), **config))
     fits = [fit_series(series, budget) for series in join_series(logs.runs, logs.notes)]
     return fits_table(fits, budget), logs.notes.table()
+
+
+def warned(*paths):
+    logs = read_logs(TrainingConfig(logs=list(paths)))
+    series = join_series(logs.runs, logs.notes)
+    fits = [fit_series(each, 4000 * MIB) for each in series]
+    return " ".join(cautions(fits, fits_table(fits, 4000 * MIB), points_table(series), True))
 
 
 def test_speed_and_memory_rows_of_two_files_join_although_one_lacks_a_variant(tmp_path):
@@ -62,7 +71,64 @@ def test_only_a_failure_above_the_largest_success_is_a_bound(tmp_path):
     table, notes = study(path)
     assert table[["max_batch", "max_batch_limit"]].to_numpy().tolist() == [[39, "failure"]]
     assert notes[["line", "action"]].to_numpy().tolist() == [[1, "dropped"], [3, "unmatched"]]
-    assert study(path, rename_methods={"plain": "baseline"})[0]["max_batch"].item() == 19
+    assert study(path, rename_methods={"Plain": "baseline"})[0]["max_batch"].item() == 19
+
+
+@pytest.mark.parametrize("failed", [{"peak": "OOM"}, {"ips": "CUDA out of memory"}, {"oom": "Y"}])
+def test_a_failure_may_be_written_in_words(tmp_path, failed):
+    rows = [*speed(), *peaks(), {"network": "net", "batch_size": 40, **failed}]
+    assert study(write(tmp_path / "log.json", rows))[0]["max_batch"].item() == 39
+
+
+def test_no_spelling_of_the_checkpoint_flag_is_pooled_with_the_baseline(tmp_path):
+    rows = speed(ckpt="N") + speed(per_sample=0.02, ckpt="Y") + speed(per_sample=0.03, ckpt="selective")
+    table, notes = study(write(tmp_path / "log.json", rows))
+    assert dict(zip(table["method"], table["time_per_sample_s"], strict=True)) == pytest.approx(
+        {"baseline": 0.01, "ckpt": 0.02}
+    )
+    assert notes[["line", "action"]].to_numpy().tolist() == [[line, "dropped"] for line in (7, 8, 9)]
+
+
+def test_the_gain_of_half_precision_is_not_credited_to_a_method_but_its_own_setting_is_named(tmp_path):
+    rows = speed(per_sample=0.05) + speed(alg="ckpt", fp16=True) + speed(alg="dtr", mem_budget=7)
+    table, _ = study(write(tmp_path / "log.json", rows))
+    assert table["speedup"].isna().tolist() == [False, True, False]
+    assert "dtr (mem_budget=7) pays" in next(findings(table, few_points_table([], 0)))
+
+
+def test_peaks_on_both_sides_of_a_million_have_one_unit(tmp_path):
+    table, _ = study(write(tmp_path / "log.json", peaks(unit=500)))
+    assert (table["memory_unit"].item(), table["memory_per_sample_bytes"].item()) == ("B", pytest.approx(50_000))
+
+
+def test_a_key_that_names_seconds_is_not_scaled_by_the_unit_of_the_others(tmp_path):
+    rows = [{"batch_size": 4, "step_time_s": 0.24}, *({"batch_size": n, "step_time": 10 * n + 200} for n in (8, 16))]
+    table, _ = study(write(tmp_path / "log.json", rows), columns={"time_unit": "ms"})
+    assert table["time_fixed_s"].item() == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [
+        (speed() + peaks(unit=1024), "may be GiB or KiB"),
+        (speed() + peaks(unit=1 / 1024), "may be GiB or KiB"),
+        (speed() + peaks(seq_len=128) + peaks(unit=2, seq_len=256), "differ in their peak memory"),
+        (
+            [{"batch_size": size, "batch_time": size - 1, "peak": 100 * size} for size in (64, 128, 256)],
+            "every timed batch is too large",
+        ),
+    ],
+)
+def test_logs_that_may_be_misread_get_a_warning(tmp_path, rows, warning):
+    assert warning in warned(write(tmp_path / "log.json", rows))
+    assert warned(write(tmp_path / "log.json", speed() + peaks() + peaks())) == ""
+
+
+def test_files_of_one_name_are_not_pooled_without_a_warning(tmp_path):
+    for folder, sizes in (("bert", (4, 8, 16)), ("vit", (5, 10, 20))):
+        (tmp_path / folder).mkdir()
+        write(tmp_path / folder / "speed.json", speed(sizes, network=None))
+    assert "Files of one name in several folders are pooled into speed" in warned(tmp_path)
 
 
 def test_each_bad_row_is_listed_with_its_line_and_costs_only_itself(tmp_path):

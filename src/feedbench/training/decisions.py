@@ -10,7 +10,7 @@ import pandas as pd
 from feedbench.fitting import memory_saving
 from feedbench.fitting.batch_curves import LEAST_POINTS, Choice, Curve, fit_memory, fit_step_time
 from feedbench.fitting.memory_saving import BatchLimit, Throughput
-from feedbench.training.series import Series, baseline_of, variant_text
+from feedbench.training.series import Series, baseline_of, own_settings, variant_text
 from feedbench.units import counted
 
 FORMAT_VERSION = 1
@@ -24,7 +24,8 @@ _COLUMNS = """
     knee_per_sample_s knee_per_sample_s_low knee_per_sample_s_high knee_fixed_s knee_fixed_s_low knee_fixed_s_high
     memory_per_sample_bytes memory_per_sample_bytes_low memory_per_sample_bytes_high
     memory_fixed_bytes memory_fixed_bytes_low memory_fixed_bytes_high memory_r2 memory_model memory_cv_error
-    memory_unit time_points memory_points largest_success smallest_failure budget_bytes group format_version
+    memory_unit time_points memory_points largest_success smallest_failure budget_bytes group
+    method_settings format_version
 """
 _WHOLE = ("max_batch", "best_batch", "smallest_failure")
 
@@ -134,6 +135,7 @@ def fits_table(fits: Sequence[Fit], budget_bytes: float | None) -> pd.DataFrame:
         shared = set.intersection(*(set(each.variant) for each in groups if each.network == group.network))
         telling = variant_text(tuple(pair for pair in group.variant if pair not in shared))
         row["group"] = f"{group.network} ({telling})" if telling else group.network
+        row["method_settings"] = variant_text(own_settings(fit.series, group))
         if row["status"] == "ok" and not (baseline and by_series[baseline].best):
             row["status"] = "no fitted baseline to compare with"
         rows.append(row | {"budget_bytes": budget_bytes, "format_version": FORMAT_VERSION})

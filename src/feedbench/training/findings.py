@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -9,12 +10,15 @@ import pandas as pd
 from feedbench.fitting.memory_saving import POOR_CV_ERROR
 from feedbench.measuring.intervals import UNSTABLE_ABOVE
 from feedbench.training.decisions import Fit
+from feedbench.training.log_files import folded, network_of
 from feedbench.units import counted
 
 _MOST_GROUPS = 10
 _FAR = 2
-# A value below this that is read as MiB could as well be GiB.
-_DOUBTFUL_BYTES = 200 * 2**20
+# Outside these, what is read as MiB could as well be GiB or KiB, and what is read as bytes could be KiB.
+_PLAUSIBLE_BYTES = (200 * 2**20, 300 * 2**30)
+# The peak of one run repeats almost to the byte.
+_PEAKS_DIFFER_ABOVE = 1.25
 
 
 def some(names: Iterable[str], most: int = 3) -> str:
@@ -37,6 +41,10 @@ def _ratio(row: Any) -> str:
     return f"{row.speedup:.2f}× ({row.speedup_low:.2f} to {row.speedup_high:.2f}{tie})"
 
 
+def _name(row: Any) -> str:
+    return f"{row.method} ({row.method_settings})" if row.method_settings else str(row.method)
+
+
 def _verdict(group: str, rows: pd.DataFrame) -> str:
     baselines = list(rows[rows["method"] == "baseline"].itertuples())
     rivals = rows[(rows["method"] != "baseline") & rows["speedup"].notna()]
@@ -48,13 +56,13 @@ def _verdict(group: str, rows: pd.DataFrame) -> str:
         return start
     best = next(rivals.sort_values(["speedup", "best_samples_per_s"], ascending=False).itertuples())
     if math.isinf(best.speedup):
-        return f"{start} Use {best.method}, which {_setting(best)}."
+        return f"{start} Use {_name(best)}, which {_setting(best)}."
     if not best.worthwhile:
-        return f"{start} No method pays; the closest is {best.method}, at {_ratio(best)}."
+        return f"{start} No method pays; the closest is {_name(best)}, at {_ratio(best)}."
     others = rivals[rivals["worthwhile"] & (rivals["method"] != best.method)].nlargest(3, "speedup")
-    also = "".join(f" Also {row.method}, at {_ratio(row)}." for row in others.drop_duplicates("method").itertuples())
+    also = "".join(f" Also {_name(row)}, at {_ratio(row)}." for row in others.drop_duplicates("method").itertuples())
     pays = "pays" if best.speedup_low > 1 else "may pay"
-    return f"{start} {best.method} {pays}, at {_ratio(best)}: it {_setting(best)}.{also}"
+    return f"{start} {_name(best)} {pays}, at {_ratio(best)}: it {_setting(best)}.{also}"
 
 
 def findings(table: pd.DataFrame, few_points: pd.DataFrame) -> Iterator[str]:
@@ -83,16 +91,30 @@ def _fails_early(fit: Fit) -> bool:
     return fit.limit.cause == "failure" and (fit.limit.by_memory or 0) > _FAR * fit.limit.batch
 
 
-def _may_be_gib(fit: Fit) -> bool:
+def _doubtful_unit(fit: Fit) -> bool:
     runs = fit.series.runs
-    return bool(runs.loc[runs["memory_unit"] == "MiB", "memory_bytes"].max() < _DOUBTFUL_BYTES)
+    largest = runs.loc[runs["memory_unit"] != "", "memory_bytes"].max()
+    return bool(largest < _PLAUSIBLE_BYTES[0] or largest > _PLAUSIBLE_BYTES[1])
+
+
+def _peaks_differ(fit: Fit) -> bool:
+    peaks = fit.series.runs.groupby("batch_size")["memory_bytes"]
+    return bool((peaks.max() / peaks.min()).median() > _PEAKS_DIFFER_ABOVE)
+
+
+def _joins_namesakes(fit: Fit) -> bool:
+    """Whether files of one name in several folders hold the step times of a network that is named after them."""
+    runs = fit.series.runs
+    files = runs.loc[runs["step_time_s"].notna(), "file"].unique()
+    return sum(folded(network_of(Path(file))) == folded(fit.series.network) for file in files) > 1
 
 
 def cautions(fits: Sequence[Fit], table: pd.DataFrame, points: pd.DataFrame, budget_known: bool) -> Iterator[str]:
     unsteady = set(points.loc[points["spread"] > UNSTABLE_ABOVE, ["network", "variant", "method"]].itertuples(False))
     doubts = {
         "Step times are not fitted for {}: a fit needs 3 timed batch sizes.": [fit.time is None for fit in fits],
-        "No speed-up is given for {}: no baseline of the same network and variant is fitted.": [
+        "No speed-up is given for {}: no baseline of the same network and variant is fitted. If yours has another "
+        "name, map it to baseline in training.rename_methods.": [
             status.startswith("no fitted baseline") for status in table["status"]
         ],
         "The measured points stand in for the curve of {}: the throughput falls again, or held-out step times "
@@ -109,9 +131,15 @@ def cautions(fits: Sequence[Fit], table: pd.DataFrame, points: pd.DataFrame, bud
         ],
         "A failed run holds {} to under half of what the memory allows. If it ran on a smaller device than yours, set "
         "training.use_failures to false.": [_fails_early(fit) for fit in fits],
-        "The peaks of {} are read as MiB, but are small enough to be GiB; set training.columns.memory_unit.": [
-            _may_be_gib(fit) for fit in fits
+        "The peaks of {} are implausible in the unit that was inferred, and may be GiB or KiB; set "
+        "training.columns.memory_unit.": [_doubtful_unit(fit) for fit in fits],
+        "No throughput is given for {}: every timed batch is too large for the memory. Time smaller ones.": [
+            bool(fit.time and not fit.best) for fit in fits
         ],
+        "Files of one name in several folders are pooled into {}. If they hold different networks or methods, give "
+        "them different names, or name those in their rows.": [_joins_namesakes(fit) for fit in fits],
+        "Repeats of {} differ in their peak memory, so runs that differ were probably pooled; name the key that tells "
+        "them apart in training.variants or training.columns.method.": [_peaks_differ(fit) for fit in fits],
         f"Repeats of {{}} scatter by over {UNSTABLE_ABOVE:.0%}: the machine was busy, or runs that differ were pooled "
         "(see training.variants).": [tuple(fit.series.names.values()) in unsteady for fit in fits],
     }

@@ -65,6 +65,11 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
+def network_of(path: Path) -> str:
+    """The name for the rows that have none."""
+    return Path(path.name.removesuffix(".gz")).stem
+
+
 def _is_record(line: str) -> bool:
     try:
         return isinstance(json.loads(line.rstrip().rstrip(",")), dict)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from feedbench.config.training import LogColumns, TrainingConfig
 from feedbench.errors import UserError
 from feedbench.tables.user import UserTable
 from feedbench.tables.user_columns import plain_name, quoted
-from feedbench.training.log_files import Notes, folded, log_files, numbers_or_nan, open_log
+from feedbench.tables.user_values import FALSE, MISSING, TRUE
+from feedbench.training.log_files import Notes, folded, log_files, network_of, numbers_or_nan, open_log
 from feedbench.units import parse_bytes
 
 _KEYS = {
@@ -69,7 +69,8 @@ class _Log:
     def __init__(
         self, name: str, table: UserTable, keys: Mapping[str, Sequence[str]], renamed: Mapping[str, str], notes: Notes
     ) -> None:
-        self.table, self.renamed, self.notes = table, renamed, notes
+        self.table, self.notes = table, notes
+        self.renamed = {folded(old): new for old, new in renamed.items()}
         self.keys = {role: [key for key in names if key in table] for role, names in keys.items()}
         self.rows = pd.DataFrame({"file": name, "line": table.lines})
 
@@ -83,8 +84,18 @@ class _Log:
     def flags(self, role: str) -> np.ndarray:
         true = np.zeros(len(self.rows), bool)
         for key in self.keys[role]:
-            true |= _each_distinct(self.text(key), _canonical).str.lower().isin(("true", "1", "yes")).to_numpy(bool)
+            true |= _each_distinct(self.text(key), folded).isin(TRUE).to_numpy(bool)
         return true
+
+    def with_clear_flags(self, used: np.ndarray) -> np.ndarray:
+        """The rows that are left. To read an unknown word as false would pool a method's runs with the baseline's."""
+        for key in (*self.keys["ckpt"], *self.keys["out_of_memory"]):
+            text, header = self.text(key), quoted(self.table.header(key))
+            bad = used & ~_each_distinct(text, folded).isin((*TRUE, *FALSE, *MISSING)).to_numpy(bool)
+            reasons = (f"{header} is {quoted(word)}, not true or false (else rename that key)" for word in text[bad])
+            self.notes.add_rows(self.rows[bad], "dropped", reasons)
+            used = used & ~bad
+        return used
 
     def numbers(self, role: str, noted: np.ndarray) -> np.ndarray:
         merged = np.full(len(self.rows), np.nan)
@@ -97,7 +108,8 @@ class _Log:
         return merged
 
     def methods(self) -> pd.Series:
-        named = _each_distinct(self.text(*self.keys["method"]), lambda name: _method(self.renamed.get(name, name)))
+        given = self.text(*self.keys["method"])
+        named = _each_distinct(given, lambda name: _method(self.renamed.get(folded(name), name)))
         with_ckpt = _each_distinct(
             named, lambda name: "ckpt" if name == "baseline" else name if "ckpt" in name.lower() else f"{name}+ckpt"
         )
@@ -105,7 +117,7 @@ class _Log:
 
     def networks(self) -> pd.Series:
         named = self.text(*self.keys["network"])
-        return named.where(named != "", Path(self.table.path.name.removesuffix(".gz")).stem)
+        return named.where(named != "", network_of(self.table.path))
 
 
 def _filter(log: _Log, where: Mapping[str, list[Any]], keys: Mapping[str, Sequence[str]]) -> tuple[np.ndarray, ...]:
@@ -126,10 +138,12 @@ def _filter(log: _Log, where: Mapping[str, list[Any]], keys: Mapping[str, Sequen
 
 def _step_times(log: _Log, batch: np.ndarray, used: np.ndarray, unit: str) -> tuple[np.ndarray, np.ndarray]:
     """Seconds, and which runs failed."""
-    said = log.text(*log.keys["samples_per_s"], *log.keys["step_time"]).str.lower()
-    failed = log.flags("out_of_memory") | said.isin(("oom", "out of memory")).to_numpy(bool)
+    failed = log.flags("out_of_memory")
+    for key in (*log.keys["samples_per_s"], *log.keys["step_time"], *log.keys["memory"]):
+        failed |= log.text(key).str.contains(r"\boom\b|out.?of.?memory", case=False).to_numpy(bool)
     rate = log.numbers("samples_per_s", used & ~failed)
-    given = log.numbers("step_time", used & ~failed) * _SECONDS[unit]
+    unnamed = log.text(*(key for key in log.keys["step_time"] if key != plain_name("step_time_s"))).to_numpy() != ""
+    given = log.numbers("step_time", used & ~failed) * np.where(unnamed, _SECONDS[unit], 1)
     failed |= (rate < 0) | (np.isnan(rate) & (given < 0))
     implied = batch / np.where(rate > 0, rate, np.nan)
     differ = np.abs(given / implied - 1) > _AGREE_WITHIN
@@ -162,7 +176,7 @@ def _runs(
     given = log.text(*log.keys["batch_size"])[used & ~whole]
     reasons = (f"the batch size is {quoted(text) if text else 'missing'}, not a whole number above 0" for text in given)
     log.notes.add_rows(log.rows[used & ~whole], "dropped", reasons)
-    used, batch = used & whole, np.where(whole, batch, 1)
+    used, batch = log.with_clear_flags(used & whole), np.where(whole, batch, 1)
 
     seconds, failed = _step_times(log, batch, used, columns.time_unit)
     memory, units = _memory(log, used & ~failed, columns.memory_unit)

@@ -11,8 +11,10 @@ from feedbench.workflow.stages import Cost, Stage, Task, register
 
 _FITTING = ("numpy", "scipy")
 PROFILE = register(Stage("profile_training", "feedbench.training.profile:profile_training", kind="timed"))
-FIT_PROFILE = register(Stage("fit_training", "feedbench.training.study:fit_profile", libraries=_FITTING, kind="local"))
-FIT_LOGS = register(Stage("fit_training_logs", "feedbench.training.study:fit_logs", libraries=_FITTING))
+FIT_PROFILE = register(
+    Stage("fit_training", "feedbench.training.study:fit_profile", version=2, libraries=_FITTING, kind="local")
+)
+FIT_LOGS = register(Stage("fit_training_logs", "feedbench.training.study:fit_logs", version=2, libraries=_FITTING))
 
 _CURVES = (
     "Points are medians of repeats, and whiskers their range. Lines are the chosen model with its 95% band: dotted "

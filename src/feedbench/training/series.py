@@ -8,10 +8,15 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
+from feedbench.tables.user_columns import plain_name
 from feedbench.training.log_files import Notes, folded
 
 MOST_SERIES = 500
 Variant = tuple[tuple[str, str], ...]
+# These change the work itself, so their effect must not pass for a method's.
+_OF_THE_WORKLOAD = {plain_name(key) for key in ("fp16", "layer_num", "hidden_size", "grad_acc")}
+# Values that were read in two units and are this close together have only crossed the border between them.
+_ONE_UNIT_WITHIN = 100
 
 
 def variant_text(variant: Variant) -> str:
@@ -97,6 +102,14 @@ def _join_successes(runs: pd.DataFrame, notes: Notes) -> dict[Variant, pd.DataFr
     return {variant: rows for variant, rows in joined.items() if rows["wanted"].any()}
 
 
+def _in_one_unit(runs: pd.DataFrame) -> pd.DataFrame:
+    """Small peaks are taken for MiB, but 900,000 beside 1,100,000 is in bytes like its neighbour."""
+    peaks, small = runs["memory_bytes"], runs["memory_unit"] == "MiB"
+    if not peaks[runs["memory_unit"] == "B"].min() < _ONE_UNIT_WITHIN * peaks[small].max() / 2**20:
+        return runs
+    return runs.assign(memory_bytes=peaks.mask(small, peaks / 2**20), memory_unit=runs["memory_unit"].mask(small, "B"))
+
+
 def _join_one_method(network: str, method: str, runs: pd.DataFrame, notes: Notes) -> list[Series]:
     joined = _join_successes(runs[~runs["failed"]], notes)
     failures: dict[Variant, set[int]] = {variant: set() for variant in joined}
@@ -112,7 +125,8 @@ def _join_one_method(network: str, method: str, runs: pd.DataFrame, notes: Notes
         reasons = (f"failed at batch {size}, but {largest} ran; not a bound" for size in rows.loc[~above, "batch_size"])
         notes.add_rows(rows[~above], "dropped", reasons)
     return [
-        Series(network, variant, method, rows, tuple(sorted(failures[variant]))) for variant, rows in joined.items()
+        Series(network, variant, method, _in_one_unit(rows), tuple(sorted(failures[variant])))
+        for variant, rows in joined.items()
     ]
 
 
@@ -144,12 +158,22 @@ def join_series(runs: pd.DataFrame, notes: Notes) -> list[Series]:
     return sorted(series, key=_order)
 
 
+def own_settings(series: Series, baseline: Series) -> Variant:
+    """What the series names and its baseline does not, such as a memory budget."""
+    return tuple(pair for pair in series.variant if pair not in baseline.variant)
+
+
 def baseline_of(series: Series, among: Sequence[Series]) -> Series | None:
-    """The baseline of the same network and variant. It may lack the keys that only the method has."""
+    """The baseline of the same network and variant. It may lack keys that can be settings of the method."""
     if series.method == "baseline":
         return series
     same = [each for each in among if each.method == "baseline" and each.network == series.network]
-    within = [each for each in same if set(each.variant) <= set(series.variant)]
+    within = [
+        each
+        for each in same
+        if set(each.variant) <= set(series.variant)
+        and not any(plain_name(key) in _OF_THE_WORKLOAD for key, _ in own_settings(series, each))
+    ]
     # One with memory rows alone can be compared with nothing, so it comes last.
     ranks = {each: (len(each.step_times[0]) > 0, len(each.variant)) for each in within}
     closest = [each for each in within if ranks[each] == max(ranks.values())]
