@@ -1,6 +1,7 @@
 import gzip
 import pickle
 import struct
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,20 @@ def test_a_sample_is_seeded_and_keeps_each_array_with_its_label(tmp_path, monkey
     assert len(set(labels)) == 5
     assert arrays.tolist() == X[labels - 100].tolist()
     assert labels.tolist() == draw_rows(found, 5, seed=1)[1].tolist() != draw_rows(found, 5, seed=2)[1].tolist()
+
+
+def test_a_sample_of_a_file_in_fortran_order_does_not_load_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(array_files, "_BLOCK_BYTES", 2**15)
+    saved = np.random.default_rng(0).integers(0, 256, (4000, 25, 40), np.uint8)
+    npy_files(tmp_path, x=np.asfortranarray(saved))
+    (stored,) = array_files.arrays_in(tmp_path / "x.npy")
+    tracemalloc.start()
+    try:
+        arrays, peak = array_files.read_rows(stored, np.array([1, 3999])), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(arrays, saved[[1, 3999]])
+    assert peak < saved.nbytes / 2
 
 
 def test_names_become_class_numbers_and_missing_labels_the_samples_number(tmp_path):

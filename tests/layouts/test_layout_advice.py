@@ -46,6 +46,15 @@ def test_advice_names_the_fastest_its_ties_a_compact_file_and_the_cold_winner():
     ]
 
 
+def test_a_small_lead_is_a_tie_however_steady_the_repeats_were():
+    rows = [
+        row
+        for codec, rate in (("none", 100), ("lzf", 85), ("gzip", 75))
+        for row in repeats(codec, 9, "whole", rate, rate)
+    ]
+    assert choose(combine_repeats(rows))["tied_with"].tolist() == ["h5py single_array, lzf"]
+
+
 def test_a_file_that_once_gave_wrong_data_cannot_win():
     wrong = repeats("blosc2", 100, "random", 1e6) + repeats("blosc2", 100, "random", status="wrong data: sample 3")
     table = combine_repeats(ROWS + wrong)

@@ -171,12 +171,12 @@ def test_a_pattern_that_is_slow_to_open_is_not_repeated(tmp_path, ticking):
     assert [len(list(filter(None, measure(replace(trial, seconds=limit))))) for limit in (0.9, 1.1)] == [1, 3]
 
 
-def test_each_cold_pass_follows_an_eviction(tmp_path, monkeypatch):
+def test_each_cold_pass_follows_an_eviction(tmp_path, monkeypatch, ticking):
     events, read = [], Reader.read
     monkeypatch.setattr(passes.page_cache, "evict", lambda _: events.append("evict") or len(events) < 4)
     monkeypatch.setattr(Reader, "read", lambda *arguments: events.append("read") or read(*arguments))
     with pytest.raises(UserError, match="stayed in the page cache"):
-        Reader(trial_of(tmp_path, Recipe("h5py", "single_array"))).repeat("random", "cold")
+        Reader(trial_of(tmp_path, Recipe("h5py", "single_array"), seconds=1000)).repeat("random", "cold")
     assert events == ["evict", "read", "evict", "read", "evict"]
 
 
@@ -213,6 +213,7 @@ REFUSED = {
     "/raw/input/cat is not named like m_0_0": {"/raw/input/cat": X[0], "/raw/output/cat": 1},
     r"no /raw/input \(its root holds images\)": {"images": X},
     "of variable length": {"/raw/input": np.array([X[0, 0], X[0, 0, :2]], h5py.vlen_dtype("u1")), "/raw/output": Y[:2]},
+    "output holds text of variable length": {"/raw/input": X[:2], "/raw/output": ["cat", "dog"]},
     "holds no samples": {"/raw/input": X[:0], "/raw/output": Y[:0]},
 }
 
@@ -221,6 +222,23 @@ REFUSED = {
 def test_a_users_file_in_no_layout_is_refused_with_the_cause(tmp_path, message):
     with pytest.raises(UserError, match=message):
         inspect(stock_file(tmp_path / "own.h5", REFUSED[message]))
+
+
+@pytest.mark.parametrize("way", ["link", "virtual", "external", "unwritten"])
+def test_a_file_that_does_not_hold_its_data_is_refused(tmp_path, way):
+    other = str(stock_file(tmp_path / "other.h5", NODES["single_array"]))
+    with h5py.File(tmp_path / "own.h5", "w") as file:
+        file["raw/output"] = Y
+        if way == "link":
+            file["raw/input"] = h5py.ExternalLink(other, "raw/input")
+        elif way == "virtual":
+            layout = h5py.VirtualLayout(X.shape, X.dtype)
+            layout[:] = h5py.VirtualSource(other, "raw/input", X.shape)
+            file.create_virtual_dataset("raw/input", layout)
+        else:
+            file.create_dataset("raw/input", X.shape, X.dtype, external=other if way == "external" else None)
+    with pytest.raises(UserError, match="never written" if way == "unwritten" else "data in another file"):
+        inspect(tmp_path / "own.h5")
 
 
 @pytest.mark.parametrize(("kept", "message"), [(4, "is not an HDF5 file"), (-100, "cannot be read.*truncated")])

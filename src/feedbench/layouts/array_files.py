@@ -104,24 +104,40 @@ def _header(stream: Any, path: Path, member: str | None) -> StoredArray:
     raise NotAnArrayError(f"{place} {cause} a .npy, .npz or IDX file; save the arrays with numpy.save.")
 
 
+def _read_by_columns(stream: Any, array: StoredArray, rows: np.ndarray, values: np.ndarray) -> None:
+    """In Fortran order a row is spread over the whole file, which may be larger than the memory."""
+    column_bytes, width = array.shape[0] * array.dtype.itemsize, math.prod(array.shape[1:])
+    step = max(1, _BLOCK_BYTES // column_bytes)
+    stream.seek(array.offset)
+    for start in range(0, width, step):
+        columns = np.arange(start, min(start + step, width))
+        data = stream.read(len(columns) * column_bytes)
+        if len(data) < len(columns) * column_bytes:
+            return
+        block = np.frombuffer(data, array.dtype).reshape(len(columns), -1)
+        values[:, *np.unravel_index(columns, array.shape[1:], order="F")] = block[:, rows].T
+
+
+def _read_by_rows(stream: Any, array: StoredArray, rows: np.ndarray, values: np.ndarray) -> None:
+    step = max(1, _BLOCK_BYTES // array.row_bytes)
+    for start in (np.unique(rows // step) * step).tolist():
+        stop = min(start + step, array.shape[0])
+        stream.seek(array.offset + start * array.row_bytes)
+        data = stream.read((stop - start) * array.row_bytes)
+        if len(data) < (stop - start) * array.row_bytes:
+            return
+        block = np.frombuffer(data, array.dtype).reshape(-1, *array.shape[1:])
+        low, high = np.searchsorted(rows, (start, stop))
+        values[low:high] = block[rows[low:high] - start]
+
+
 def read_rows(array: StoredArray, rows: np.ndarray) -> np.ndarray:
     """The rows with these ascending numbers, in native byte order. The file's length is checked against its header."""
     values = np.empty((len(rows), *array.shape[1:]), array.dtype.newbyteorder("="))
     count = array.shape[0]
-    # In Fortran order a row is spread over the whole file.
-    step = count if array.fortran_order else max(1, _BLOCK_BYTES // array.row_bytes)
+    read = _read_by_columns if array.fortran_order and len(array.shape) > 1 else _read_by_rows
     with _opened(array.path, array.member) as stream:
-        for start in (np.unique(rows // step) * step).tolist():
-            stop = min(start + step, count)
-            stream.seek(array.offset + start * array.row_bytes)
-            data = stream.read((stop - start) * array.row_bytes)
-            if len(data) < (stop - start) * array.row_bytes:
-                break
-            block = np.frombuffer(data, array.dtype).reshape(
-                (-1, *array.shape[1:]), order="F" if array.fortran_order else "C"
-            )
-            low, high = np.searchsorted(rows, (start, stop))
-            values[low:high] = block[rows[low:high] - start]
+        read(stream, array, rows, values)
         stream.seek(array.offset + count * array.row_bytes - 1)
         if (left := len(stream.read(2))) != 1:
             cause = "holds more than" if left else "is cut short of"

@@ -41,6 +41,11 @@ def _array(path: Path, file: Any, name: str) -> Any:
     node = file.get(name)
     if not isinstance(node, h5py.Dataset) or node.shape is None:
         raise UserError(f"{path}: there is no array at {name}; {_LAYOUTS}.")
+    # The size, the codec and the eviction from the page cache would be those of the wrong file.
+    if node.is_virtual or node.external or node.id.fileno != file.id.fileno:
+        raise UserError(f"{path}: {name} keeps its data in another file; copy the data into this one.")
+    if node.dtype.kind == "O" and h5py.check_string_dtype(node.dtype):
+        raise UserError(f"{path}: {name} holds text of variable length; store numbers, or names of a fixed length.")
     if node.dtype.kind == "O":
         raise UserError(f"{path}: {name} is ragged or pickled (of variable length); store arrays of one shape.")
     if node.dtype.kind not in ("uifbS" if name.startswith(OUTPUT) else "uifb"):
@@ -100,6 +105,8 @@ def inspect(path: Path) -> tuple[Contents, np.ndarray]:
                 _same_count(path, *((node.shape or (0,))[0] for node in (array, output)))
                 layout, first, labels = "single_array", 0, output[()]
                 shape, rows = array.shape[1:], array.chunks[0] if array.chunks else "auto"
+            if array.size and not array.id.get_storage_size():
+                raise UserError(f"{path}: {array.name} was created but never written; give the finished file.")
             return Contents(
                 layout,
                 *_codec(array),

@@ -29,9 +29,9 @@ THUMBNAILS = register(
     Stage("make_thumbnails", "feedbench.layouts.arrays:make_thumbnails", libraries=("pillow", "numpy"), bulk=True)
 )
 WRITE = register(Stage("write_layout", "feedbench.layouts.writing:write_file", kind="timed", bulk=True))
-INSPECT = register(Stage("inspect_layout", "feedbench.layouts.existing:inspect_file", libraries=("h5py",)))
+INSPECT = register(Stage("inspect_layout", "feedbench.layouts.existing:inspect_file", version=2, libraries=("h5py",)))
 READ = register(Stage("read_layout", "feedbench.layouts.reading:read_file", kind="timed"))
-RANK = register(Stage("rank_layouts", "feedbench.layouts.summary:summarise", kind="local"))
+RANK = register(Stage("rank_layouts", "feedbench.layouts.summary:summarise", version=2, kind="local"))
 
 THUMBNAIL_SIDE = 32
 _DEFAULT_BYTES = 2**30

@@ -9,6 +9,8 @@ from feedbench.layouts.choices import GOALS
 
 # A smaller file is offered if it keeps this much of the best speed and saves this much of the disk.
 COMPACT_SPEED, COMPACT_SAVING = 0.25, 0.1
+# The intervals cover one process only. The same file, timed in another, can differ by this factor and more.
+TIED_WITHIN = 1.25
 
 
 def describe(row: Any) -> str:
@@ -30,7 +32,8 @@ def best_per_file(table: pd.DataFrame, goal: str) -> pd.DataFrame:
 def _choice(row: Any, goal: str, choice: str, ranked: pd.DataFrame) -> dict[str, Any]:
     others = ranked.drop(index=row.name)
     low, high = "samples_per_s_low", "samples_per_s_high"
-    tied = others[(others[high] >= row[low]) & (others[low] <= row[high])]
+    close = (others["samples_per_s"] / row["samples_per_s"]).between(1 / TIED_WITHIN, TIED_WITHIN)
+    tied = others[close | ((others[high] >= row[low]) & (others[low] <= row[high]))]
     return {
         "goal": goal,
         "page_cache": row["page_cache"],
