@@ -115,7 +115,7 @@ def _read_by_columns(stream: Any, array: StoredArray, rows: np.ndarray, values: 
         if len(data) < len(columns) * column_bytes:
             return
         block = np.frombuffer(data, array.dtype).reshape(len(columns), -1)
-        values[:, *np.unravel_index(columns, array.shape[1:], order="F")] = block[:, rows].T
+        values.T[np.unravel_index(columns, array.shape[:0:-1])] = block[:, rows]
 
 
 def _read_by_rows(stream: Any, array: StoredArray, rows: np.ndarray, values: np.ndarray) -> None:
