@@ -5,7 +5,9 @@ import pytest
 
 from feedbench.config.training import TrainingConfig
 from feedbench.errors import UserError
-from feedbench.training.curve_tables import few_points_table, points_table
+from feedbench.figures.training import training_throughput
+from feedbench.tables.results import write_table
+from feedbench.training.curve_tables import few_points_table, points_table, predictions_table
 from feedbench.training.decisions import fit_series, fits_table
 from feedbench.training.findings import cautions, findings
 from feedbench.training.logs import read_logs
@@ -94,6 +96,19 @@ def test_the_gain_of_half_precision_is_not_credited_to_a_method_but_its_own_sett
     table, _ = study(write(tmp_path / "log.json", rows))
     assert table["speedup"].isna().tolist() == [False, True, False]
     assert "dtr (mem_budget=7) pays" in next(findings(table, few_points_table([], 0)))
+
+
+def test_a_method_without_a_baseline_is_not_shown_as_the_winner(tmp_path):
+    path = write(tmp_path / "log.json", speed() + speed(network="other", alg="ckpt"))
+    (tmp_path / "tables").mkdir()
+    for name, table in (("fits", study(path)[0]), ("points", points_table([])), ("predictions", predictions_table([]))):
+        write_table(table, tmp_path / f"tables/training_{name}.csv")
+    assert training_throughput(tmp_path).get_label().startswith("The best on net is baseline at batch 16")
+
+
+def test_the_summary_says_when_nothing_fits(tmp_path):
+    table, _ = study(write(tmp_path / "log.json", speed() + peaks() + speed(alg="L1") + peaks(alg="L1")), budget=MIB)
+    assert next(findings(table, few_points_table([], 0))).endswith("not fit into the memory. Nor does any method.")
 
 
 def test_peaks_on_both_sides_of_a_million_have_one_unit(tmp_path):

@@ -174,13 +174,18 @@ def training_throughput(view: Path) -> Figure:
     decided = fits[fits["best_batch"] > 0]
     if decided.empty:
         return headline(figure, "No series has a fitted throughput at a batch that fits into the memory")
+    # Without a fitted baseline beside it, a method has beaten nothing.
+    decided = decided[decided["speedup"].notna()]
+    if decided.empty:
+        return headline(figure, "No memory-saving method has a fitted baseline to compare with")
     winners = decided.loc[decided.groupby("group")["best_samples_per_s"].idxmax()]
     if len(winners) > 1:
         count = (winners["method"] == "baseline").sum()
         return headline(figure, f"The baseline has the best throughput for {count} of {len(winners)} networks")
     best = winners.iloc[0]
     rate = f"{best['best_samples_per_s']:,.{0 if best['best_samples_per_s'] >= 100 else 1}f}"
-    return headline(figure, f"The best is {best['method']} at batch {best['best_batch']:,.0f}: {rate} samples/s")
+    where = f" on {best['group']}" if len(groups) > 1 else ""
+    return headline(figure, f"The best{where} is {best['method']} at batch {best['best_batch']:,.0f}: {rate} samples/s")
 
 
 def _draw_bars(panel: Axes, rows: pd.DataFrame, reach: float, slots: int) -> None:

@@ -53,7 +53,7 @@ def _verdict(group: str, rows: pd.DataFrame) -> str:
         return f"{group}: {best.method} {_setting(best)}; there is no baseline to compare it with."
     start = f"{group}: the baseline {_setting(baselines[0])}."
     if rivals.empty:
-        return start
+        return f"{start} Nor does any method." if len(rows) > 1 and not rows["best_batch"].any() else start
     best = next(rivals.sort_values(["speedup", "best_samples_per_s"], ascending=False).itertuples())
     if math.isinf(best.speedup):
         return f"{start} Use {_name(best)}, which {_setting(best)}."
