@@ -49,19 +49,27 @@ def test_memory_is_the_lowest_limit(tmp_path, membership, files, limit):
 
 
 @pytest.mark.parametrize(
-    ("visible", "code", "count"),
-    [(None, 0, 3), ("0,2", 0, 2), ("", 0, 0), ("-1", 0, 0), ("0,-1,2", 0, 1), ("0,1,2,3", 0, 3), (None, 9, 0)],
+    ("visible", "code", "models"),
+    [
+        (None, 0, "ABC"),
+        ("2, 0", 0, "CA"),
+        ("", 0, ""),
+        ("-1", 0, ""),
+        ("0,-1,2", 0, "A"),
+        ("0,1,2,3", 0, "ABC"),
+        (None, 9, ""),
+    ],
 )
-def test_only_visible_gpus_are_counted(tmp_path, monkeypatch, visible, code, count):
+def test_only_visible_gpus_are_listed(tmp_path, monkeypatch, visible, code, models):
     (tmp_path / "nvidia-smi").write_text(
-        f"#!/bin/sh\nprintf 'GPU 0: A\\n  MIG 1g\\nGPU 1: A\\nGPU 2: A\\n'\nexit {code}"
+        f"#!/bin/sh\nprintf 'GPU 0: A (UUID: GPU-1)\\n  MIG 1g\\nGPU 1: B\\nGPU 2: C\\n'\nexit {code}"
     )
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert hardware.gpu_count.__wrapped__() == count
+    assert hardware.gpu_models.__wrapped__() == tuple(models)
 
 
 def test_the_file_system_is_the_last_deepest_mount_behind_any_link(tmp_path, monkeypatch):

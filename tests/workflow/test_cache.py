@@ -11,6 +11,9 @@ from workflows import TINY_LOADERS, Workspace, snapshot, stages
 
 from feedbench.cli import main
 from feedbench.files import read_json
+from feedbench.training.planning import PROFILE
+from feedbench.workflow.planner import Planner, Site
+from feedbench.workflow.stages import Cost
 
 TABLE = "results/run/tables/loaders.csv"
 MEASURING = {"screen_loader", "tune_loader", "confirm_finalists"}
@@ -152,6 +155,13 @@ def test_added_replaced_and_removed_images_are_noticed_and_only_their_shard_is_d
     assert (workspace.table("manifest.parquet")["status"] == "quarantined").sum() == 1
     new.unlink()
     assert audited() == (0, 600)
+
+
+@pytest.mark.parametrize(("gpus", "keys"), [(1, 2), (0, 1)])
+def test_another_gpu_repeats_only_the_tasks_that_use_it(tmp_path, monkeypatch, gpus, keys):
+    monkeypatch.chdir(tmp_path)
+    planners = [Planner(Site("node", 2, 1, 10**9, gpu_model=model)) for model in ("A100", "H100")]
+    assert len({planner.add(PROFILE, "net", cost=Cost(gpus=gpus)) for planner in planners}) == keys
 
 
 def test_a_key_covers_library_versions_and_not_where_they_are_installed(workspace, images, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -61,20 +62,21 @@ def cpu_model() -> str:
 
 
 @cache
-def gpu_count() -> int:
-    """The visible NVIDIA GPUs, counted without importing torch."""
+def gpu_models() -> tuple[str, ...]:
+    """A name for each visible NVIDIA GPU, found without importing torch."""
     if not shutil.which("nvidia-smi"):
-        return 0
+        return ()
     try:
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True).stdout
     except (subprocess.SubprocessError, OSError):
-        return 0
-    count = sum(line.startswith("GPU ") for line in listed.splitlines())
+        return ()
+    models = dict(re.findall(r"^GPU (\d+): (.*?)(?: \(UUID.*)?$", listed, re.MULTILINE))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
-        return count
+        return tuple(models.values())
     # CUDA ignores all that follows an invalid entry.
-    return min(count, len(list(takewhile(lambda name: name.strip() not in ("", "-1"), visible.split(",")))))
+    entries = takewhile(lambda entry: entry not in ("", "-1"), map(str.strip, visible.split(",")))
+    return tuple(models.get(entry, entry) for entry in entries)[: len(models)]
 
 
 def machine_label() -> str:

@@ -23,6 +23,8 @@ class Site:
     cache_dir: str = str(CACHE)
     environment: str | None = None
     """The digest of the environment file, when Snakemake runs the jobs in that and not in ours."""
+    gpu_model: str = ""
+    """Unknown on a cluster, where `machine` stands for it."""
 
 
 def needs_of(task: Task) -> dict[str, list[Task]]:
@@ -81,6 +83,8 @@ class Planner:
             "root": self.site.cache_dir if stage.bulk else str(CACHE),
             "needs": {role: [asdict(need) for need in tasks] for role, tasks in inputs.items()},
         }
+        if cost and cost.gpus:
+            keyed["gpu_model"] = self.site.gpu_model
         task = Task(stage.name, f"{readable(name)}-{digest(keyed)}", str(keyed["root"]))
         rest = {"call": stage.call, "unkeyed": unkeyed or {}, "cost": asdict(cost or Cost()), "site": asdict(self.site)}
         write_json(task.description, {"format_version": CACHE_VERSION, **keyed, **rest})

@@ -32,8 +32,9 @@ def find_site(workflow: Any, config: Config, environment: Path) -> Site:
     deployed = fingerprint(environment) if conda else None
     nodes = _profile_values(workflow)
     if not on_a_cluster(workflow):
-        cores, gpus, memory = hardware.usable_cores(), hardware.gpu_count(), hardware.usable_memory_bytes()
-        return Site(config.machine or hardware.machine_label(), cores, gpus, memory, cache_dir, deployed)
+        cores, gpus, memory = hardware.usable_cores(), hardware.gpu_models(), hardware.usable_memory_bytes()
+        machine = config.machine or hardware.machine_label()
+        return Site(machine, cores, len(gpus), memory, cache_dir, deployed, ", ".join(dict.fromkeys(gpus)))
     partition = str(nodes.get("slurm_partition") or "")
     cores, memory = int(nodes.get("node_cores") or 0), int(nodes.get("node_memory_mb") or 0)
     if not cores or not memory:
