@@ -116,6 +116,7 @@ REFUSED = {
     r"ragged: .*\(2, 3\).*\(4, 3\)": lambda to: npy_files(to, x_train=X, y_train=Y, x_test=X[:, :2], y_test=Y),
     "save them as one type": lambda to: npy_files(to, x_train=X, y_train=Y, x_test=X / 255, y_test=Y),
     "x_test.npy has no labels": lambda folder: npy_files(folder, x_train=X, y_train=Y, x_test=X),
+    "named after different splits": lambda folder: npy_files(folder, x_train=X, y_test=Y),
     "image_0.npy has no labels.*stack": lambda folder: npy_files(folder, image_0=X[0], image_1=X[1]),
     "cannot tell the arrays from the labels": lambda folder: npy_files(folder, a=X, b=X),
     "expected integers, floats or booleans": lambda folder: npy_files(folder, x=X.astype(str), y=Y),

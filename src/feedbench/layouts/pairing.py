@@ -14,6 +14,7 @@ _ROLES = {
     "labels": {"label", "labels", "y", "target", "targets", "output", "outputs"},
     "arrays": {"image", "images", "imgs", "x", "data", "input", "inputs", "features", "array", "arrays"},
 }
+_SPLITS = {"train": "train", "val": "val", "valid": "val", "test": "test", "t10k": "test"}
 _SUFFIXES = re.compile(r"([-._]idx\d[-._]\w+|\.npy|\.npz|\.idx)?(\.gz)?$", re.IGNORECASE)
 _NAMING = "name them like x_train and y_train, or train-images and train-labels"
 
@@ -108,8 +109,14 @@ def _pair_up(stored: list[StoredArray], left_out: list[str]) -> list[Pair]:
     return pairs
 
 
+def _splits(array: StoredArray) -> set[str]:
+    return {_SPLITS[word] for word in _words(array.member or array.path.name) if word in _SPLITS}
+
+
 def _check(pair: Pair, first: Pair) -> None:
     arrays, labels = pair.arrays, pair.labels
+    if labels and _splits(arrays) and _splits(labels) and _splits(arrays).isdisjoint(_splits(labels)):
+        raise UserError(f"{arrays} and {labels} are named after different splits; give the labels of these arrays.")
     if len(arrays.shape) < 2 or 0 in arrays.shape:
         raise UserError(f"{arrays} has the shape {arrays.shape}; expected (samples, ...), with a sample in each row.")
     if arrays.dtype.kind not in "uifb":
