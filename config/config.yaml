@@ -44,8 +44,8 @@ version: 1
 # filter:
 #   # False still writes the annotation tables and index lists, but benchmarks and exports every image.
 #   enabled: true
-#   # Your names for selected, estimateTime, worker_id, assignment_id, path, index or label in the annotations, as in
-#   # {selected: clicked}.
+#   # Your names for selected, estimateTime, worker_id, assignment_id, path, index or (in an FFCV file) label in the
+#   # annotations, as in {selected: clicked}.
 #   columns: {}
 #   # A record with a shorter time fails. A missing time counts as -1, so -1 lets those pass.
 #   min_time_ms: 0.0

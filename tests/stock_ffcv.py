@@ -18,14 +18,14 @@ def text_field(width):
     return TextField(np.dtype("u1"), (width,))
 
 
-def write_ffcv(path, columns, workers=1):
+def write_ffcv(path, columns):
     """`columns` gives each name its field and its values."""
     writer = pytest.importorskip("ffcv.writer")
     fields = {name: field for name, (field, _) in columns.items()}
     samples = list(zip(*(values for _, values in columns.values()), strict=True))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This process .* is multi-threaded")
-        writer.DatasetWriter(str(path), fields, 2**21, workers).from_indexed_dataset(samples, chunksize=3)
+        writer.DatasetWriter(str(path), fields, 2**21, 1).from_indexed_dataset(samples, chunksize=3)
     return path
 
 

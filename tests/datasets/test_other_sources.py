@@ -157,6 +157,24 @@ def test_a_table_keeps_its_order_and_quarantines_a_missing_file(tmp_path, images
         InProcess(tmp_path / "run", images=tmp_path / "list.csv")
 
 
+def test_a_tables_own_records_may_have_other_names(tmp_path, images):
+    rows = ["ant/0_000.jpg,ant,1,500,w1,a1", "ant/0_000.jpg,ant,0,500,w2,a2", "bee/1_000.jpg,bee,0,500,w1,a1"]
+    (images / "a.csv").write_text("\n".join(["path,label,clicked,estimateTime,worker_id,assignment_id", *rows]))
+    run = InProcess(tmp_path / "run", images=images / "a.csv", filter={"columns": {"selected": "clicked"}})
+    assert run.table("manifest.parquet")["path"].tolist() == ["ant/0_000.jpg", "bee/1_000.jpg"]
+    assert run.indices("selected.npy") == [0]
+
+
+def test_class_numbers_beside_names_are_not_dropped_in_silence(images):
+    (table := images / "a.csv").write_text("path,class_name,class_id\nant/0_000.jpg,ant,1\nbee/1_000.jpg,bee,0\n")
+    (warning,) = list_entries(source_of(table)).warnings
+    assert 'line 2: by its label this is class 0, and by "class_id" class 1' in warning
+    numbered = list_entries(source_of(table, columns={"label": "class_id"}))
+    assert (numbered.entries["class_id"].tolist(), numbered.warnings) == ([1, 0], [])
+    table.write_text("path,class_id\nant/0_000.jpg,1\nbee/1_000.jpg,0\n")
+    assert list_entries(source_of(table)).entries["class_id"].tolist() == [1, 0]
+
+
 def test_paths_of_a_table_become_unique_and_never_lead_upwards(tmp_path, images):
     (tmp_path / "lists").mkdir()
     rows = ["../images/ant/0_000.jpg,10", f"{images}/bee/1_000.jpg,2", *["../images/ant/0_000.jpg,10"] * 2]

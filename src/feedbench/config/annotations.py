@@ -32,8 +32,8 @@ class FilterConfig(Section):
     enabled: bool = True
     """False still writes the annotation tables and index lists, but benchmarks and exports every image."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """Your names for selected, estimateTime, worker_id, assignment_id, path, index or label in the annotations, as in
-    {selected: clicked}."""
+    """Your names for selected, estimateTime, worker_id, assignment_id, path, index or (in an FFCV file) label in the
+    annotations, as in {selected: clicked}."""
     min_time_ms: float = Field(0, ge=-1)
     """A record with a shorter time fails. A missing time counts as -1, so -1 lets those pass."""
     max_time_ms: float | None = Field(None, ge=0)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from feedbench.config.annotations import RECORD_COLUMNS
 from feedbench.datasets.listing import Summary, read_summary, rows_digest, store_listing
 from feedbench.datasets.sources import Listing, Source, kind_of, list_entries
 from feedbench.errors import UserError
@@ -16,7 +17,7 @@ from feedbench.workflow.stages import CACHE, Cost, Stage, Task, register
 DEMO = register(
     Stage("make_demo", "feedbench.datasets.demo:make_demo", libraries=("pillow", "scikit-image"), kind="local")
 )
-LIST = register(Stage("list_source", "feedbench.datasets.planning:list_again", kind="local"))
+LIST = register(Stage("list_source", "feedbench.datasets.planning:list_again", version=2, kind="local"))
 AUDIT = register(Stage("audit_shard", "feedbench.datasets.audit:audit_shard", libraries=("pillow",)))
 MERGE = register(Stage("merge_audit", "feedbench.datasets.audit:merge_audit"))
 SAMPLE = register(Stage("draw_sample", "feedbench.datasets.sample:draw_sample", libraries=("pillow", "numpy")))
@@ -102,7 +103,12 @@ def plan_dataset(plan: Plan) -> Dataset | None:
         plan.skipped |= dict.fromkeys(("audit", "convert", "loaders", "advice", "export"), "no `images` were given")
         return None
     options = config.source.model_dump(mode="json", exclude={"max_pixels"}, exclude_defaults=True)
-    source = Source(kind_of(path), str(path), config.source.max_pixels, options)
+    kind = kind_of(path)
+    if kind == "table" and config.annotations in (None, path):
+        # The table may hold its own records, and then several rows are one image.
+        fields = {name: own for name, own in config.filter.columns.items() if name in RECORD_COLUMNS}
+        options |= {"columns": config.source.columns | fields} if fields else {}
+    source = Source(kind, str(path), config.source.max_pixels, options)
     listing = _list_source(plan, source)
     summary = read_summary(listing.out)
 

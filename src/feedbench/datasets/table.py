@@ -22,7 +22,15 @@ from feedbench.tables.user_values import MISSING
 from feedbench.units import counted
 
 PATH_NAMES = ("image_path", "file_path", "relative_path", "file_name", "image_name", "file", "image")
-_COLUMNS = {"path": PATH_NAMES, "label": LABEL_NAMES[1:], "split": ("subset",), **RECORD_COLUMNS}
+# `class_id` comes later here than among the label's names, so it is the label where there is no other.
+_NUMBER_NAMES = ("label_id", "class_idx", "class_index", "category_id", "class_id")
+_COLUMNS = {
+    "path": PATH_NAMES,
+    "label": LABEL_NAMES[1:],
+    "class_number": _NUMBER_NAMES,
+    "split": ("subset",),
+    **RECORD_COLUMNS,
+}
 
 
 def root_of(source: Source) -> Path:
@@ -88,6 +96,15 @@ def _label_warnings(table: UserTable, class_ids: np.ndarray, classes: list[str])
         warnings.append(
             f"{table.place(row)}: the label {quoted(classes[class_ids[row]])} {effect}. For no label, empty the cell."
         )
+    if "class_number" in table:
+        codes, given = pd.factorize(table.text("class_number"))
+        numbers = np.array([class_number(text) for text in given], float)[codes]
+        if (other := (numbers >= 0) & (numbers != class_ids)).any():
+            row, header = int(other.argmax()), quoted(table.header("class_number"))
+            warnings.append(
+                f"{table.place(row)}: by its label this is class {class_ids[row]}, and by {header} class "
+                f"{numbers[row]:.0f}. The label counts; for those numbers, set source.columns.label to {header}."
+            )
     twins = [(twin, name) for name in classes if (twin := first.setdefault(plain_name(name) or name, name)) != name]
     if twins:
         warnings.append(
