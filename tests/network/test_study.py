@@ -16,8 +16,8 @@ FIGURES = ("collectives", "timeline", "scaling", "sparsity")
 
 
 def points_of(workspace):
-    files = (workspace.folder / "results/cache/predict_schedules").glob("*/out/scaling.json")
-    summary = read_json(max(files, key=lambda file: file.stat().st_mtime_ns))
+    (file,) = (workspace.folder / "results/cache/predict_schedules").glob("*/out/scaling.json")
+    summary = read_json(file)
     return summary, {point["ranks"]: point for point in summary["points"]}
 
 
@@ -75,7 +75,8 @@ def test_srun_ranks_meet_in_a_file_and_write_a_table_that_loads(tmp_path):
         (run.collective, run.ranks, run.nodes, sorted(size for size, _ in run.rows))
         for run in read_timing_table(output)
     ] == [(name, 2, 1, [1024, 1024, 2048, 2048, 4096, 4096]) for name in ("all_gather", "all_reduce")]
-    assert list(tmp_path.iterdir()) == [output]
+    # torch leaves the meeting file behind if two ranks close it at the same moment.
+    assert {file.name for file in tmp_path.iterdir()} - {".feedbench-ranks-7-0-0"} == {output.name}
 
 
 def test_torchrun_under_srun_counts_its_own_ranks(tmp_path):
