@@ -28,6 +28,8 @@ from feedbench.training.model_settings import model_settings
 
 GOAL_ERROR, GOAL_OPTIMUM_S = 0.2, 1.0
 ROUNDS, BATCH_SIZE = 5, 32
+ALONE = "alone"
+"""In place of a cap: one rank without DDP, which shows how far the machine's speed has moved since the profile."""
 MODELS: dict[str, tuple[dict[str, Any], tuple[float, ...]]] = {
     "built-in": ({}, (0.025, 0.1, 0.4)),
     "resnet18": ({"model": "resnet18", "input_shape": [3, 32, 32]}, (1, 10, 60)),
@@ -36,7 +38,7 @@ MODELS: dict[str, tuple[dict[str, Any], tuple[float, ...]]] = {
 
 def ddp_rank(
     rank: int, ranks: int, store_file: str, timeout_s: float, model: dict[str, Any], caps: tuple[float, ...]
-) -> Iterator[tuple[float | None, float, int]]:
+) -> Iterator[tuple[float | str | None, float, int]]:
     """Yields (cap, seconds per iteration, buckets) in interleaved rounds. No cap stands for the step without DDP."""
     from torch.nn.functional import cross_entropy
     from torch.nn.parallel import DistributedDataParallel
@@ -60,6 +62,8 @@ def ddp_rank(
             calls = max(2, round(0.25 / seconds_per_call(step, 3, device)))
             runs[cap] = step, calls, len(module.reducer._get_zeros_like_grad_buckets()) if cap else 0
         for _ in range(ROUNDS):
+            step, calls, _ = runs[None]
+            yield ALONE, seconds_per_call(step if rank == 0 else lambda: None, calls, device), 0
             for cap, (step, calls, buckets) in runs.items():
                 yield cap, seconds_per_call(step, calls, device), buckets
 
@@ -67,7 +71,7 @@ def ddp_rank(
 def run_study(folder: Path, training: dict[str, Any]) -> Path:
     config = {"name": "ddp", "training": {**training, "device": "cpu"}, "network": {"batch_size": BATCH_SIZE}}
     (folder / "settings.json").write_text(json.dumps(config))
-    tables = [f"results/ddp/tables/{name}.csv" for name in ("buckets", "collectives", "layers")]
+    tables = [f"results/ddp/tables/{name}.csv" for name in ("buckets", "collectives", "layers", "schedules")]
     snakefile = str(Path(__file__).parents[1] / "Snakefile")
     command = [sys.executable, "-m", "snakemake", "-s", snakefile, "-c", "all", *tables]
     done = subprocess.run([*command, "--configfile", "settings.json"], cwd=folder, capture_output=True, text=True)
@@ -82,17 +86,19 @@ def compare_with_ddp(name: str) -> bool:
         tables = run_study(Path(folder), training)
         predictions = read_table(tables / "buckets.csv").set_index("bucket_cap_mb")
         contention = read_table(tables / "collectives.csv")["contention"].iloc[0]
+        slowdown = read_table(tables / "schedules.csv")["slowdown"].iloc[0]
         layers = read_layers(tables / "layers.csv", None, print)
     sys.path.append(str(Path(__file__).parent))
     model, threads = model_settings(TrainingConfig(**training)), max(usable_cores() // 2, 1)
     outcome = run_ranks("ddp:ddp_rank", 2, model, caps, timeout_s=120, threads=threads)
     if outcome.status != "ok":
         sys.exit(f"The DDP run {outcome.status}")
-    real = {cap: estimate(row[1] for row in outcome.values if row[0] == cap) for cap in (None, *caps)}
+    real = {cap: estimate(row[1] for row in outcome.values if row[0] == cap) for cap in (ALONE, None, *caps)}
     buckets = {cap: count for cap, _, count in outcome.values}
     print(
-        f"\n{name}: compute takes {1e3 * layers.alone.compute_s:.1f} ms in the profile, and "
-        f"{1e3 * real[None].median:.1f} ms in two ranks side by side without DDP; contention {contention:.2f}"
+        f"\n{name}: contention {contention:.2f}. Without DDP, one rank alone and two side by side take\n"
+        f"  {1e3 * layers.alone.compute_s:.1f} and {1e3 * layers.alone.compute_s * slowdown:.1f} ms in the profile\n"
+        f"  {1e3 * real[ALONE].median:.1f} and {1e3 * real[None].median:.1f} ms between the rounds of DDP"
     )
     print("cap (MiB)  buckets (real)  predicted (ms)   measured (ms, 95%)   error  goal")
     met = True

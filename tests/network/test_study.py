@@ -23,7 +23,7 @@ def points_of(workspace):
 
 def test_the_default_measures_two_local_ranks_and_forecasts_no_second_node(workspace):
     advice = {"accelerators": [1, 2, 4], "accelerators_per_node": 2}
-    printed = workspace.run("network", effort="quick", advice=advice)
+    printed = workspace.run("network", effort="quick", advice=advice, training={"device": "cpu"})
     fits = workspace.table("network_fits.csv")
     assert set(zip(fits["source"], fits["collective"], fits["ranks"], strict=True)) == {
         ("loopback", "all_reduce", 2),
@@ -32,6 +32,10 @@ def test_the_default_measures_two_local_ranks_and_forecasts_no_second_node(works
     # 100,858 parameters.
     assert workspace.table("layers.csv")["bytes"].sum() == 403_432
     assert len(workspace.table("schedules.csv")) == 10
+    (profile,) = (workspace.folder / "results/cache/profile_gradients").glob("*/out/profile.json")
+    ((ranks, slowdown),) = read_json(profile)["slowdowns"]
+    assert ranks == 2
+    assert workspace.table("schedules.csv")["slowdown"].tolist() == pytest.approx([slowdown] * 10)
     summary, points = points_of(workspace)
     assert (summary["own_model"], summary["own_network"], points[1]["efficiency"]) == (False, False, 1)
     assert 0 < points[2]["efficiency"] < 1

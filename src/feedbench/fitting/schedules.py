@@ -37,6 +37,10 @@ class Step:
     def compute_s(self) -> float:
         return self.forward_s + self.backward_s + self.update_s
 
+    def slowed(self, factor: float) -> "Step":
+        times = ("ready_s", "backward_s", "forward_s", "update_s")
+        return replace(self, **{name: getattr(self, name) * factor for name in times})
+
     def with_copies(self, copy_s: np.ndarray) -> "Step":
         """As DDP runs it: each gradient is copied into its bucket when it is ready, and back before the update."""
         total = float(copy_s.sum())

@@ -11,10 +11,11 @@ import torch
 from torch.optim.sgd import sgd
 
 from feedbench.errors import UserError
+from feedbench.network.company import Company, Marks, join, take_turns
 from feedbench.network.selection import SELECTORS, top_k
 from feedbench.training.models import Workload, build_workload, choose_device
 
-_LEAST_REPEATS, _WARM_UP_STEPS = 3, 2
+_LEAST_REPEATS = 3
 _MOST_SELECTED = 2**24
 
 
@@ -68,15 +69,15 @@ def _make_update(model: torch.nn.Module, optimizer: str) -> Callable[[], object]
     return update
 
 
-def _timed_steps(workload: Workload, settings: Mapping[str, Any], device: str) -> Iterator[dict[Any, float]]:
-    """Each step's marks: its phases by name, and each gradient by (its parameter's name,)."""
+def _make_step(workload: Workload, settings: Mapping[str, Any], device: str) -> Callable[[], Marks]:
+    """A step returns its marks: its phases by name, and each gradient by (its parameter's name,)."""
     clock, batch = Clock(device), workload.batch(settings["batch_size"])
     update = _make_update(workload.model, settings["optimizer"])
     for name, parameter in workload.model.named_parameters():
         if parameter.requires_grad:
             parameter.register_post_accumulate_grad_hook(partial(clock.mark, (name,)))
-    done, end = -_WARM_UP_STEPS, 0.0
-    while done < _LEAST_REPEATS or time.perf_counter() < end:
+
+    def step() -> Marks:
         clock.mark("start")
         workload.model.zero_grad()
         loss = workload.loss(batch)
@@ -85,11 +86,9 @@ def _timed_steps(workload: Workload, settings: Mapping[str, Any], device: str) -
         clock.mark("backward")
         update()
         clock.mark("update")
-        done += 1
-        marks = clock.take("start")
-        if done <= 0:
-            end = time.perf_counter() + settings["seconds"]
-        yield marks if done > 0 else {}
+        return clock.take("start")
+
+    return step
 
 
 def _copy_seconds(gradients: list[torch.Tensor], device: str, seconds: float) -> np.ndarray:
@@ -104,16 +103,18 @@ def _copy_seconds(gradients: list[torch.Tensor], device: str, seconds: float) ->
     return _median_seconds(copy, device, seconds) * sizes / max(sizes.sum(), 1)
 
 
-def _profile_layers(settings: Mapping[str, Any], device: str) -> Generator[Any, None, list[torch.Tensor]]:
-    """Yields signs of life and then the layers. Returns the flat gradients."""
+def _profile_layers(
+    settings: Mapping[str, Any], device: str, company: Company
+) -> Generator[Any, None, list[torch.Tensor]]:
+    """Yields signs of life and then the layers. Returns the flat gradients, on the first rank only."""
     workload = build_workload(settings["model"], device)
     trained = {name: each for name, each in workload.model.named_parameters() if each.requires_grad}
     if not trained:
         raise UserError("config key training.model: the model has no trainable parameters.")
-    steps = []
-    for marks in _timed_steps(workload, settings, device):
-        steps += [marks] if marks else []
-        yield None
+    steps, slowdowns = yield from take_turns(_make_step(workload, settings, device), company, settings["seconds"])
+    if company.rank:
+        return []
+    yield "slowdowns", list(slowdowns.items())
 
     def between(first: Any, second: Any) -> float:
         return statistics.median(step[second] - step[first] for step in steps if second in step)
@@ -166,13 +167,15 @@ def _compare(name: str, gradients: list[torch.Tensor], density: float, device: s
     }
 
 
-def profile(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any] | None]:
+def profile(settings: Mapping[str, Any], company: Company | None = None) -> Iterator[tuple[str, Any] | None]:
     """Yields (kind, value) pairs. Without a model, only top-k is timed, on synthetic values."""
     device, seconds = choose_device(settings["device"]), settings["seconds"] / 25
     threads = torch.get_num_threads()
     yield "device", torch.cuda.get_device_name() if device == "cuda" else f"CPU, {threads} thread{'s' * (threads > 1)}"
     if settings["model"]:
-        gradients = yield from _profile_layers(settings, device)
+        gradients = yield from _profile_layers(settings, device, company or Company())
+        if not gradients:
+            return
     else:
         gradients = [torch.randn(2**22, generator=torch.Generator().manual_seed(0)).to(device)]
     ends = np.cumsum([len(gradient) for gradient in gradients])
@@ -181,3 +184,13 @@ def profile(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any] | None]:
     for density in sorted(set(settings["densities"])) if settings["model"] else []:
         for name in SELECTORS:
             yield "selection", _compare(name, gradients, density, device, seconds)
+
+
+def profile_in_company(
+    rank: int, _ranks: int, store_file: str, timeout_s: float, settings: Mapping[str, Any]
+) -> Iterator[tuple[str, Any] | None]:
+    """One of the ranks that share this machine's CPU. If there is a GPU after all, the first has it to itself."""
+    if choose_device(settings["device"]) == "cpu":
+        yield from profile(settings, join(rank, settings["company"], store_file, timeout_s))
+    elif rank == 0:
+        yield from profile(settings)

@@ -15,9 +15,11 @@ from feedbench.workflow.stages import Cost, Stage, Task, register
 MEASURE = register(
     Stage("measure_collectives", "feedbench.network.loopback:measure_loopback", libraries=("torch",), kind="timed")
 )
-PROFILE = register(Stage("profile_gradients", "feedbench.network.profiling:profile_gradients", kind="timed"))
+PROFILE = register(Stage("profile_gradients", "feedbench.network.profiling:profile_gradients", version=2, kind="timed"))
 FIT = register(Stage("fit_network", "feedbench.network.fits:fit_network", libraries=("numpy",), kind="local"))
-PREDICT = register(Stage("predict_schedules", "feedbench.network.predictions:predict_schedules", kind="local"))
+PREDICT = register(
+    Stage("predict_schedules", "feedbench.network.predictions:predict_schedules", version=2, kind="local")
+)
 
 LOOPBACK_NOTE = "The timings are of ranks on one machine (loopback), not of a network; set network.logs."
 MAX_FILES = 200
@@ -111,23 +113,29 @@ def _plan_measurement(plan: Plan, ranks: int) -> Task:
     return plan.add(MEASURE, f"{ranks}-ranks", {"ranks": ranks, "grid": grid}, cost=cost, unkeyed=unkeyed)
 
 
-def _plan_profile(plan: Plan, local_ranks: int) -> Task | None:
-    """A rank gets its share of the cores. With a table of layers, only the top-k constant is left to measure."""
+def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | None:
+    """A rank gets its share of the cores. With a table of layers, only the top-k constant is left to measure.
+
+    Loopback ranks that train on the CPU slow each other, so the model is also timed in their company.
+    """
     config, network, training = plan.config, plan.config.network, plan.config.training
     if network.layers and network.topk_constant:
         return None
     model = None if network.layers else model_settings(training)
+    company = local_counts if model and not _usable_gpus(plan) else []
     settings = {
         "model": model,
+        "company": company,
         "batch_size": network.batch_size if model else None,
         "optimizer": training.optimizer if model else None,
         "device": training.device,
-        "threads": max(plan.site.cores // local_ranks, 1),
+        "threads": max(plan.site.cores // max(local_counts, default=per_node), 1),
         "densities": [network.density, 0.001, 0.01, 0.1],
         "seconds": config.by_effort(0.4, 0.8, 5),
     }
     own = bool(model and training.model)
-    cost = Cost(2e9 + own * (4e9 + 2e8 * network.batch_size), 20 + 280 * own, gpus=min(_usable_gpus(plan), 1))
+    memory_bytes = (2e9 + own * (4e9 + 2e8 * network.batch_size)) * max(company, default=1)
+    cost = Cost(memory_bytes, (20 + 280 * own) * (1 + len(company)), gpus=min(_usable_gpus(plan), 1))
     name, libraries = (model["name"], model_libraries(training)) if model else ("top-k", ("torch",))
     return plan.add(PROFILE, name, settings, cost=cost, libraries=libraries, unkeyed={"timeout_s": network.timeout_s})
 
@@ -144,7 +152,7 @@ def plan_network(plan: Plan) -> Task | None:
     sources = {"logs": _log_entries(plan), "preset": network.preset, "per_node": per_node if network.logs else None}
     measured = [_plan_measurement(plan, count) for count in counts]
     fits = plan.add(FIT, network.own_input() or network.preset or "loopback", sources, {"measured": measured})
-    profile = _plan_profile(plan, max(counts, default=per_node))
+    profile = _plan_profile(plan, counts, per_node)
 
     if network.layers and not network.layers.is_file():
         raise UserError(f"config key network.layers: {network.layers} is not a file; name the table itself.")

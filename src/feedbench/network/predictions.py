@@ -23,7 +23,7 @@ _TIME, _TRUST = ["iteration_s", "efficiency", "messages"], ["basis", "extrapolat
 _COLUMNS = {
     "schedules": [
         *("schedule", *_TIME, "communication_s", "exposed_s", "selection_s", "contention_s"),
-        *("bucket_cap_mb", "density"),
+        *("slowdown", "bucket_cap_mb", "density"),
         *(*_TRUST, "status"),
     ],
     "buckets": ["bucket_cap_mb", "recommended", *_TIME, *_TRUST],
@@ -45,6 +45,10 @@ def layouts_to_schedule(curves: list[Curve], ranks: list[int] | None, per_node: 
     return [alike.get(count) or Layout.filling(count, per_node) for count in sorted(set(ranks))]
 
 
+def _at_nearest(by_ranks: dict[int, float], ranks: int, default: float) -> float:
+    return by_ranks[min(by_ranks, key=lambda count: abs(count - ranks))] if by_ranks else default
+
+
 class _Study:
     def __init__(self, job: Job) -> None:
         settings, folder = job.settings, job.optional_input("profile")
@@ -54,6 +58,7 @@ class _Study:
         if not settings["own_network"] and not settings["layers"] and (self.profile["device"] or "").startswith("CPU"):
             timings = read_table(job.input("fits") / "collectives.csv").dropna(subset="contention")
             self.contention = dict(zip(timings["ranks"], timings["contention"], strict=True))
+        self.slowdowns: dict[int, float] = dict(self.profile.get("slowdowns", []))
         self.layers: Layers | None = None
         if settings["layers"]:
             self.layers = read_layers(Path(settings["layers"]), settings["forward_s"], job.warn)
@@ -67,10 +72,11 @@ class _Study:
         """Or why there is none."""
         if not self.layers:
             return f"the model could not be profiled ({self.profile['status'].rstrip('.')})"
-        nearest = min(self.contention, key=lambda ranks: abs(ranks - layout.ranks), default=0)
-        contention = 0.0 if curves else self.contention.get(nearest, 0.0)
+        # A preset's ranks have a node each.
+        contention = 0.0 if curves else _at_nearest(self.contention, layout.ranks, 0.0)
+        slowdown = 1.0 if curves else _at_nearest(self.slowdowns, layout.ranks, 1.0)
         try:
-            return Scenario(self.layers, curves or self.curves, layout, self.sparse, contention)
+            return Scenario(self.layers, curves or self.curves, layout, self.sparse, contention, slowdown)
         except UnpredictableError as error:
             return str(error)
 

@@ -10,6 +10,7 @@ from feedbench.fitting.sparsity import fit_selection
 from feedbench.measuring.hardware import provenance
 from feedbench.measuring.processes import run_fresh
 from feedbench.network.layers import LAYER_COLUMNS
+from feedbench.network.loopback import run_ranks
 from feedbench.tables.results import write_table
 from feedbench.workflow.jobs import Job
 
@@ -19,8 +20,11 @@ SELECTION_COLUMNS = ["method", "density", "achieved_density", "energy_kept", "se
 def profile_gradients(job: Job) -> None:
     """Writes profile.json, layers.csv, topk.csv and selection.csv. After a failure they hold what was finished."""
     settings = job.settings
-    call, options = "feedbench.network.gradients:profile", {key: settings[key] for key in ("timeout_s", "threads")}
-    outcome = run_fresh(call, settings, log=job.log, **options)
+    options = {"log": job.log, **{key: settings[key] for key in ("timeout_s", "threads")}}
+    if counts := settings["company"]:
+        outcome = run_ranks("feedbench.network.gradients:profile_in_company", max(counts), settings, **options)
+    else:
+        outcome = run_fresh("feedbench.network.gradients:profile", settings, **options)
     found: dict[str, list[Any]] = defaultdict(list)
     for kind, value in outcome.values:
         found[kind] += value if isinstance(value, list) else [value]
@@ -40,4 +44,5 @@ def profile_gradients(job: Job) -> None:
     write_table(layers.assign(batch_size=settings["batch_size"], **facts), job.out / "layers.csv")
     selection = pd.DataFrame(found["selection"], columns=SELECTION_COLUMNS)
     write_table(selection.assign(**facts), job.out / "selection.csv")
-    write_json(job.out / "profile.json", {"device": device, "status": outcome.status, "topk_constant": constant})
+    summary = {"device": device, "status": outcome.status, "topk_constant": constant, "slowdowns": found["slowdowns"]}
+    write_json(job.out / "profile.json", summary)

@@ -35,19 +35,21 @@ class Scenario:
         layout: Layout,
         sparse: Sparsification | None = None,
         contention: float = 0.0,
+        slowdown: float = 1.0,
     ) -> None:
         self.layers, self.layout = layers, layout
+        self.slowdown = slowdown if layout.ranks > 1 else 1.0
         self.sparse = sparse if layout.ranks > 1 else None
         self.all_reduce, self.all_gather = (predict(curves, name, layout) for name in ("all_reduce", "all_gather"))
         # A broadcast moves as many bytes over each link as an all-gather.
         self.broadcast_s = sum(map(self.all_gather.cost.time, layers.broadcasts))
-        step = layers.step if layout.ranks > 1 else layers.alone
+        step = layers.step.slowed(slowdown) if layout.ranks > 1 else layers.alone
         self.step = replace(step, forward_s=step.forward_s + self.broadcast_s, contention=contention)
         self.sweep = schedules.sweep_caps(self.step, self.all_reduce.cost)
         self.cap_mb = schedules.recommend_cap(self.sweep)
 
     def _sparse_costs(self, sparse: Sparsification) -> sparsity.SparseCosts:
-        return sparsity.SparseCosts(self.all_gather.cost, self.layout.ranks, sparse.selection_constant)
+        return sparsity.SparseCosts(self.all_gather.cost, self.layout.ranks, sparse.selection_constant * self.slowdown)
 
     @cached_property
     def timelines(self) -> dict[str, Timeline]:
@@ -97,6 +99,7 @@ class Scenario:
                 "exposed_s": timeline.exposed_s,
                 "selection_s": timeline.selection_s,
                 "contention_s": timeline.contention_s,
+                "slowdown": self.slowdown,
                 "bucket_cap_mb": self.cap_mb if name == "ddp_recommended" else None,
                 "density": self.sparse.density if self.sparse and name in ("topk_per_layer", "topk_omgs") else None,
                 "status": "ok",
