@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -14,9 +16,9 @@ def turns(rank, own_s, others_s):
     own, others = iter(own_s), iter(others_s * 5)
     company = Company(rank, (2, 4), lambda values: [max(values[0], next(others)), 0.0])
     running = take_turns(lambda: {"update": next(own)}, company, seconds=0)
+    assert list(islice(running, 15)) == [None] * 15
     with pytest.raises(StopIteration) as end:
-        while True:
-            next(running)
+        next(running)
     assert next(own, None) is None
     return end.value.value
 

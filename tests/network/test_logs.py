@@ -66,6 +66,74 @@ def test_launchers_prefixes_debug_lines_and_windows_encodings_change_nothing(rea
         assert read(form)[0].equals(read(nccl())[0])
 
 
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        *("[0] ", "gpu-01.example: ", "gpu-01: [1,0]<stdout>:", "[1,mpirank:0,algo-1]<stdout>:"),
+        *("2025-03-04T05:06:07.123456789Z ", "[2025-03-04 05:06:07] 0: ", "Tue Mar  4 05:06:07 2025<stdout>:"),
+    ],
+)
+def test_prefixes_of_other_launchers_and_of_log_collectors_change_nothing(read, prefix):
+    for log in (nccl(), OSU):
+        table, warnings = read("".join(prefix + line for line in log.splitlines(True)), ranks=4, nodes=2)
+        assert table.equals(read(log, ranks=4, nodes=2)[0])
+        assert not warnings
+
+
+def test_a_run_that_follows_a_cut_one_keeps_its_own_ranks_and_collective(read):
+    for second in (nccl("all_gather_perf", 0.5, ranks=2), nccl("", 0.5, "none", ranks=2)):
+        table, warnings = read(nccl().partition(" 50.5")[0] + second)
+        assert series_of(table) == {("all_reduce", 4, 2): 2, ("all_gather", 2, 2): 3}
+        assert "cut short" in warnings
+    for gap in ("", "\n"):
+        table, warnings = read(OSU[:-5] + gap + OSU.replace("Allreduce", "Allgather"), ranks=2, nodes=2)
+        assert series_of(table) == {("all_reduce", 2, 2): 2, ("all_gather", 2, 2): 3}
+        assert "line 5" in warnings
+
+
+def test_runs_pasted_without_their_first_lines_stay_apart(read):
+    first, second = (log.partition("\n")[2] for log in (nccl(), nccl("", 1, ranks=2)))
+    assert series_of(read(first + second)[0]) == {("all_reduce", 4, 2): 3, ("all_reduce", 2, 2): 3}
+    bare = nccl()[nccl().index("#  size") :]
+    assert len(read(bare + bare, ranks=4, collective="all_reduce")[0]) == 6
+
+
+def test_a_cut_osu_row_is_left_out_whatever_follows_it(read):
+    for rest in ("\n", "\nslurmstepd: error: *** JOB 7 CANCELLED ***\n"):
+        table, warnings = read(OSU[:-5] + rest, ranks=2, nodes=2)
+        assert table["bytes"].tolist() == [4, 8]
+        assert "line 5" in warnings
+
+
+def test_numbers_that_a_job_script_prints_are_no_osu_rows(read):
+    assert read(f"2 16\n{OSU}2 16\n", ranks=2, nodes=2)[0]["bytes"].tolist() == [4, 8, 16]
+
+
+def test_lost_last_rank_lines_do_not_turn_two_nodes_into_fewer_ranks(read):
+    log = "".join(line for line in nccl("all_reduce_perf").splitlines(True) if "Rank  3" not in line)
+    with pytest.raises(UserError, match="does not give the number of ranks"):
+        read(log)
+    assert series_of(read(log, ranks=4, nodes=2)[0]) == {("all_reduce", 4, 2): 3}
+
+
+def test_a_run_whose_column_names_are_garbled_is_not_dropped_silently(read):
+    table, warnings = read(nccl() + nccl().replace("#  size", "#  sin0:7:7 [0] NCCL INFO Connected\nze"))
+    assert len(table) == 3
+    assert "line 11 is left out" in warnings
+
+
+def test_runs_that_disagree_are_not_pooled_silently(read):
+    assert not read(OSU + OSU.replace("10.50", "11.50"), ranks=2, nodes=2)[1]
+    assert "lines 1, 6" in read(OSU + OSU.replace(" 1", " 4"), ranks=2, nodes=2)[1]
+
+
+def test_a_name_with_its_counts_after_their_words_is_not_read_backwards(read):
+    table, warnings = read(OSU, "gpus_8_nodes_1.log", ranks=8)
+    assert set(table["note"]) == {"the log does not give its nodes"}
+    assert "does not give its nodes" in warnings
+    assert series_of(read(OSU, "osu_2_nodes_16_ranks_2025.log")[0]) == {("all_reduce", 16, 2): 3}
+
+
 def test_a_log_cut_anywhere_in_a_row_gives_the_rows_before_it(read):
     log = nccl("all_reduce_perf")
     for end in range(log.index("  4000"), log.index("\n# Out of") - 1):
@@ -117,8 +185,11 @@ def test_a_table_from_a_spreadsheet(read):
     ("content", "entry", "message"),
     [
         (nccl(), {"ranks": 8}, "says ranks: 8, but the log says 4"),
+        (nccl().replace(" time ", " cputime "), {}, "line 6.*without -C"),
+        (nccl().replace("Rank  2", "Rank  0").replace("Rank  3", "Rank  1").replace("7 on", "8 on", 2), {}, "MPI=1"),
         (nccl() + OSU, {}, "both nccl-tests and OSU"),
         (OSU.replace("Avg Latency(us)", "Bandwidth (MB/s)"), {}, "line 2: this OSU test gives no latency"),
+        ("ranks,size (MB),seconds\n2,8,1\n", {}, "bytes"),
         ("ranks,bytes,time\n2,8,1\n", {}, "time with its unit"),
         ("ranks,bytes,seconds\n2,8,1\n2,16,-1\n", {}, "line 3.*cannot be negative"),
         ("ranks,bytes,seconds\n2.5,8,1\n", {}, "line 2.*whole number"),

@@ -12,12 +12,13 @@ from feedbench.errors import UserError
 from feedbench.fitting.rank_counts import Layout
 from feedbench.network import nccl_log, osu_log
 from feedbench.network.timing_table import read_timing_table
-from feedbench.network.timings import Run
+from feedbench.network.timings import Run, lines_named
 from feedbench.tables.user_text import read_text
 from feedbench.units import counted
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_SERIES = 200
+_DISAGREEING = 1.5
 SERIES = ["source", "collective", "ranks", "nodes"]
 COLUMNS = [*SERIES, "bytes", "seconds", "hardware", "note"]
 Warn = Callable[[str], None]
@@ -37,6 +38,9 @@ def _read_runs(path: Path, warn: Warn) -> list[Run]:
 
 
 def _count_in_name(path: Path, words: str) -> int | None:
+    """A count stands before its word. In `gpus_8_nodes_1` it does not, so such a name says nothing."""
+    if re.search(r"(?<!\d)(?<!\d[-_ ])(rank|gpu|proc|node)s?[-_ ]\d", path.name.lower()):
+        return None
     found = re.findall(rf"(?<![a-z\d])([1-9]\d{{0,3}})[-_ ]?(?:{words})s?(?![a-z])", path.name.lower())
     return int(found[0]) if len(found) == 1 else None
 
@@ -82,6 +86,20 @@ def _complete(run: Run, log: NetworkLog, per_node: int, warn: Warn) -> Run:
     return replace(run, collective=collective, ranks=ranks, nodes=nodes, rows=rows, assumption=assumption)
 
 
+def _warn_of_disagreement(path: Path, runs: list[Run], warn: Warn) -> None:
+    """Runs of one collective and layout count as repeats, which is wrong if something else changed between them."""
+    rows = [(run.collective, run.ranks, run.nodes, run.line, *row) for run in runs for row in run.rows if all(row)]
+    table = pd.DataFrame(rows, columns=[*SERIES[1:], "line", "bytes", "seconds"])
+    for (collective, *_), series in table.groupby(SERIES[1:]):
+        times = series.groupby(["bytes", "line"])["seconds"].median().groupby("bytes").agg(["min", "max", "size"])
+        factor = (times["max"] / times["min"])[times["size"] > 1].quantile(0.75)
+        if factor > _DISAGREEING:
+            warn(
+                f"{path}, {lines_named(sorted(set(series['line'])))}: these runs of {collective} count as repeats, but "
+                f"differ by a factor of {factor:.1f}. If their ranks or settings differ, give each a file of its own."
+            )
+
+
 def read_log(log: NetworkLog, source: str, per_node: int, warn: Warn) -> pd.DataFrame:
     """A row per timing, with `COLUMNS`. The size of an all-gather is the total that is gathered."""
     runs = _read_runs(log.path, warn)
@@ -93,6 +111,7 @@ def read_log(log: NetworkLog, source: str, per_node: int, warn: Warn) -> pd.Data
                 f"{', '.join(sorted(map(str, stated)))}; remove that key from its entry."
             )
     complete = [_complete(run, log, per_node, warn) for run in runs]
+    _warn_of_disagreement(log.path, complete, warn)
     rows = [
         (source, run.collective, run.ranks, run.nodes, *row, run.hardware, run.assumption)
         for run in complete

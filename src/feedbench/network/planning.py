@@ -16,7 +16,9 @@ MEASURE = register(
     Stage("measure_collectives", "feedbench.network.loopback:measure_loopback", libraries=("torch",), kind="timed")
 )
 PROFILE = register(Stage("profile_gradients", "feedbench.network.profiling:profile_gradients", version=2, kind="timed"))
-FIT = register(Stage("fit_network", "feedbench.network.fits:fit_network", libraries=("numpy",), kind="local"))
+FIT = register(
+    Stage("fit_network", "feedbench.network.fits:fit_network", version=2, libraries=("numpy",), kind="local")
+)
 PREDICT = register(
     Stage("predict_schedules", "feedbench.network.predictions:predict_schedules", version=2, kind="local")
 )

@@ -4,8 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-# What mpirun --tag-output, srun --label and torchrun put before a line, and a terminal's colours.
-_DECORATION = re.compile(r"^\s*(\[[\w,]+\](<std(out|err)>)?:|\d+:(?=\s|$))|\x1b\[[0-9;]*m")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PREFIXES = (
+    r"[^#<]{0,80}<std(?:out|err)>:",  # mpirun --tag-output or --timestamp-output
+    r"\[[^]]{0,80}\]:?",  # mpiexec -l, torchrun
+    r"\d{4}-\d\d-\d\d[T ]\d\d:[\d:.,]+(?:Z|[+-][\d:]+)?",  # kubectl logs --timestamps, CI
+    r"(?=[A-Za-z._-]*\d)[\w.-]+:(?=\s|$)",  # srun --label, pdsh
+)
+_PREFIX = re.compile(rf"^(?:\s*(?:{'|'.join(_PREFIXES)})){{1,4}}")
+# A run that was killed leaves its last line open, and the next run's first line continues it.
+_HEADING = re.compile(r"(?=# *(?:nThread|Collective test starting|nccl-tests version|Rank|OSU)\b)")
 
 
 @dataclass
@@ -29,7 +37,8 @@ class Run:
 def plain_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines with their numbers, without what a launcher added."""
     for number, line in enumerate(text.split("\n"), 1):
-        yield number, _DECORATION.sub("", line).replace("\xa0", " ").strip()
+        for part in _HEADING.split(_PREFIX.sub("", _COLOUR.sub("", line).replace("\xa0", " "))):
+            yield number, part.strip()
 
 
 def lines_named(numbers: list[int]) -> str:
