@@ -177,8 +177,8 @@ def scaling(view: Path) -> Figure:
         return empty(f"No scaling forecast: {table['note'].iloc[-1]}")
     figure, (axes,) = panels(size=(8, 4))
     forecast, scheduled = (known[known["series"] == series] for series in ("forecast", "scheduled"))
-    for preset, colour in (("10gbe-allreduce", GREEN), ("1gbe", PINK)):
-        _draw_scaling(axes, known[known["series"] == preset], colour, f"for comparison: preset {preset}", ":")
+    for preset, colour, caution in (("10gbe-allreduce", GREEN, ""), ("1gbe", PINK, " (its α at 16 was tuned)")):
+        _draw_scaling(axes, known[known["series"] == preset], colour, f"for comparison: preset {preset}{caution}", ":")
     if (forecast["ranks"] > 1).any():
         per_node = _layout(forecast.iloc[-1]).per_node
         _draw_scaling(axes, forecast, BLUE, f"recommended cap, up to {per_node} per node", "-")
@@ -251,7 +251,8 @@ def sparsity(view: Path) -> Figure:
     hidden.set_title("The density that compute can hide")
     hidden.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     plain_log(hidden.yaxis, (1,))
-    hidden.legend()
+    # Without a frame, its markers would pass for tensors.
+    hidden.legend(loc="center left", frameon=True)
     if rest:
         _draw_selection(rest[0], rest[1], selection)
     sparse, density = rows["iteration_s"][["topk_per_layer", "topk_omgs"]].min(), rows["density"].max()

@@ -35,16 +35,17 @@ def verdict(sparse_s: float, dense_s: float) -> str:
 
 
 def _sparsity_finding(scenario: Scenario, density: float) -> str:
-    dense = scenario.timelines["optimum"].iteration_s
-    sparse = min(scenario.timelines[name].iteration_s for name in ("topk_per_layer", "topk_omgs"))
-    assumed = " (with assumed all-gather times)" if scenario.all_gather.basis == "assumed" else ""
+    rows = {row["schedule"]: row for row in scenario.schedule_rows()}
+    best = min(rows["topk_per_layer"], rows["topk_omgs"], key=lambda row: row["iteration_s"])
+    sparse, dense = best["iteration_s"], rows["optimum"]["iteration_s"]
     return (
-        f"Top-k at density {density:g} {verdict(sparse, dense)}: {format_seconds(sparse)} an iteration, against "
-        f"{format_seconds(dense)} for the best dense schedule{assumed}. Its effect on accuracy is not modelled."
+        f"Top-k at density {density:g} {verdict(sparse, dense)}: {format_seconds(sparse)} an iteration{_doubts(best)}, "
+        f"against {format_seconds(dense)} for the best dense schedule. Its effect on accuracy is not modelled."
     )
 
 
 def tell(job: Job, scenario: Scenario | None, points: Rows, device: str | None) -> None:
+    """`device` is where the profile ran: of the model, or beside a table of layers only of top-k."""
     settings = job.settings
     if scenario:
         row, step = scenario.scaling_row(), scenario.layers.alone
@@ -58,7 +59,13 @@ def tell(job: Job, scenario: Scenario | None, points: Rows, device: str | None) 
         job.say(_bucket_finding(scenario))
         if scenario.sparse:
             job.say(_sparsity_finding(scenario, scenario.sparse.density))
-        if settings["own_network"] and (device or "").startswith("CPU"):
+        on_cpu = (device or "").startswith("CPU")
+        if on_cpu and settings["layers"] and scenario.sparse:
+            job.warn(
+                "Top-k was timed on this machine's CPU. If the table of layers is from a GPU, run this on one, or set "
+                "network.topk_constant."
+            )
+        elif on_cpu and settings["own_network"] and not settings["layers"]:
             job.warn(
                 "The model was profiled on a CPU, whose slow steps hide more communication than a GPU's would. If you "
                 "train on GPUs, profile on one, or give its times in network.layers."

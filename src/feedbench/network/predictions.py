@@ -132,4 +132,4 @@ def predict_schedules(job: Job) -> None:
     source = ", ".join(dict.fromkeys(curve.source for curve in study.curves))
     summary = {**facts, "source": source, "device": device, "points": list(map(_point, points))}
     write_json(job.out / "scaling.json", {"format_version": SCALING_VERSION, **summary})
-    findings.tell(job, shown, points, device)
+    findings.tell(job, shown, points, study.profile.get("device"))
