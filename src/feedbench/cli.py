@@ -10,6 +10,7 @@ from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
+from feedbench.config_input import checked_arguments
 from feedbench.errors import UserError
 from feedbench.units import counted, format_bytes
 
@@ -35,7 +36,7 @@ def snakemake_arguments(given: Sequence[str]) -> list[str]:
 def _run(given: Sequence[str]) -> None:
     # Snakemake's plug-ins call programs of this environment, which may not be active.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *snakemake_arguments(given)])
+    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *snakemake_arguments(checked_arguments(given))])
 
 
 def _init(_: argparse.Namespace) -> None:
@@ -102,10 +103,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["run"]:
-        _run(sys.argv[2:])
-    arguments = _parser().parse_args()
     try:
+        if sys.argv[1:2] == ["run"]:
+            _run(sys.argv[2:])
+        arguments = _parser().parse_args()
         arguments.work(arguments)
     except UserError as error:
         sys.exit(f"feedbench: error: {error}")
