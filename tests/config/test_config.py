@@ -47,11 +47,30 @@ def test_values_from_the_command_line_arrive_as_text():
         ({"loaders": {"encodings": ["jpeg-256"]}}, 'config key loaders.encodings: unknown encoding "jpeg-256"'),
         ({"name": "cache"}, "reserved"),
         ({"version": 2}, "upgrade feedbench"),
+        ({"loaders": {"sample": True}}, "config key loaders.sample: input should be a valid integer"),
+        ({"loaders": {"workers": False}}, "config key loaders.workers: input should be a valid integer"),
+        ({"loaders": {"sample_bytes": 2}}, "config key loaders.sample_bytes: 2 has no unit"),
+        ({"training": {"device_memory": "16"}}, "config key training.device_memory: 16 has no unit"),
+        ({"loaders": {"sample:5": ""}}, '"sample:5" needs a space after its colon'),
+        ({"cache_dir": "$SCRATCH/cache"}, "config key cache_dir: variables such as .SCRATCH are not expanded"),
+        ({"images": "~no-such-user/pets"}, "config key images: ~no-such-user is nobody's home folder"),
     ],
 )
 def test_a_mistake_names_its_key(given, message):
     with pytest.raises(UserError, match=message):
         load_config(given)
+
+
+def test_a_date_is_a_name_and_commas_separate_stores():
+    config = load_config(yaml.safe_load("name: 2024-01-31\nloaders:\n  stores: folder, lmdb\n  whole_epochs: yes"))
+    assert (config.name, config.loaders.stores, config.loaders.whole_epochs) == ("2024-01-31", ["folder", "lmdb"], True)
+
+
+def test_a_path_through_a_link_and_up_means_what_it_does_in_a_shell(tmp_path):
+    for name in ("disk/train", "disk/val", "val"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "train").symlink_to("disk/train")
+    assert load_config({"images": tmp_path / "train/../val"}).images == tmp_path / "disk/val"
 
 
 def test_the_name_follows_the_input(tmp_path):

@@ -1,8 +1,10 @@
 """What every section of the configuration shares: strict keys, forgiving spelling, paths and sizes."""
 
 import os
+import re
 import types
 import typing
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,6 +29,8 @@ class Section(BaseModel):
         tidy = {}
         for key, value in given.items():
             name = str(key).strip().lower().replace("-", "_")
+            if name.partition(":")[0] in cls.model_fields and ":" in name:
+                raise ValueError(f'"{key}" needs a space after its colon')
             if name not in cls.model_fields:
                 raise ValueError(f'unknown key "{key}"; {nearest(name, cls.model_fields)}')
             if name in tidy:
@@ -52,7 +56,13 @@ def _options(annotation: Any) -> list[Any]:
 
 def _coerce(value: Any, annotation: Any) -> Any:
     """One value stands for a list of one, `a,b` for a list of names or numbers, and names ignore letter case."""
-    for option in _options(annotation):
+    options = _options(annotation)
+    # YAML reads 2024-01-31 as a date, and yes and no as truth values, which would pass for 1 and 0.
+    if isinstance(value, date) or (
+        isinstance(value, bool) and bool not in options and (int in options or float in options)
+    ):
+        return str(value).lower() if isinstance(value, bool) else str(value)
+    for option in options:
         if typing.get_origin(option) is list:
             item = typing.get_args(option)[0]
             if not isinstance(value, list | tuple):
@@ -71,7 +81,17 @@ def _as_text(value: Any) -> Any:
 
 
 def _absolute(path: Path) -> Path:
-    return Path(os.path.normpath(path.expanduser().absolute()))
+    try:
+        path = path.expanduser().absolute()
+    except RuntimeError:
+        raise ValueError(f"{path.parts[0]} is nobody's home folder; for your own, start with ~/") from None
+    for each in (path, *path.parents):
+        if re.fullmatch(r"\$\{?[A-Za-z_]\w*\}?", each.name) and not each.exists():
+            raise ValueError(f"variables such as {each.name} are not expanded here; write the path out")
+        if each.name == "..":
+            # After a link, `..` leads to the parent of the link's target.
+            return each.resolve() / path.relative_to(each)
+    return path
 
 
 def _existing(path: Path) -> Path:
@@ -82,6 +102,14 @@ def _existing(path: Path) -> Path:
     return path
 
 
+def _as_bytes(size: Any) -> Any:
+    if not isinstance(size, str | int | float):
+        return size
+    if re.fullmatch(r"\d{1,3}(\.\d+)?", str(size).strip()) and float(size):
+        raise ValueError(f"{size} has no unit; write it like {size}GiB or {size} MB")
+    return parse_bytes(size) if isinstance(size, str) else size
+
+
 OutputPath = Annotated[Path, BeforeValidator(_as_text), AfterValidator(_absolute)]
 InputPath = Annotated[OutputPath, AfterValidator(_existing)]
-Size = Annotated[int, BeforeValidator(lambda size: parse_bytes(size) if isinstance(size, str) else size), Field(gt=0)]
+Size = Annotated[int, BeforeValidator(_as_bytes), Field(gt=0)]

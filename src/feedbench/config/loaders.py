@@ -1,8 +1,8 @@
 """The keys under `loaders`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from feedbench.config.base import Section, Size
 from feedbench.errors import nearest
@@ -88,3 +88,8 @@ class LoadersConfig(Section):
     """How DataLoader workers start. Default: fork on Linux, else spawn."""
     hdf5: Hdf5Config = Hdf5Config()
     ffcv: FfcvConfig = FfcvConfig()
+
+    @field_validator("stores", "encodings", mode="before")
+    @classmethod
+    def _split_at_commas(cls, names: list[Any]) -> list[str]:
+        return [name for each in names for name in str(each).split(",")]
