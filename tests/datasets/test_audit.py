@@ -1,5 +1,6 @@
 import io
 import shutil
+import struct
 
 import numpy as np
 import pandas as pd
@@ -7,12 +8,16 @@ import pytest
 from crowd import save_records, touch_images
 from in_process import InProcess
 from pictures import make_class_folders, picture
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, ImageOps
+from skimage import data
 
+from feedbench.converting.codec import encode
+from feedbench.converting.encoding import estimated_bytes
 from feedbench.datasets.decoder import decode, map_pictures
 from feedbench.datasets.listing import read_listing
 from feedbench.datasets.sources import BrokenImageError, Source, list_entries
 from feedbench.errors import UserError
+from feedbench.stores.encodings import parse_encoding
 
 MANIFEST = "tables/manifest.parquet"
 
@@ -70,6 +75,45 @@ def test_splits_share_one_class_map_and_train_comes_first(tmp_path):
     ]
 
 
+def test_tiny_imagenets_images_folders_make_no_class(tmp_path):
+    names = ["train/n01/images/1.JPEG", "train/n02/images/1.JPEG", "val/images/1.JPEG", "test/images/1.JPEG"]
+    listing = listing_of(touch_images(tmp_path, names))
+    assert (listing.classes, listing.entries["class_id"].tolist()) == (["n01", "n02"], [0, 1, -1, -1])
+    assert [warning.partition(" are unlabelled")[0] for warning in listing.warnings] == [
+        "The images in val/images",
+        "The images in test/images",
+    ]
+
+
+def test_a_class_named_train_may_hold_a_folder(tmp_path):
+    listing = listing_of(touch_images(tmp_path, [f"{name}/images/1.jpg" for name in ("bus", "car", "train")]))
+    assert (listing.classes, listing.entries["class_id"].tolist()) == (["bus", "car", "train"], [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("folders", "warning"),
+    [
+        ("Training/a Training/b Testing/a Testing/b", 'Testing is read as one class. If "a" and "b"'),
+        ("train/train/a train/train/b", "train/train is read as one class"),
+        ("Train/Cat Train/Dog Val/cat Val/dog", 'Train has no image of 2 classes, such as "cat"'),
+    ],
+)
+def test_folders_that_are_probably_not_the_classes_are_named(tmp_path, folders, warning):
+    assert warning in listing_of(touch_images(tmp_path, [f"{name}/1.jpg" for name in folders.split()])).warnings[-1]
+
+
+def test_broken_links_stop_nothing_and_are_not_lost_silently(tmp_path):
+    touch_images(tmp_path, ["a/1.jpg", "a/.old/notes.txt", "c/1.jpg"])
+    for link, target in {"a/2.jpg": "2.jpg", "a/3.jpg": "1.jpg/x", "a/.old/up": "..", "b": "unmounted"}.items():
+        (tmp_path / link).symlink_to(target)
+    listing = listing_of(tmp_path)
+    assert listing.entries.query("size < 0")["path"].tolist() == ["a/2.jpg", "a/3.jpg"]
+    assert listing.warnings == ["Left out: 1 broken link, such as b."]
+    (tmp_path / "c/up").symlink_to("..")
+    with pytest.raises(UserError, match="c/up: this link leads back"):
+        listing_of(tmp_path)
+
+
 def test_a_flat_folder_is_one_class(tmp_path):
     listing = listing_of(touch_images(tmp_path / "holiday", ["b.jpg", "a.jpg"]))
     assert listing.entries[["path", "label"]].values.tolist() == [["a.jpg", "holiday"], ["b.jpg", "holiday"]]
@@ -124,9 +168,29 @@ def test_the_picture_is_upright_eight_bit_rgb_on_white():
     for image, kind, colour in (
         (Image.new("RGBA", (4, 4), (0, 0, 255, 51)), "PNG", (204, 204, 255)),
         (Image.new("I;16", (4, 4), 257 * 100), "PNG", (100, 100, 100)),
+        (Image.new("I", (4, 4), 100), "TIFF", (100, 100, 100)),
+        (Image.new("I", (4, 4), 257 * 100), "TIFF", (100, 100, 100)),
         (Image.new("CMYK", (4, 4), (0, 255, 255, 0)), "JPEG", (255, 0, 0)),
     ):
         assert decode(encoded(image, kind), 10**6).pixels[0, 0].tolist() == pytest.approx(colour, abs=1)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_malformed_tag_does_not_keep_a_photograph_from_being_turned(orientation):
+    def photograph(*tags):
+        rows = [struct.pack("<HHII", 0x0112, 3, 1, orientation), *tags]
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(rows)) + b"".join(rows) + bytes(4)
+        return encoded(Image.fromarray(picture(1)), "JPEG", exif=exif)
+
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(photograph())))
+    np.testing.assert_array_equal(decode(photograph(resolution_as_text), 10**6).pixels, upright)
+
+
+@pytest.mark.parametrize("exif", [b"garbage!", b"II*\0"])
+def test_unreadable_exif_data_does_not_break_a_picture(exif):
+    content = encoded(Image.fromarray(picture(1)), "PNG", exif=exif)
+    np.testing.assert_array_equal(decode(content, 10**6).pixels, picture(1))
 
 
 def test_a_truncated_jpeg_is_broken():
@@ -149,6 +213,17 @@ def test_the_sample_stops_at_its_bytes(tmp_path, images):
     rows, facts = InProcess(tmp_path / "run", images=images, loaders={"sample_bytes": 12_000}).sample()
     assert 12_000 <= rows["size"].sum() == facts.bytes < 12_000 + rows["size"].max()
     assert facts.whole_count == 24
+
+
+def test_the_disk_estimate_allows_for_turned_photographs_becoming_png(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / "phone").mkdir()
+    Image.fromarray(data.chelsea()).save(tmp_path / "phone/1.jpg", exif=exif)
+    original = parse_encoding("original")
+    written = len(encode(decode((tmp_path / "phone/1.jpg").read_bytes(), 10**6), original, 0, 0).content)
+    rows, _ = InProcess(tmp_path / "run", images=tmp_path / "phone").sample()
+    assert written <= estimated_bytes(rows, original) <= 2 * written
 
 
 def test_the_sample_leaves_out_broken_and_rejected_images(tmp_path, images):

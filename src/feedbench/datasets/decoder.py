@@ -1,6 +1,7 @@
 """The one decoder that says what a source's picture is: upright, 8-bit RGB, with alpha laid on white."""
 
 import io
+import struct
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,14 +12,23 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from feedbench.datasets.sources import BrokenImageError, Entry, Source, entries_of, open_reader
 
 T = TypeVar("T")
 # Pillow also opens formats that run other programs, such as EPS.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
-_ORIENTATION = 0x0112
+_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # `source.max_pixels` replaces Pillow's own limit.
 Image.MAX_IMAGE_PIXELS = None
@@ -46,16 +56,33 @@ def decode(content: bytes | np.ndarray, max_pixels: int) -> Picture:
         with Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
             _check_size(*image.size, max_pixels)
             image.load()  # `verify` passes a truncated JPEG.
-            turned = image.getexif().get(_ORIENTATION, 1) in range(2, 9)
-            pixels, correction = _to_rgb(ImageOps.exif_transpose(image) if turned else image)
+            turn = _upright_turn(image)
+            plain = image.convert("L") if _is_eight_bits_in_wide_integers(image) else image
+            pixels, correction = _to_rgb(plain if turn is None else plain.transpose(turn))
             name = "JPEG" if image.format == "MPO" else str(image.format)
-            return Picture(pixels, content, name, image.mode, "EXIF orientation" if turned else correction)
+            return Picture(pixels, content, name, image.mode, correction if turn is None else "EXIF orientation")
     except UnidentifiedImageError:
         raise BrokenImageError("not an image in a known format") from None
     except (BrokenImageError, MemoryError):
         raise
     except Exception as error:  # Pillow's plug-ins raise many kinds.
         raise BrokenImageError(f"cannot be decoded: {error}") from None
+
+
+def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on a whole picture if one is malformed."""
+    try:
+        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    except (SyntaxError, ValueError, struct.error):
+        return None
+
+
+def _is_eight_bits_in_wide_integers(image: Image.Image) -> bool:
+    """What saving an int32 array of values up to 255 gives. Scaled as 16 bits, it would be black."""
+    if image.mode != "I" or getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE) != (32,):
+        return False
+    values = np.asarray(image)
+    return bool(values.min() >= 0 and values.max() <= 255)
 
 
 def _check_size(width: int, height: int, max_pixels: int) -> None:

@@ -1,9 +1,9 @@
 """The seeded sample that the benchmarks use. It does not wait for the audit.
 
-A sample task holds `sample.parquet` (listing rows in a shuffled order, with `width` and `height`) and `sample.json`.
+A sample task holds `sample.parquet` (listing rows in a shuffled order, with `width`, `height` and `correction`) and
+`sample.json`.
 """
 
-from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -54,7 +54,7 @@ def draw_sample(job: Job) -> None:
     if waiting.empty:
         raise UserError(f"{source.path}: the filter leaves no image to benchmark; see the keys under `filter`.")
 
-    kept, sizes, corrections, used_bytes, tried = [], [], Counter[str](), 0, 0
+    kept, sizes, corrections, used_bytes, tried = [], [], [], 0, 0
     pictures = map_pictures(source, waiting, lambda entry, it: (entry, it.pixels.shape, it.correction), job.threads)
     for result in pictures:
         tried += 1
@@ -63,7 +63,7 @@ def draw_sample(job: Job) -> None:
         entry, shape, correction = result
         kept.append(tried - 1)
         sizes.append(shape[:2])
-        corrections.update([correction] if correction else [])
+        corrections.append(correction)
         used_bytes += entry.size
         if len(kept) >= job.settings["count"] or used_bytes >= job.settings["bytes"]:
             break
@@ -71,15 +71,15 @@ def draw_sample(job: Job) -> None:
         raise UserError(f"{source.path}: none of the selected images can be decoded; the `audit` target lists why.")
 
     heights, widths = zip(*sizes, strict=True)
-    sample = waiting.iloc[kept].assign(width=widths, height=heights).iloc[random.permutation(len(kept))]
-    sample.to_parquet(job.out / "sample.parquet", index=False)
+    sample = waiting.iloc[kept].assign(width=widths, height=heights, correction=corrections)
+    sample.iloc[random.permutation(len(kept))].to_parquet(job.out / "sample.parquet", index=False)
     whole_count = round(len(selected) * len(kept) / tried)
     whole_bytes = int(selected["size"].clip(lower=0).sum())
     facts = SampleFacts(source, summary.classes, len(kept), used_bytes, whole_count, whole_bytes)
     write_json(job.out / "sample.json", asdict(facts))
-    if corrections:
+    if made := [each for each in corrections if each]:
         job.warn(
             f'Pillow\'s plain convert("RGB"), which ImageFolder uses, gives another picture than ours for '
-            f"{counted(corrections.total(), 'sampled image')} ({', '.join(corrections)}). The manifest's column "
+            f"{counted(len(made), 'sampled image')} ({', '.join(dict.fromkeys(made))}). The manifest's column "
             "`correction` names them."
         )
