@@ -37,8 +37,8 @@ def list_stores(job: Job) -> None:
                 "whole_convert_s": seconds * by_count,
             }
         rows.append(pack)
-    table = pd.DataFrame(rows).reindex(columns=[*_COLUMNS, "whole_bytes", "whole_convert_s", "status"])
-    table = table.astype(dict.fromkeys(("samples", "bytes", "whole_bytes"), "Int64"))
+    table = pd.DataFrame(rows).reindex(columns=[*_COLUMNS, "fixed_bytes", "whole_bytes", "whole_convert_s", "status"])
+    table = table.astype(dict.fromkeys(("samples", "bytes", "fixed_bytes", "whole_bytes"), "Int64"))
     write_table(table.assign(demo=job.settings["demo"]), job.out / "stores.csv")
     previews = {name: parts[0]["previews"] for name, parts in qualities.items()}
     np.savez_compressed(job.out / "previews.npz", allow_pickle=False, **previews)

@@ -16,7 +16,7 @@ from feedbench.workflow.stages import Cost, Stage, Task, register
 CODECS = ("pillow", "opencv", "simplejpeg")
 ENCODE = register(Stage("encode_part", "feedbench.converting.encoding:encode_sample", libraries=CODECS, bulk=True))
 PACK = register(Stage("pack_store", "feedbench.converting.packing:pack_store", bulk=True))
-LIST = register(Stage("list_stores", "feedbench.converting.listing:list_stores", kind="local"))
+LIST = register(Stage("list_stores", "feedbench.converting.listing:list_stores", version=2, kind="local"))
 
 _PART_SAMPLES = 4096
 _ENCODINGS = ["original", "jpeg-256-90", "raw-256"]

@@ -35,6 +35,7 @@ def dataset(view: Path) -> Figure:
     bars = formats.barh(kinds.index, kinds.to_numpy(), color=[BLUE] * (len(kinds) - 1) + [RED])
     formats.bar_label(bars, fmt="{:,.0f}", padding=2)
     formats.set(xlabel="images", title="Formats", xlim=(0, kinds.max() * 1.25))
+    formats.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     formats.invert_yaxis()
 
     counts = kept.loc[kept["class_id"] >= 0, "label"].value_counts()
@@ -43,6 +44,7 @@ def dataset(view: Path) -> Figure:
             range(len(counts)), counts.to_numpy(), color=BLUE, tick_label=[str(name)[:22] for name in counts.index]
         )
         classes.set(xlabel="images", title="Classes")
+        classes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         classes.invert_yaxis()
     else:
         classes.stairs(counts.to_numpy(), np.arange(len(counts) + 1), fill=True, color=BLUE)

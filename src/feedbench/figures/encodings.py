@@ -15,6 +15,8 @@ def encodings(view: Path) -> Figure:
     stores = read_table(view / "tables/stores.csv").query("status == 'ok'")
     if stores.empty:
         return empty("No store could be written")
+    # FFCV pads its file to whole pages, which on a small sample can outweigh the pictures.
+    stores = stores.assign(bytes=stores["bytes"] - stores["fixed_bytes"])
     facts = stores.loc[stores.groupby("encoding", sort=False)["bytes"].idxmin()].set_index("encoding")
     previews = np.load(view / "tables/previews.npz")
     figure, axes = panels(len(facts), columns=6, size=(2.0, 1.9 * len(previews[facts.index[0]])))
