@@ -62,6 +62,12 @@ def test_tables_of_timings_and_layers_give_the_times_worked_by_hand(workspace):
     assert stages(workspace.redone(target, network={**network, "density": 0.1})) == {"predict_schedules"}
 
 
+def test_the_target_needs_no_network_key_and_is_else_left_out(workspace):
+    settings = {"training": {"model": "resnet18"}}
+    assert "predict_schedules" in workspace.run("network", "--dry-run", **settings)
+    assert "predict_schedules" not in workspace.run("--dry-run", **settings)
+
+
 def test_srun_ranks_meet_in_a_file_and_write_a_table_that_loads(tmp_path):
     output = tmp_path / "timings.csv"
     options = ["--backend", "gloo", "--max-bytes", "4KiB", "--repeats", "2", "--seconds", "0.001", "--timeout", "90"]

@@ -143,11 +143,8 @@ def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | 
 
 
 def plan_network(plan: Plan) -> Task | None:
-    """The task whose folder holds scaling.json."""
+    """The task that holds scaling.json, if the study is among the chosen ones. Its target can be made in any case."""
     config, network = plan.config, plan.config.network
-    if "network" not in config.selected_studies:
-        plan.skipped["network"] = "not among the studies"
-        return None
     own_network = bool(network.logs or network.preset)
     per_node = config.advice.accelerators_per_node or plan.site.gpus or 1
     counts = [] if own_network else _local_counts(plan)
@@ -182,4 +179,4 @@ def plan_network(plan: Plan) -> Task | None:
         notes += [] if settings["own_model"] or name == "collectives" else [BUILT_IN_NOTE]
         paths = [f"tables/{table}.csv" for table in needed if table in tables]
         plan.figure("network", name, f"feedbench.figures.network:{name}", paths, caption, " ".join(notes))
-    return predictions
+    return predictions if "network" in config.selected_studies else None
