@@ -55,6 +55,8 @@ def _checked_entry(entry: str) -> str:
     key, equals, value = entry.partition("=")
     if not equals:
         raise UserError(f"--config {entry}: expected key=value, quoted if it has spaces; {_TARGETS_FIRST} --config.")
+    if key.lower() in ("images", "annotations") and not value.strip():
+        raise UserError(f"--config {entry}: the path is empty, as from a variable that is not set.")
     if "." in key:
         section, *inner = key.split(".")
         nested = "".join(f"{{{name}: " for name in inner) + value + "}" * len(inner)

@@ -39,6 +39,7 @@ def test_sound_arguments_pass_unchanged(tmp_path, content):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
+        ("--config images=", "the path is empty"),
         ("--config images=pets --config effort=quick", "--config is given twice"),
         ("--configfile a.yaml --configfile b.yaml", "--configfile is given twice"),
         ("--config loaders.hdf5.swmr=true", "write 'loaders={hdf5: {swmr: true}}'"),
