@@ -1,13 +1,15 @@
 import json
 import math
 
+import pandas as pd
 import pytest
 from standings import BASELINE, ranked, repeats
 
 from feedbench.advice.demand import Demand
-from feedbench.advice.forecast import forecast_rows
+from feedbench.advice.forecast import forecast_rows, unfit_network
 from feedbench.advice.recommendation import decide
 from feedbench.advice.supply import supply_of
+from feedbench.figures.forecast import forecast
 
 NODE = {"accelerators": 1, "cores": None, "python_share": 0.0}
 ASSUMED = Demand(920, "assumed", "ResNet-50 on an A100", own=False)
@@ -19,9 +21,9 @@ FIELD = {
 }
 
 
-def answer(field=FIELD, demand=ASSUMED, disk_budget=None, min_psnr=None):
+def answer(field=FIELD, demand=ASSUMED, disk_budget=None, min_psnr=None, node=NODE):
     ranking, rows = ranked(*(repeats(*each) for each in field.items()))
-    found = decide(ranking, rows, demand, NODE, {"disk_budget": disk_budget, "min_psnr": min_psnr})
+    found = decide(ranking, rows, demand, node, {"disk_budget": disk_budget, "min_psnr": min_psnr})
     return json.loads(json.dumps(found, allow_nan=False))
 
 
@@ -104,3 +106,63 @@ def test_a_loader_that_saturated_below_the_cores_is_not_scaled_up():
 
 def test_a_noisy_tie_does_not_hide_a_confirmed_gain():
     assert answer(FIELD | {("lmdb", "jpeg-256-90", "threads"): [600, 9000, 2000]})["encoding"] == "raw-256"
+
+
+def test_a_lossless_form_without_a_gain_is_not_advised():
+    found = answer(FIELD | {("folder", "original", "threads"): [400, 410, 390]})
+    assert "to keep the original pixels, keep what you have" in found["sentences"][1]
+
+
+def test_a_lossless_form_beyond_the_budget_is_said_to_be():
+    assert "whose 100 GB exceed disk_budget" in answer(disk_budget=30e9)["sentences"][1]
+    assert "disk_budget" not in answer(disk_budget=110e9)["sentences"][1]
+
+
+def test_an_alternative_is_named_with_what_it_gives_up():
+    assert "gives up 60%" in answer(demand=Demand(300, "assumed", "advice.demand", own=True))["sentences"][1]
+
+
+@pytest.mark.parametrize(("share", "told"), [(1.0, "resolution of pictures above 256 pixels"), (0.001, "over 99% of")])
+def test_shrinking_is_told_whatever_the_median_picture_loses(share, told):
+    candidates = (BASELINE, ("lmdb", "jpeg-256-90", "threads"))
+    ranking, rows = ranked(*(repeats(each, FIELD[each]) for each in candidates))
+    found = decide(ranking.assign(pixel_share=share), rows, ASSUMED, NODE, {"disk_budget": None, "min_psnr": None})
+    assert told in found["sentences"][1]
+
+
+def test_a_loader_that_would_feed_worse_than_the_baseline_is_passed_over():
+    # On 4 cores the baseline gives 4 / (4 ms + 0.22 ms) = 948 samples/s, and these threads 1 / (0.91 + 0.22 ms) = 888.
+    field = {BASELINE: [500, 501, 499], ("folder", "original", "threads"): [550, 551, 549]}
+    node = {"accelerators": 8, "cores": 32, "python_share": 0.2}
+    assert answer(field, node=node)["decision"] == "keep"
+    found = answer(field | {("lmdb", "original", "torch"): [540, 541, 539]}, node=node)
+    assert (found["decision"], found["engine"]) == ("convert", "torch")
+
+
+def test_utilisation_on_more_cores_than_were_measured_is_marked_as_assumed():
+    scaled = "assuming that the rates scale up from the 2 cores measured"
+    assert scaled in answer(node=NODE | {"cores": 32})["sentences"][2]
+    assert scaled not in answer()["sentences"][2]
+
+
+def test_without_any_measurement_there_is_no_recommendation():
+    ranking, rows = ranked(repeats(BASELINE, [500, 510]), repeats(("lmdb", "raw-256", "torch"), [900, 910]))
+    found = decide(ranking.iloc[:0], rows, ASSUMED, NODE, {"disk_budget": None, "min_psnr": None})
+    assert (found["decision"], found["sentences"][1]) == ("none", "The baseline failed too.")
+
+
+def test_a_profile_on_a_cpu_does_not_forecast_the_network_of_accelerators():
+    scaling = {"own_model": True, "own_network": True, "device": "CPU, 1 thread"}
+    assert "profiled on a CPU" in unfit_network(scaling, ASSUMED)
+    assert unfit_network(scaling, Demand(9, "fitted", "your net, timed on the CPU", True)) is None
+    assert unfit_network(scaling | {"device": "NVIDIA A100"}, ASSUMED) is None
+
+
+def test_the_figure_promises_no_cores_where_the_network_is_the_limit(tmp_path):
+    ranking, _ = ranked(repeats(("lmdb", "raw-256", "torch"), [9000, 9000]))
+    rows = forecast_rows(ranking.iloc[0], ASSUMED, NODE, [1, 8], {8: {"efficiency": 0.5, "basis": "fitted"}})
+    (tmp_path / "tables").mkdir()
+    pd.DataFrame(rows).assign(role="recommended", demand_source="x").to_csv(tmp_path / "tables/forecast.csv")
+    (tmp_path / "tables/forecast_check.csv").write_text("status\n")
+    title = " ".join(forecast(tmp_path).get_suptitle().split())
+    assert title.endswith("50% utilisation (limit: network) and cannot reach 90% with more cores")

@@ -8,6 +8,7 @@ from feedbench.workflow.jobs import Job
 
 # ResNet-50 in MLPerf Storage: a batch of 400 takes 0.435 s on an A100, and 0.224 s on an H100.
 PRESETS = {"resnet50-a100": (920.0, "ResNet-50 on an A100"), "resnet50-h100": (1786.0, "ResNet-50 on an H100")}
+_ON_CPU = ", timed on the CPU"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Demand:
     source: str
     own: bool
     """The user gave it, or it comes from the user's own training study."""
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.source.endswith(_ON_CPU)
 
 
 def demand_of(job: Job) -> Demand:
@@ -36,6 +41,6 @@ def demand_of(job: Job) -> Demand:
             )
         series = [each for each in series if each["network"] == wanted]
     best = max(series, key=lambda each: each["samples_per_s"])
-    where = ", timed on the CPU" if best["device"] == "cpu" else ""
+    where = _ON_CPU if best["device"] == "cpu" else ""
     choice = ", the fastest of your networks" if len(networks) > 1 and not wanted else ""
     return Demand(best["samples_per_s"], best["basis"], f"your {best['network']}{choice}{where}", True)

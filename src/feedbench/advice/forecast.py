@@ -56,12 +56,21 @@ def forecast_rows(
         }
 
 
-def _scaling(job: Job) -> dict[int, Row]:
+def unfit_network(scaling: Mapping[str, Any], demand: Demand) -> str | None:
+    """Why the network study says nothing about this training job, if it does not."""
+    if not (scaling["own_model"] and scaling["own_network"]):
+        other = "the loopback network" if scaling["own_model"] else "the demo's model"
+        return f"the network study used {other} and not yours"
+    if (scaling["device"] or "").startswith("CPU") and not demand.on_cpu:
+        return "your model was profiled on a CPU, and the demand is an accelerator's; give its times in network.layers"
+    return None
+
+
+def _scaling(job: Job, demand: Demand) -> dict[int, Row]:
     folder = job.optional_input("network")
     scaling = read_json(folder / "scaling.json") if folder else None
-    if scaling and not (scaling["own_model"] and scaling["own_network"]):
-        other = "the loopback network" if scaling["own_model"] else "the demo's model"
-        job.warn(f"The forecast leaves out the network, since the network study used {other} and not yours.")
+    if scaling and (why := unfit_network(scaling, demand)):
+        job.warn(f"The forecast leaves out the network, since {why}.")
         return {}
     return {point["ranks"]: point for point in scaling["points"] if point["efficiency"]} if scaling else {}
 
@@ -89,7 +98,8 @@ def make_forecast(job: Job) -> None:
     answer = read_json(job.input("recommendation") / "recommendation.json")
     ranking = read_table(job.input("loaders") / "ranking.csv").to_dict("records")
     standings = {tuple(each[name] for name in CANDIDATE): each for each in ranking}
-    demand, scaling = Demand(**answer["demand"]), _scaling(job)
+    demand = Demand(**answer["demand"])
+    scaling = _scaling(job, demand)
     converted = "recommended" if answer["decision"] == "convert" else "best converted"
     roles = {
         converted: answer["best_converted"],

@@ -4,9 +4,9 @@ from feedbench.loaders.planning import LoaderStudy
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.stages import Cost, Stage, Task, register
 
-RECOMMEND = register(Stage("recommend_loader", "feedbench.advice.recommendation:recommend", kind="local"))
+RECOMMEND = register(Stage("recommend_loader", "feedbench.advice.recommendation:recommend", version=2, kind="local"))
 CHECK = register(Stage("check_forecast", "feedbench.advice.check:check_forecast", kind="timed"))
-FORECAST = register(Stage("make_forecast", "feedbench.advice.forecast:make_forecast", kind="local"))
+FORECAST = register(Stage("make_forecast", "feedbench.advice.forecast:make_forecast", version=2, kind="local"))
 
 
 def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network: Task | None) -> Task:

@@ -18,6 +18,7 @@ from feedbench.units import counted, format_bytes, format_seconds
 from feedbench.workflow.jobs import Job
 
 RECOMMENDATION_VERSION = 1
+_SAME_UTILISATION = 0.01
 Standing = Mapping[Any, Any]
 _KEYS = (
     *("store", "encoding", "engine", "workers", "batch_size", "samples_per_s", "speedup", "page_cache"),
@@ -73,20 +74,36 @@ def _rate(standing: Standing) -> str:
     return text
 
 
-def _price(choice: Standing, faithful: Standing | None) -> str:
-    encoding = parse_encoding(choice["encoding"])
+def _setting(standing: Standing) -> str:
+    return f"{counted(int(standing['workers']), 'worker')} and batches of {standing['batch_size']:.0f}"
+
+
+def _loss(standing: Standing) -> str:
+    encoding, lost = parse_encoding(standing["encoding"]), 1 - standing["pixel_share"]
+    if encoding.keeps_pixels:
+        return "keeps the original pixels"
+    if lost < 0.005:
+        pixels = f"the resolution of pictures above {encoding.side} pixels"
+    else:
+        pixels = f"{'over 99%' if lost > 0.99 else format(lost, '.0%')} of a median picture's pixels"
+    detail = f" and some detail to JPEG ({standing['psnr_min']:.0f} dB at worst)"
+    return f"gives up {pixels}" + detail * math.isfinite(standing["psnr_min"])
+
+
+def _price(choice: Standing, faithful: Standing | None, baseline: Standing | None, disk_budget: float | None) -> str:
     cost = (
         f"It takes about {format_bytes(choice['whole_bytes'])} and {format_seconds(choice['whole_convert_s'])} of one "
-        "core to convert"
+        f"core to convert, and {_loss(choice)}"
     )
-    if encoding.keeps_pixels:
-        return f"{cost}, and keeps the original pixels."
-    losses = [f"{1 - choice['pixel_share']:.0%} of a median picture's pixels"] * bool(choice["pixel_share"] < 1)
-    losses += [f"some detail to JPEG ({choice['psnr_min']:.0f} dB at worst)"] * math.isfinite(choice["psnr_min"])
-    loss = f"gives up {' and '.join(losses)}" if losses else f"shrinks only pictures above {encoding.side} pixels"
+    if parse_encoding(choice["encoding"]).keeps_pixels:
+        return f"{cost}."
     if faithful is None:
-        return f"{cost}, and {loss}; no candidate that keeps the original pixels was confirmed."
-    return f"{cost}, and {loss}; to keep the original pixels, use {_form(faithful)} at {_rate(faithful)}."
+        return f"{cost}; no candidate that keeps the original pixels was confirmed."
+    if baseline and not faithful["speedup_low"] > 1:
+        return f"{cost}; to keep the original pixels, keep what you have, since no such form has a confirmed gain."
+    over = f", whose {format_bytes(faithful['whole_bytes'])} exceed disk_budget"
+    over *= bool(faithful["whole_bytes"] > (disk_budget or math.inf))
+    return f"{cost}; to keep the original pixels, use {_form(faithful)}{over}, at {_rate(faithful)}."
 
 
 def _fed(standing: Standing, demand: Demand, node: Mapping[str, Any]) -> float:
@@ -97,11 +114,16 @@ def _fed(standing: Standing, demand: Demand, node: Mapping[str, Any]) -> float:
 
 
 def _feeding(standing: Standing, baseline: Standing | None, demand: Demand, node: Mapping[str, Any]) -> str:
-    cores = counted(int(node["cores"] or standing["cores"]), "core")
+    """It speaks of the loader alone. The network is the forecast's matter."""
+    cores, measured = int(node["cores"] or standing["cores"]), int(standing["cores"])
     before = f", against {_fed(baseline, demand, node):.0%} today" if baseline and baseline is not standing else ""
+    scaled = f", assuming that the rates scale up from the {counted(measured, 'core')} measured"
+    scaled += " and the disk keeps pace" * (standing["page_cache"] == "cold")
     return (
-        f"With {cores} for {counted(node['accelerators'], 'accelerator')} at {demand.samples_per_s:,.0f} samples/s "
-        f"({demand.source}; {demand.basis}), expect {_fed(standing, demand, node):.0%} utilisation{before}."
+        f"With {counted(cores, 'core')} for {counted(node['accelerators'], 'accelerator')} at "
+        f"{demand.samples_per_s:,.0f} samples/s{' each' * (node['accelerators'] > 1)} ({demand.source}; "
+        f"{demand.basis}), the loader allows {_fed(standing, demand, node):.0%} utilisation{before}"
+        f"{scaled * (cores > measured)}."
     )
 
 
@@ -109,25 +131,34 @@ def decide(
     ranking: pd.DataFrame, rows: pd.DataFrame, demand: Demand, node: Mapping[str, Any], limits: Mapping[str, Any]
 ) -> dict[str, Any]:
     baseline: Standing | None = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)
-    best = pick(within_limits(ranking, **limits), rows)
-    keeping = ranking[[parse_encoding(name).keeps_pixels for name in ranking["encoding"]]] if len(ranking) else ranking
-    faithful = pick(keeping, rows)
+    allowed = within_limits(ranking, **limits)
+    # A loader that is faster alone can be slower beside a training loop, or on more cores.
+    least = _fed(baseline, demand, node) - _SAME_UTILISATION if baseline else 0.0
+    feeding = allowed.loc[[_fed(each, demand, node) >= least for each in allowed.to_dict("records")]]
+    best = pick(feeding, rows) or pick(allowed, rows)
+    keeping = ranking.loc[[parse_encoding(name).keeps_pixels for name in ranking["encoding"]]]
+    faithful = pick(within_limits(keeping, **limits), rows) or pick(keeping, rows)
     binding, choice, decision = None, baseline, "keep"
     if best is None:
         binding, why = _binding_limit(ranking, **limits)
         decision = "none"
         first = f"Nothing meets the limits: {why}." if binding else f"There is no recommendation: {why}."
-        second = f"Until then, keep what you have, at {_rate(baseline)}." if baseline else "The baseline failed too."
+        second = f"For now, keep what you have, at {_rate(baseline)}." if baseline else "The baseline failed too."
     elif baseline and demand.own and _fed(baseline, demand, node) >= 1:
-        first = f"Keep what you have: at {_rate(baseline)}, it already keeps up with your demand."
-        second = f"If the demand grows, {_form(best)} reaches {_rate(best)}."
-    elif baseline and not best["speedup_low"] > 1:
-        first = f"Keep what you have: it gives {_rate(baseline)}, and no gain over that is confirmed."
-        second = f"The best alternative, {_form(best)}, reached {_rate(best)}."
+        first = (
+            f"Keep what you have: it gave {_rate(baseline)} on {counted(int(baseline['cores']), 'core')} with "
+            f"{_setting(baseline)}, and is forecast to keep up with your demand."
+        )
+        lead = "If the demand grows," if best["speedup_low"] > 1 else "Without a confirmed gain,"
+        second = f"{lead} {_form(best)} reaches {_rate(best)}, and {_loss(best)}."
+    elif baseline and not (best["speedup_low"] > 1 and _fed(best, demand, node) >= least):
+        why = "no gain in utilisation is forecast" if best["speedup_low"] > 1 else "no gain over that is confirmed"
+        first = f"Keep what you have: it gives {_rate(baseline)} with {_setting(baseline)}, and {why}."
+        second = f"The best alternative, {_form(best)}, reached {_rate(best)}, and {_loss(best)}."
     else:
         choice, decision = best, "convert"
-        setting = f"{counted(int(best['workers']), 'worker')} and batches of {best['batch_size']:.0f}"
-        first, second = f"Use {_form(best)}, {setting}: {_rate(best)}.", _price(best, faithful)
+        first = f"Use {_form(best)}, {_setting(best)}: {_rate(best)}."
+        second = _price(best, faithful, baseline, limits["disk_budget"])
     third = [_feeding(choice, baseline, demand, node)] if choice else []
     return {
         "format_version": RECOMMENDATION_VERSION,
@@ -147,7 +178,7 @@ def recommend(job: Job) -> None:
     demand = demand_of(job)
     answer = decide(ranking, rows, demand, job.settings["node"], job.settings["limits"])
     write_json(job.out / "recommendation.json", answer | job.settings["context"])
-    if demand.source.endswith("CPU"):
+    if demand.on_cpu:
         job.warn("The demand comes from training on the CPU. An accelerator will want more: set advice.demand.")
     for sentence in answer["sentences"]:
         job.say(sentence)

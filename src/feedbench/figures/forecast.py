@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from feedbench.advice.supply import TARGET_UTILISATION
 from feedbench.figures.loaders import NOTHING, candidate_look, name_of
 from feedbench.figures.style import BLACK, RED, empty, headline, panels, plain_log
 from feedbench.tables.results import read_table
@@ -49,7 +50,8 @@ def _check(axis: Axes, checked: pd.DataFrame) -> None:
     axis.plot(100 * checked["predicted_utilisation"], places, "|", color=BLACK, markersize=15, mew=2, label="forecast")
     axis.set_yticks(places, [name_of(row) for row in checked.itertuples()], fontsize=8.5)
     axis.set(xlim=(0, 104), xlabel="utilisation of the slowest rank (%)")
-    axis.set_title(f"Checked here with {counted(int(checked['ranks'].max()), 'rank')}")
+    ranks, cores = (int(checked[name].max()) for name in ("ranks", "cores"))
+    axis.set_title(f"Checked here: {counted(ranks, 'rank')} on {counted(cores, 'core')}")
     axis.set_ylim(max(len(checked), 4) - 0.4, -0.6)
     axis.legend(loc="upper left", bbox_to_anchor=(0, -0.17), ncols=2)
 
@@ -68,7 +70,10 @@ def forecast(view: Path) -> Figure:
     parts = []
     for row in most.iloc[sorted({0, len(most) - 1})].itertuples():
         cores = row.cores_needed_per_accelerator
-        need = f"needs {cores:g} cores each for 90%" if np.isfinite(cores) else "cannot reach 90%"
+        hopeless = np.isinf(cores) or row.network_samples_per_s < TARGET_UTILISATION * row.compute_samples_per_s
+        need = (
+            "cannot reach 90% with more cores" if hopeless else f"needs {cores:g} core{'s' * (cores != 1)} each for 90%"
+        )
         name = "the baseline" if row.role == "baseline" else name_of(row)
         parts.append(f"{name} gives {row.utilisation:.0%} utilisation (limit: {row.limit}) and {need}")
     return headline(figure, f"On {counted(int(most['accelerators'].iloc[0]), 'accelerator')}, {'; '.join(parts)}")
