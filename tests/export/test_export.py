@@ -86,6 +86,9 @@ def flip_a_bit(file):
     content[-100] ^= 1
     file.write_bytes(content)
     os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    # File systems keep time in ticks, and the copy may have been made within this one.
+    while file.stat().st_ctime_ns == times.st_ctime_ns:
+        os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
 
 
 @pytest.mark.parametrize("suffix", ["h5", "npz"])

@@ -60,21 +60,23 @@ def test_the_page_loads_alone_without_errors_and_fits_a_phone(page, finished):
 
 
 def test_it_opens_with_the_answer_and_leaves_out_other_studies(page, finished):
-    sentences = read_json(finished.path("recommendation.json"))["sentences"]
+    answer = read_json(finished.path("recommendation.json"))
+    sentences, code = answer["sentences"], "feedbench.open_loader('results/run/export')"
     assert len(sentences) == 3
     assert all(each in page.inner_text("#answer") and each in finished.printed for each in sentences)
-    assert "feedbench.open_loader('results/run/export')" in page.inner_text("#answer")
+    assert (code in page.inner_text("#answer")) == (answer["decision"] == "convert")
     assert page.locator("#loaders").count() == 1
     assert page.locator("#training, #network, #layouts").count() == 0
 
 
-def test_a_table_sorts_by_value(page):
+def test_a_table_sorts_by_value(page, finished):
+    rising = finished.table("ranking.csv").sort_values("samples_per_s")["store"].tolist()
     table = page.locator("details", has_text="tables/ranking.csv")
     header = table.get_by_role("button", name="samples_per_s", exact=True)
     header.click()
-    assert table.locator("tbody td:first-child").all_inner_texts() == ["source", "hdf5_packed"]
+    assert table.locator("tbody td:first-child").all_inner_texts() == rising
     table.locator("th[aria-sort] button").click()
-    assert table.locator("tbody td:first-child").all_inner_texts() == ["hdf5_packed", "source"]
+    assert table.locator("tbody td:first-child").all_inner_texts() == rising[::-1]
 
 
 def test_names_stay_text_in_the_page(page):
@@ -94,7 +96,8 @@ def test_no_csv_cell_is_a_formula(finished):
 
 
 def test_the_export_and_its_loader_follow_the_recommendation(finished):
-    answer, loader = read_json(finished.path("recommendation.json")), feedbench.open_loader(finished.path("export"))
+    answer = read_json(finished.path("recommendation.json"))["best_converted"]
+    loader = feedbench.open_loader(finished.path("export"))
     assert read_json(finished.path("export/feedbench.json"))["encoding"] == answer["encoding"] == "raw-32"
     assert (loader.batch_size, loader.workers) == (answer["batch_size"], answer["workers"])
     assert sorted(loader.indices) == np.load(finished.path("selected.npy")).tolist()
