@@ -6,7 +6,7 @@ import pytest
 from standings import BASELINE, ranked, repeats
 
 from feedbench.advice.demand import Demand
-from feedbench.advice.forecast import forecast_rows, unfit_network
+from feedbench.advice.forecast import forecast_rows, network_caution, unfit_network
 from feedbench.advice.recommendation import decide
 from feedbench.advice.supply import supply_of
 from feedbench.figures.forecast import forecast
@@ -156,6 +156,12 @@ def test_a_profile_on_a_cpu_does_not_forecast_the_network_of_accelerators():
     assert "profiled on a CPU" in unfit_network(scaling, ASSUMED)
     assert unfit_network(scaling, Demand(9, "fitted", "your net, timed on the CPU", True)) is None
     assert unfit_network(scaling | {"device": "NVIDIA A100"}, ASSUMED) is None
+
+
+def test_a_network_that_limits_the_utilisation_is_a_warning():
+    scaling = {64: {"efficiency": 0.4}, 8: {"efficiency": 0.95}, 16: {"efficiency": 0.6}}
+    assert "only 60% utilisation on 16 accelerators" in network_caution(scaling)
+    assert network_caution({8: scaling[8]}) is None
 
 
 def test_the_figure_promises_no_cores_where_the_network_is_the_limit(tmp_path):

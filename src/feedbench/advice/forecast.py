@@ -66,6 +66,17 @@ def unfit_network(scaling: Mapping[str, Any], demand: Demand) -> str | None:
     return None
 
 
+def network_caution(scaling: Mapping[int, Row]) -> str | None:
+    """The recommendation speaks only of the loader, so a network that undoes its gain must be told."""
+    slow = [count for count in sorted(scaling) if scaling[count]["efficiency"] < TARGET_UTILISATION]
+    if not slow:
+        return None
+    return (
+        f"Whatever the loader, the network allows only {scaling[slow[0]]['efficiency']:.0%} utilisation on "
+        f"{slow[0]:,} accelerators; see tables/forecast.csv."
+    )
+
+
 def _scaling(job: Job, demand: Demand) -> dict[int, Row]:
     folder = job.optional_input("network")
     scaling = read_json(folder / "scaling.json") if folder else None
@@ -100,6 +111,8 @@ def make_forecast(job: Job) -> None:
     standings = {tuple(each[name] for name in CANDIDATE): each for each in ranking}
     demand = Demand(**answer["demand"])
     scaling = _scaling(job, demand)
+    if caution := network_caution(scaling):
+        job.warn(caution)
     converted = "recommended" if answer["decision"] == "convert" else "best converted"
     roles = {
         converted: answer["best_converted"],
