@@ -47,7 +47,9 @@ def main() -> None:
         for images, labels in loader:
             # Pixels cross to the device as bytes, a quarter of their size as floats.
             inputs = images.to(device).float().div_(127.5).sub_(1)
-            loss = nn.functional.cross_entropy(model(inputs), labels.to(device))
+            # An image without a class has the label -1. A batch of only those has no mean, but it has a sum.
+            loss = nn.functional.cross_entropy(model(inputs), labels.to(device), ignore_index=-1, reduction="sum")
+            loss = loss / len(labels)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

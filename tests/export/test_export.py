@@ -142,10 +142,10 @@ def test_training_imports_neither_snakemake_nor_matplotlib(moved):
     assert not {"snakemake", "matplotlib", "pandas"} & set(modules.split())
 
 
-def test_the_example_trains_for_an_epoch(moved):
-    command = [sys.executable, ROOT / "examples/train.py", moved, "--batch-size", "8"]
+def test_the_example_trains_for_an_epoch_despite_an_image_without_a_class(from_table):
+    command = [sys.executable, ROOT / "examples/train.py", from_table.path("export"), "--batch-size", "1"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert re.fullmatch(r"rank 0, epoch 0: 23 samples in 3 batches, loss \d\.\d+\n", printed)
+    assert re.fullmatch(r"rank 0, epoch 0: 20 samples in 20 batches, loss \d\.\d+\n", printed)
 
 
 def test_the_example_trains_under_torchrun_with_two_ranks(moved):
@@ -186,9 +186,26 @@ def test_the_example_trains_under_torchrun_with_two_ranks(moved):
     ]
 
 
-def test_train_is_the_first_split_wherever_a_table_lists_it(images, workspace):
-    files = sorted(images.glob("*/*"))
-    lines = [f"{file},{file.parent.name},{'train' if place > 3 else 'test'}" for place, file in enumerate(files)]
-    (images / "labels.csv").write_text("\n".join(["path,label,split", *lines]))
-    workspace.run("export", images=images / "labels.csv", export={"store": "lmdb", "encoding": "raw"})
-    assert sorted(feedbench.open_loader(workspace.path("export")).indices) == list(range(4, 24))
+@pytest.fixture(scope="module")
+def from_table(tmp_path_factory):
+    """test comes first, the last picture of train has no class, and the only one of val is broken."""
+    root = tmp_path_factory.mktemp("table")
+    files = sorted(make_class_folders(root / "images").glob("*/*"))
+    lines = [
+        f"{file},{file.parent.name * (place < 23)},{'train' if place > 3 else 'test'}"
+        for place, file in enumerate(files)
+    ]
+    (root / "broken.jpg").write_bytes(b"")
+    (root / "labels.csv").write_text("\n".join(["path,label,split", *lines, "broken.jpg,ant,val"]))
+    workspace = Workspace(root / "work")
+    workspace.printed = workspace.run("export", images=root / "labels.csv", export={"store": "lmdb", "encoding": "raw"})
+    return workspace
+
+
+def test_train_is_the_first_split_wherever_a_table_lists_it(from_table):
+    assert sorted(feedbench.open_loader(from_table.path("export")).indices) == list(range(4, 24))
+
+
+@pytest.mark.parametrize("gap", ["leaves out 1 quarantined image", "has no split val", "has 1 image without a class"])
+def test_what_the_export_lacks_is_told(from_table, gap):
+    assert gap in from_table.printed

@@ -13,10 +13,10 @@ import pandas as pd
 
 from feedbench.advice.recommendation import pick
 from feedbench.converting.encoding import estimated_bytes
-from feedbench.datasets.listing import read_listing, read_summary, rows_digest
+from feedbench.datasets.listing import Summary, read_listing, read_summary, rows_digest
 from feedbench.datasets.planning import LONG_SECONDS, decoding_seconds
 from feedbench.datasets.sample import without_rejected
-from feedbench.datasets.sources import Entry
+from feedbench.datasets.sources import UNLABELLED, Entry
 from feedbench.errors import UserError
 from feedbench.export.planning import SHARD
 from feedbench.files import files_under, read_json, require_free_space, write_json
@@ -26,7 +26,7 @@ from feedbench.stores import STORES
 from feedbench.stores.dataset import DATASET_VERSION
 from feedbench.stores.encodings import parse_encoding
 from feedbench.tables.results import read_table
-from feedbench.units import format_bytes, format_seconds
+from feedbench.units import counted, format_bytes, format_seconds
 from feedbench.workflow.digests import digest, readable
 from feedbench.workflow.jobs import Job
 from feedbench.workflow.stages import Cost
@@ -70,6 +70,20 @@ def _shards(rows: pd.DataFrame, splits: list[str], most: int, seed: int) -> Iter
             yield stem, f"{stem}-{part:05d}", own.iloc[part * len(own) // count : (part + 1) * len(own) // count]
 
 
+def _gaps(rows: pd.DataFrame, summary: Summary, quarantined: int) -> Iterator[str]:
+    """What a user who trains on these rows would not expect of them."""
+    if quarantined:
+        yield f"The export leaves out {counted(quarantined, 'quarantined image')}; the `audit` target lists why."
+    present = set(rows["split"].unique())
+    if lost := [split for split in summary.splits if split not in present]:
+        yield f"The export has no split {', '.join(lost)}: the audit and the filter leave no image there."
+    if unlabelled := int((rows.loc[rows["split"] == summary.splits[0], "class_id"] == UNLABELLED).sum()):
+        yield (
+            f"The export's training split has {counted(unlabelled, 'image')} without a class, labelled {UNLABELLED}. "
+            f"Give the loss ignore_index={UNLABELLED}."
+        )
+
+
 def choose_export(job: Job) -> None:
     settings, form = job.settings, _form(job)
     store, encoding = form["store"], parse_encoding(form["encoding"])
@@ -79,6 +93,8 @@ def choose_export(job: Job) -> None:
     summary = read_summary(job.input("listing"))
     if not (rows["split"] == summary.splits[0]).any():
         raise UserError(f"{settings['source']['path']}: the audit and the filter leave no image to train on.")
+    for gap in _gaps(rows, summary, int((manifest["status"] != "kept").sum())):
+        job.warn(gap)
     guess = estimated_bytes(rows, encoding)
     most = min(settings["shard_samples"], max(1, int(_SHARD_BYTES * len(rows) / guess)))
     recipe = {

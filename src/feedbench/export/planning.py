@@ -10,7 +10,7 @@ from feedbench.stores.encodings import parse_encoding
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.stages import CACHE, RESULTS, Cost, Stage, Task, register
 
-CHOOSE = register(Stage("choose_export", "feedbench.export.choice:choose_export", kind="checkpoint"))
+CHOOSE = register(Stage("choose_export", "feedbench.export.choice:choose_export", version=2, kind="checkpoint"))
 SHARD = register(Stage("export_shard", "feedbench.export.writing:export_shard"))
 FINISH = register(Stage("finish_export", "feedbench.export.writing:finish_export"))
 
