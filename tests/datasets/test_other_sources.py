@@ -165,6 +165,11 @@ def test_a_tables_own_records_may_have_other_names(tmp_path, images):
     assert run.indices("selected.npy") == [0]
 
 
+def test_train_goes_before_other_splits_that_start_with_its_name(tmp_path, images):
+    (images / "a.csv").write_text("path,split\nant/0_000.jpg,val\nant/0_001.jpg,train_extra\nant/0_002.jpg,train\n")
+    assert InProcess(tmp_path, images=images / "a.csv").dataset.summary.splits == ["train", "train_extra", "val"]
+
+
 def test_class_numbers_beside_names_are_not_dropped_in_silence(images):
     (table := images / "a.csv").write_text("path,class_name,class_id\nant/0_000.jpg,ant,1\nbee/1_000.jpg,bee,0\n")
     (warning,) = list_entries(source_of(table)).warnings

@@ -124,6 +124,14 @@ def test_the_export_survives_the_cache_and_only_a_lost_shard_is_written_again(ex
     assert all(after[file][0] == before[file][0] for file in before)
 
 
+def test_an_export_from_other_settings_is_not_shown_as_the_current_one(exported):
+    other = exported.settings | {"export": {"store": "lmdb", "encoding": "raw"}}
+    stale = exported.run("results/run/tables/quarantine.csv", **other)
+    current = exported.run("export", **exported.settings)
+    assert ("== export ==" in stale, "export (from earlier settings" in stale) == (False, True)
+    assert ("== export ==" in current, "from earlier settings" in current) == (True, False)
+
+
 @pytest.mark.parametrize("store", ["folder", "webdataset", "ffcv"])
 def test_other_stores_are_exported_whole(exported, workspace, store):
     settings = exported.settings | {"export": {"store": store, "encoding": "raw-48", "shard_samples": 10}}

@@ -65,6 +65,10 @@ def _cut(rows: pd.DataFrame, low: int = 0, depth: int = 0) -> list[Shard]:
     return _cut(rows.iloc[:edge], low, depth + 1) + _cut(rows.iloc[edge:], middle, depth + 1)
 
 
+def _training_first(split: str) -> tuple[bool, bool]:
+    return split.lower() != "train", not split.lower().startswith("train")
+
+
 def store_listing(job: Job, listing: Listing) -> None:
     rows = listing.entries.reset_index(drop=True)
     rows.insert(0, "index", np.arange(len(rows)))
@@ -74,7 +78,7 @@ def store_listing(job: Job, listing: Listing) -> None:
     by_hash = rows.assign(hash=hashes).sort_values(["hash", "path"])
     by_hash.to_parquet(job.out / "by_hash.parquet", index=False, row_group_size=_LARGE_SHARD)
     shards = _cut(by_hash)
-    splits = sorted(rows["split"].unique().tolist(), key=lambda split: not split.lower().startswith("train"))
+    splits = sorted(rows["split"].unique().tolist(), key=_training_first)
     size = sum(shard.bytes for shard in shards)
     summary = Summary(len(rows), size, listing.classes, splits, listing.has_paths, shards, listing.record_fields)
     write_json(job.out / "listing.json", asdict(summary))

@@ -20,7 +20,9 @@ DEMO = register(
 LIST = register(Stage("list_source", "feedbench.datasets.planning:list_again", version=2, kind="local"))
 AUDIT = register(Stage("audit_shard", "feedbench.datasets.audit:audit_shard", version=2, libraries=("pillow",)))
 MERGE = register(Stage("merge_audit", "feedbench.datasets.audit:merge_audit"))
-SAMPLE = register(Stage("draw_sample", "feedbench.datasets.sample:draw_sample", version=2, libraries=("pillow", "numpy")))
+SAMPLE = register(
+    Stage("draw_sample", "feedbench.datasets.sample:draw_sample", version=2, libraries=("pillow", "numpy"))
+)
 
 # Rough costs of decoding on one core, for estimates and for schedulers.
 _SECONDS_PER_BYTE, _SECONDS_PER_IMAGE = 3e-8, 3e-4

@@ -87,7 +87,8 @@ def _gaps(rows: pd.DataFrame, summary: Summary, quarantined: int) -> Iterator[st
 def choose_export(job: Job) -> None:
     settings, form = job.settings, _form(job)
     store, encoding = form["store"], parse_encoding(form["encoding"])
-    manifest = pd.read_parquet(job.input("manifest") / "manifest.parquet", columns=["width", "height", "status"])
+    columns = ["width", "height", "status", "correction"]
+    manifest = pd.read_parquet(job.input("manifest") / "manifest.parquet", columns=columns)
     rows = read_listing(job.input("listing"), ["index", *Entry._fields]).join(manifest)
     rows = without_rejected(rows[rows.pop("status") == "kept"], job.optional_input("filter"))
     summary = read_summary(job.input("listing"))
@@ -96,6 +97,7 @@ def choose_export(job: Job) -> None:
     for gap in _gaps(rows, summary, int((manifest["status"] != "kept").sum())):
         job.warn(gap)
     guess = estimated_bytes(rows, encoding)
+    del rows["correction"]
     most = min(settings["shard_samples"], max(1, int(_SHARD_BYTES * len(rows) / guess)))
     recipe = {
         "store": store,

@@ -7,7 +7,7 @@ from feedbench.workflow.markers import Marker, read_marker
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import closure
 from feedbench.workflow.stages import Task
-from feedbench.workflow.view import EXPORT, REPORT
+from feedbench.workflow.view import EXPORT, REPORT, export_is_current
 
 # Data first and the answer last, where the eye lands.
 _ORDER = ("audit", "annotations", "layouts", "training", "network", "convert", "loaders", "advice")
@@ -29,7 +29,7 @@ def warnings_of(tasks: Iterable[Task]) -> list[str]:
 
 def summarise(plan: Plan) -> str:
     shown = [each for path, each in plan.published.items() if (plan.view / path).exists()]
-    exported = [plan.export] if plan.export and (plan.view / EXPORT).exists() else []
+    exported = [plan.export] if plan.export and export_is_current(plan) else []
     lines = [""]
     lines += [f"Warning: {text}" for text in plan.notices + warnings_of([*(each.task for each in shown), *exported])]
     for target in _ORDER:
@@ -47,5 +47,7 @@ def summarise(plan: Plan) -> str:
         lines.append("These results come from demo data. For your own: --config images=/path/to/images")
     lines.append(f"Results: {plan.view.absolute()}")
     lines += [f"  {plan.view / path}" for path in (REPORT, "tables", "figures", EXPORT) if (plan.view / path).exists()]
+    if not exported and (plan.view / EXPORT).exists():
+        lines[-1] += " (from earlier settings or images; the export target renews it)"
     # Names from users' files must not drive the terminal.
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", "\n".join(lines))

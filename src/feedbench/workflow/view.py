@@ -55,6 +55,11 @@ def write_stamps(plan: Plan) -> None:
             write_json(stamp, {**origin, "revision": revision + 1})
 
 
+def export_is_current(plan: Plan) -> bool:
+    link, stamp = plan.view / EXPORT, stamp_of(plan, EXPORT)
+    return link.exists() and stamp.exists() and link.lstat().st_mtime_ns >= stamp.stat().st_mtime_ns
+
+
 def remove_outdated(plan: Plan) -> None:
     """Removes what an earlier configuration left in the view. Files that the user put there have no stamp."""
     current, stamps = _origins(plan), VIEWS / plan.view.name
