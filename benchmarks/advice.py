@@ -9,7 +9,7 @@ import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
@@ -35,7 +35,7 @@ print(samples / (time.perf_counter() - started))
 """
 # An epoch of a few batches would time its own start, so the export repeats the images up to this count.
 EXPORTED = 4000
-PAIRS = 5
+PAIRS = 7
 PYTHON_SHARE = AdviceConfig().python_share
 
 
@@ -56,20 +56,23 @@ def trial_of(standing: dict[str, Any]) -> Trial:
 
 
 def gap(standing: dict[str, Any], load: float) -> float:
-    """The forecast from a rate, against a consumer that runs right after it and wants `load` times that rate.
+    """The forecast from a rate, against a consumer that wants about `load` times that rate.
 
-    The machine's speed drifts over the minutes between the workflow's own two measurements.
+    The machine's speed drifts within seconds, so the rate is the mean of one just before and one just after.
     """
     trial = trial_of(standing)
     workers, size, gaps = standing["workers"], standing["batch_size"], []
+    rows, cores = [fresh_row(trial, workers, size)], usable_cores()
     for _ in range(PAIRS):
-        row = fresh_row(trial, workers, size)
-        demand, cores = load * row["samples_per_s"], usable_cores()
-        rate = supply_of(row | trial.names | {"cores": cores}).rate(cores, 1, PYTHON_SHARE / demand)
+        demand = load * rows[-1]["samples_per_s"]
         with tempfile.TemporaryDirectory() as meeting:
             arguments: tuple[Any, ...] = (trial, workers, size, (0, 1, [], Path(meeting)), demand, PYTHON_SHARE, 1.5)
             (consumed,) = run_fresh("feedbench.advice.consumer:consume", *arguments, timeout_s=120).values
+        rows.append(fresh_row(trial, workers, size))
+        supplies = [supply_of(row | trial.names | {"cores": cores}) for row in rows[-2:]]
+        rate = mean(supply.rate(cores, 1, PYTHON_SHARE / demand) for supply in supplies)
         gaps.append(100 * (consumed["utilisation"] - min(1, rate / demand)))
+    print("  pairs:", ", ".join(f"{each:+.1f}" for each in gaps))
     return float(median(gaps))
 
 
