@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from feedbench.engines.choice import make_engine
 from feedbench.engines.jpeg import decoder_name
 from feedbench.engines.protocol import Engine, Settings
+from feedbench.importing import import_quickly
 from feedbench.loaders import breakdown
 from feedbench.loaders.timing import busy_memory_bytes, single_passes, steady_repeats
 from feedbench.loaders.trial import SOURCE, Row, Sweep, Trial, best_setting, next_setting
@@ -27,7 +27,7 @@ def _split(trial: Trial, uncached: bool = False) -> StoredSplit:
 def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], Engine]:
     """Does the imports, which no clock should see."""
     if trial.engine in _LIBRARIES:
-        import_module(_LIBRARIES[trial.engine])
+        import_quickly(_LIBRARIES[trial.engine])
     if trial.store != SOURCE:
         split = _split(trial, uncached)
         return lambda settings: make_engine(trial.engine, split, settings)

@@ -13,13 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from pkgutil import resolve_name
 from types import TracebackType
 from typing import Any
 
 import psutil
 
 from feedbench.errors import UserError, one_line
+from feedbench.importing import import_quickly
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -160,7 +160,7 @@ def _serve(descriptor: int) -> None:
     sys.path[:] = channel.recv()
     try:
         call, arguments = channel.recv()
-        for value in resolve_name(call)(*arguments):
+        for value in import_quickly(call)(*arguments):
             channel.send(("value", value))
         status = "ok"
     except MemoryError:
