@@ -104,6 +104,14 @@ def test_a_loader_that_saturated_below_the_cores_is_not_scaled_up():
     assert (supply.rate(64, 1, 0), supply.rate(8, 8, 0)) == pytest.approx((1000, 500))
 
 
+def test_a_far_slower_candidate_does_not_win_by_a_noisy_tie():
+    field = FIELD | {("folder", "raw-256", "threads"): [5000, 6300, 8500]}
+    ranking, _ = ranked(*(repeats(*each) for each in field.items()))
+    assert ranking.loc[1, ["store", "tied_with_best"]].tolist() == ["folder", True]
+    assert ranking.loc[1, "speedup_low"] > 1
+    assert answer(field)["store"] == "lmdb"
+
+
 def test_a_noisy_tie_does_not_hide_a_confirmed_gain():
     assert answer(FIELD | {("lmdb", "jpeg-256-90", "threads"): [600, 9000, 2000]})["encoding"] == "raw-256"
 

@@ -4,7 +4,7 @@ from feedbench.loaders.planning import LoaderStudy
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.stages import Cost, Stage, Task, register
 
-RECOMMEND = register(Stage("recommend_loader", "feedbench.advice.recommendation:recommend", version=2, kind="local"))
+RECOMMEND = register(Stage("recommend_loader", "feedbench.advice.recommendation:recommend", version=3, kind="local"))
 CHECK = register(Stage("check_forecast", "feedbench.advice.check:check_forecast", kind="timed"))
 FORECAST = register(Stage("make_forecast", "feedbench.advice.forecast:make_forecast", version=2, kind="local"))
 

@@ -19,6 +19,8 @@ from feedbench.workflow.jobs import Job
 
 RECOMMENDATION_VERSION = 1
 _SAME_UTILISATION = 0.01
+# Noisy rounds tie candidates that are far apart, and size or simplicity is not worth that risk.
+_CLOSE_SHARE = 0.85
 Standing = Mapping[Any, Any]
 _KEYS = (
     *("store", "encoding", "engine", "workers", "batch_size", "samples_per_s", "speedup", "page_cache"),
@@ -30,7 +32,8 @@ def pick(candidates: pd.DataFrame, rows: pd.DataFrame) -> Standing | None:
     """The smallest and simplest of the confirmed candidates that are tied with the fastest."""
     confirmed = candidates[(candidates["stage"] == "confirm") & (candidates["store"] != SOURCE)]
     standings = confirmed.to_dict("records")
-    tied = [is_tied(rows, each, standings[0]) for each in standings]
+    least = _CLOSE_SHARE * confirmed["samples_per_s"].max()
+    tied = [is_tied(rows, each, standings[0]) and each["samples_per_s"] >= least for each in standings]
     # Noise makes ties, and must not cost a gain that another candidate has shown.
     gaining = confirmed[tied & (confirmed["speedup_low"] > 1).to_numpy()] if standings else confirmed
     return simplest(gaining if len(gaining) else confirmed[tied]).to_dict() if standings else None
