@@ -1,0 +1,33 @@
+"""The same settings plan the same tasks as in the release, so a user's cache stays in use."""
+
+import json
+
+import pytest
+from released.dry_runs import HERE, configurations, dry_run
+
+RELEASED = json.loads((HERE / "digests.json").read_text())
+# A stage whose digests change on purpose gets a line here, with the reason. That also exempts what is made from it.
+# For example: "pack_store": "version 2 aligns the samples in a shard",
+CHANGED: dict[str, str] = {}
+
+
+@pytest.mark.parametrize("name", configurations())
+def test_the_released_tasks_are_planned(name, tmp_path):
+    planned, exempt = dry_run(name, tmp_path), set(CHANGED)
+    # The stages come inputs first, so the first that differs is the cause.
+    for stage, released in RELEASED[name].items():
+        if stage in exempt or exempt.intersection(released["after"]):
+            exempt.add(stage)
+            continue
+        keys = {task.partition("/")[2] for task in planned if task.startswith(f"{stage}/")}
+        assert keys == set(released["keys"]), (
+            f"{stage} would run again for users of the release. If that is meant, list it in CHANGED. "
+            f"Its settings are in {tmp_path / 'results/cache' / stage}."
+        )
+
+
+def test_every_stage_that_is_planned_ahead_is_pinned():
+    pinned = {stage for stages in RELEASED.values() for stage in stages}
+    # Of the 37, only confirm_finalists and export_shard are left, which checkpoints add.
+    assert len(pinned) == 35
+    assert set(CHANGED) <= pinned
