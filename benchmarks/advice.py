@@ -14,15 +14,15 @@ from typing import Any
 
 from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
 
-from feedbench.advice.supply import supply_of
-from feedbench.config.advice import AdviceConfig
 from feedbench.files import read_json
-from feedbench.loaders.trial import Trial, label
 from feedbench.measuring.hardware import usable_cores
 from feedbench.measuring.processes import run_fresh
+from feedbench.studies.advice.config import AdviceConfig
+from feedbench.studies.advice.supply import supply_of
+from feedbench.studies.loaders.trial import Trial, label
 from feedbench.tables.results import read_table
 from feedbench.workflow.planner import closure
-from feedbench.workflow.stages import Task
+from feedbench.workflow.tasks import Task
 
 SCRIPT = """
 import sys, time, feedbench
@@ -67,7 +67,7 @@ def gap(standing: dict[str, Any], load: float) -> float:
         demand = load * rows[-1]["samples_per_s"]
         with tempfile.TemporaryDirectory() as meeting:
             arguments: tuple[Any, ...] = (trial, workers, size, (0, 1, [], Path(meeting)), demand, PYTHON_SHARE, 1.5)
-            (consumed,) = run_fresh("feedbench.advice.consumer:consume", *arguments, timeout_s=120).values
+            (consumed,) = run_fresh("feedbench.studies.advice.consumer:consume", *arguments, timeout_s=120).values
         rows.append(fresh_row(trial, workers, size))
         supplies = [supply_of(row | trial.names | {"cores": cores}) for row in rows[-2:]]
         rate = mean(supply.rate(cores, 1, PYTHON_SHARE / demand) for supply in supplies)

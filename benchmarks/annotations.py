@@ -24,15 +24,15 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from feedbench.annotations.planning import plan_annotations
-from feedbench.annotations.records import Request, read_records
-from feedbench.config import Config
 from feedbench.measuring.hardware import cpu_model, usable_cores
 from feedbench.measuring.page_cache import evict, resident_pages
+from feedbench.preparing.annotations.records import Request, read_records
 from feedbench.tables.results import read_table
+from feedbench.workflow.config import Config
 from feedbench.workflow.jobs import execute
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, closure
+from feedbench.workflow.planning.annotations import plan_annotations
 
 RECORDS, WORKERS, LOOP_RECORDS, XML_FILES, REPEATS = 1_281_167, 1_705, 10_000, 20_000, 5
 PAGE_BYTES = 2**23

@@ -16,15 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.config.training import TrainingConfig
 from feedbench.fitting import schedules
 from feedbench.fitting.collectives import Piecewise, Segment
 from feedbench.measuring.hardware import machine_label, usable_cores
 from feedbench.measuring.intervals import estimate
-from feedbench.network.layers import read_layers
-from feedbench.network.loopback import run_ranks
+from feedbench.studies.network.layers import read_layers
+from feedbench.studies.network.loopback import run_ranks
+from feedbench.studies.training.config import TrainingConfig
+from feedbench.studies.workload.settings import model_settings
 from feedbench.tables.results import read_table
-from feedbench.training.model_settings import model_settings
 
 GOAL_ERROR, GOAL_OPTIMUM_S = 0.2, 1.0
 ROUNDS, BATCH_SIZE = 5, 32
@@ -44,8 +44,8 @@ def ddp_rank(
     from torch.nn.parallel import DistributedDataParallel
     from torch.optim import SGD
 
-    from feedbench.network.collective_timing import Member, joined, seconds_per_call
-    from feedbench.training.models import build_workload
+    from feedbench.studies.network.collective_timing import Member, joined, seconds_per_call
+    from feedbench.studies.workload.models import build_workload
 
     def iterate(module: Any, optimizer: Any, batch: Any) -> None:
         optimizer.zero_grad()

@@ -16,13 +16,13 @@ import numpy as np
 import simplejpeg
 from goals import MISSED, report, run_workflow
 
-from feedbench.engines.choice import make_engine
-from feedbench.engines.protocol import Engine, Settings
-from feedbench.engines.rendering import Renderer
-from feedbench.loaders.timing import steady_repeats
-from feedbench.loaders.trial import Sweep
+from feedbench.loading.engines.choice import make_engine
+from feedbench.loading.engines.protocol import Engine, Settings
+from feedbench.loading.engines.rendering import Renderer
+from feedbench.loading.stores.dataset import StoredSplit
 from feedbench.measuring.hardware import usable_cores
-from feedbench.stores.dataset import StoredSplit
+from feedbench.studies.loaders.timing import steady_repeats
+from feedbench.studies.loaders.trial import Sweep
 
 ENCODINGS = ("original", "jpeg-256-90", "raw-256")
 ROUNDS, SECONDS, CORES = 5, 0.8, usable_cores()

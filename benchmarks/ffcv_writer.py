@@ -16,11 +16,11 @@ from goals import MISSED, report
 from torch.utils.data import Subset
 from torchvision.datasets import ImageFolder
 
-from feedbench.converting.encoded import encode_part
-from feedbench.converting.pack import Packer
-from feedbench.datasets.sources import Source, list_entries
+from feedbench.loading.encoding_names import parse_encoding
 from feedbench.measuring.hardware import usable_cores
-from feedbench.stores.encodings import parse_encoding
+from feedbench.preparing.encoding.parts import encode_part
+from feedbench.preparing.encoding.shard_writer import Packer
+from feedbench.preparing.sources.protocol import Source, list_entries
 
 SAMPLES, ROUNDS = 2000, 3
 

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from feedbench.files import read_json
-from feedbench.loaders.trial import Row, Sweep, Trial
 from feedbench.measuring.processes import run_fresh
-from feedbench.workflow.stages import Task
+from feedbench.studies.loaders.trial import Row, Sweep, Trial
+from feedbench.workflow.tasks import Task
 
 MISSED: list[str] = []
 
@@ -50,4 +50,6 @@ def confirmed_trial(tasks: list[Task], standing: Row) -> Trial:
 def fresh_row(trial: Trial, workers: int, batch_size: int) -> Row:
     """One warm repeat in a fresh process."""
     sweep = Sweep([workers], [batch_size], ["warm"], 1, 1.5)
-    return dict(run_fresh("feedbench.loaders.measurement:measure", trial, sweep, [], timeout_s=120).values[-1][1])
+    return dict(
+        run_fresh("feedbench.studies.loaders.measurement:measure", trial, sweep, [], timeout_s=120).values[-1][1]
+    )

@@ -10,10 +10,10 @@ import h5py
 import numpy as np
 import tables
 
-from feedbench.layouts.choices import LIBRARIES, Recipe
-from feedbench.layouts.existing import inspect
-from feedbench.layouts.passes import Reader, Trial
-from feedbench.layouts.writing import write_layout
+from feedbench.studies.layouts.choices import LIBRARIES, Recipe
+from feedbench.studies.layouts.existing import inspect
+from feedbench.studies.layouts.passes import Reader, Trial
+from feedbench.studies.layouts.writing import write_layout
 
 COUNTS = {"single_array": 5000, "node_per_sample": 400}
 LOWEST, HIGHEST = 0.8, 1.25

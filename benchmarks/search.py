@@ -12,10 +12,10 @@ from typing import Any
 from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
 
 from feedbench.files import read_json
-from feedbench.loaders.trial import CANDIDATE, SOURCE, label
+from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, label
 from feedbench.tables.results import read_table
 from feedbench.workflow.planner import closure
-from feedbench.workflow.stages import Task
+from feedbench.workflow.tasks import Task
 
 ROUNDS = 7
 

@@ -1,8 +1,8 @@
 from pathlib import Path
 from typing import Any
 
-from feedbench.figures.style import draw_and_save
 from feedbench.files import read_json
+from feedbench.presenting.figures.style import draw_and_save
 from feedbench.workflow.jobs import reporting_errors
 
 snakemake: Any

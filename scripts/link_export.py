@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from feedbench.export.link import link_export
+from feedbench.preparing.export.link import link_export
 from feedbench.workflow.jobs import reporting_errors
 
 snakemake: Any

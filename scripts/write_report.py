@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from feedbench.report.page import write_report
+from feedbench.presenting.report.page import write_report
 from feedbench.workflow.jobs import reporting_errors
 
 snakemake: Any

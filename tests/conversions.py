@@ -4,17 +4,17 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from feedbench.converting.encoded import encode_part
-from feedbench.converting.pack import Packer
-from feedbench.converting.references import reference_of, write_references
-from feedbench.datasets.decoder import map_pictures
-from feedbench.datasets.sources import BrokenImageError, Source, kind_of, list_entries
-from feedbench.engines.choice import make_engine
-from feedbench.engines.protocol import Settings
-from feedbench.loaders.verification import verify
-from feedbench.stores import STORES
-from feedbench.stores.dataset import Description, StoredSplit
-from feedbench.stores.encodings import parse_encoding
+from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.engines.choice import make_engine
+from feedbench.loading.engines.protocol import Settings
+from feedbench.loading.stores import STORES
+from feedbench.loading.stores.dataset import Description, StoredSplit
+from feedbench.preparing.encoding.parts import encode_part
+from feedbench.preparing.encoding.references import reference_of, write_references
+from feedbench.preparing.encoding.shard_writer import Packer
+from feedbench.preparing.sources.decoder import map_pictures
+from feedbench.preparing.sources.protocol import BrokenImageError, Source, kind_of, list_entries
+from feedbench.studies.loaders.verification import verify
 
 
 def readable_rows(images):

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.annotations.planning import plan_annotations
-from feedbench.config import load_config
-from feedbench.datasets.planning import plan_dataset, plan_sample
-from feedbench.datasets.sample import read_sample
+from feedbench.preparing.sample import read_sample
 from feedbench.tables.results import read_table
+from feedbench.workflow.config import load_config
 from feedbench.workflow.jobs import execute
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, closure
+from feedbench.workflow.planning.annotations import plan_annotations
+from feedbench.workflow.planning.dataset import plan_dataset, plan_sample
 from feedbench.workflow.summary import warnings_of
 
 

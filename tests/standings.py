@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from feedbench.loaders.ranking import rank
+from feedbench.studies.loaders.ranking import rank
 
 BASELINE = ("source", "original", "imagefolder")
 SIZES = {"original": (100e9, math.inf, 1.0), "jpeg-256-90": (25e9, 33.0, 0.4), "raw-256": (240e9, math.inf, 0.4)}

@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedbench.export.loader import open_loader
-    from feedbench.training.recorder import Recorder
+    from feedbench.loading.loader import open_loader
+    from feedbench.loading.recorder import Recorder
 
 __all__ = ["Recorder", "open_loader"]
 
-_HOMES = {"open_loader": "feedbench.export.loader", "Recorder": "feedbench.training.recorder"}
+_HOMES = {"open_loader": "feedbench.loading.loader", "Recorder": "feedbench.loading.recorder"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,9 +10,9 @@ from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
-from feedbench.config_input import checked_arguments
 from feedbench.errors import UserError
 from feedbench.units import counted, format_bytes
+from feedbench.workflow.config_input import checked_arguments
 
 _CORES = re.compile(r"--cores(=.*)?|-c(\d*|all)|--executor(=.*)?|-e")
 
@@ -52,7 +52,7 @@ def _init(_: argparse.Namespace) -> None:
 
 def _clean(arguments: argparse.Namespace) -> None:
     from feedbench.workflow import cleaning, owner
-    from feedbench.workflow.stages import CACHE
+    from feedbench.workflow.tasks import CACHE
 
     os.chdir(arguments.directory)
     if not CACHE.is_dir():
@@ -76,12 +76,12 @@ def _clean(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    from feedbench.figures.style import draw_and_save
+    from feedbench.presenting.figures.style import draw_and_save
 
     if arguments.output.suffix not in (".png", ".pdf"):
         raise UserError(f"{arguments.output}: the figure's name must end in .png or .pdf.")
     note = "Rates compare machines only where the images and the pipeline are the same."
-    draw_and_save("feedbench.figures.machines:machines", arguments.results, note, arguments.output)
+    draw_and_save("feedbench.presenting.figures.machines:machines", arguments.results, note, arguments.output)
     print(f"Wrote {arguments.output}.")
 
 

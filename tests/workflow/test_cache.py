@@ -11,9 +11,9 @@ from workflows import TINY_LOADERS, Workspace, snapshot, stages
 
 from feedbench.cli import main
 from feedbench.files import read_json
-from feedbench.training.planning import PROFILE
 from feedbench.workflow.planner import Planner, Site
-from feedbench.workflow.stages import Cost
+from feedbench.workflow.planning.training import PROFILE
+from feedbench.workflow.tasks import Cost
 
 TABLE = "results/run/tables/loaders.csv"
 MEASURING = {"screen_loader", "tune_loader", "confirm_finalists"}

@@ -32,7 +32,7 @@ def test_parsing_the_snakefile_imports_neither_torch_nor_ffcv(workspace, images)
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
-    assert "feedbench.loaders.planning" in imported
+    assert "feedbench.workflow.planning.loaders" in imported
     assert not {"torch", "ffcv", "matplotlib"} & imported
 
 

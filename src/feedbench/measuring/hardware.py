@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from feedbench.digests import library_version
 from feedbench.files import nearest_existing
-from feedbench.workflow.digests import library_version
 
 MEASUREMENT_VERSION = 1
 CACHEABLE_SHARE = 0.7

@@ -1,1 +1,1 @@
-"""The network study."""
+"""Keeps the command `python -m feedbench.network.measure` at its documented address."""

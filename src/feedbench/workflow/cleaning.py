@@ -7,7 +7,7 @@ from pathlib import Path
 
 from feedbench.files import files_under, read_json
 from feedbench.workflow.planner import closure
-from feedbench.workflow.stages import CACHE, RESULTS, Task
+from feedbench.workflow.tasks import CACHE, RESULTS, Task
 from feedbench.workflow.view import VIEWS
 
 

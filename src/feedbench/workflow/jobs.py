@@ -18,7 +18,7 @@ from feedbench.files import read_json
 from feedbench.workflow.markers import Marker, producing, read_marker
 from feedbench.workflow.owner import end_with_the_run
 from feedbench.workflow.planner import Planner, Site, needs_of
-from feedbench.workflow.stages import CACHE, Task
+from feedbench.workflow.tasks import CACHE, Task
 
 T = TypeVar("T")
 ERRORS = CACHE / "errors"

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from feedbench.files import files_under, read_json, sha256, write_json
-from feedbench.workflow.stages import Task
+from feedbench.workflow.tasks import Task
 
 CACHE_VERSION = 1
 

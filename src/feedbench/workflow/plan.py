@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from feedbench.config import Config
+from feedbench.workflow.config import Config
 from feedbench.workflow.jobs import Job, execute
 from feedbench.workflow.planner import Planner, Site
-from feedbench.workflow.stages import RESULTS, Task
+from feedbench.workflow.tasks import RESULTS, Task
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from feedbench.digests import digest, library_version, readable
 from feedbench.files import read_json, write_json
-from feedbench.workflow.digests import digest, library_version, readable
 from feedbench.workflow.markers import CACHE_VERSION, intact, read_marker
-from feedbench.workflow.stages import CACHE, Cost, Stage, Task
+from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
 Needs = Mapping[str, Task | Sequence[Task] | None]
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import feedbench
-from feedbench.config import Config
+from feedbench.digests import fingerprint
 from feedbench.errors import UserError
 from feedbench.measuring import hardware
-from feedbench.workflow.digests import fingerprint
+from feedbench.workflow.config import Config
 from feedbench.workflow.planner import Site
-from feedbench.workflow.stages import CACHE
+from feedbench.workflow.tasks import CACHE
 
 
 def _profile_values(workflow: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from feedbench.workflow.markers import Marker, read_marker
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import closure
-from feedbench.workflow.stages import Task
+from feedbench.workflow.tasks import Task
 from feedbench.workflow.view import EXPORT, REPORT, export_is_current
 
 # Data first and the answer last, where the eye lands.

@@ -9,10 +9,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from feedbench.digests import library_version
 from feedbench.files import files_under, read_json, write_json
-from feedbench.workflow.digests import library_version
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.stages import CACHE, Task
+from feedbench.workflow.tasks import CACHE, Task
 
 VIEWS = CACHE / "views"
 REPORT = "report.html"

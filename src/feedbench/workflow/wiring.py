@@ -10,19 +10,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from feedbench.config import Config, load_config
 from feedbench.errors import UserError
 from feedbench.files import read_json
 from feedbench.measuring.processes import remove_openmp_leftovers
 from feedbench.workflow import owner
+from feedbench.workflow.config import Config, load_config
 from feedbench.workflow.jobs import ERRORS
 from feedbench.workflow.markers import read_marker
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, needs_of
+from feedbench.workflow.planning.run import make_plan
 from feedbench.workflow.site import find_site, on_a_cluster
-from feedbench.workflow.stages import CACHE, STAGES, Cost, Stage, Task
-from feedbench.workflow.studies import make_plan
 from feedbench.workflow.summary import summarise
+from feedbench.workflow.tasks import CACHE, STAGES, Cost, Stage, Task
 from feedbench.workflow.view import remove_outdated, write_stamps
 
 TARGETS = ("audit", "annotations", "convert", "loaders", "layouts", "training", "network", "advice")

@@ -1,0 +1,1 @@
+"""All that a training job imports: pixels, stores, engines, `open_loader` and `Recorder`."""

@@ -1,0 +1,79 @@
+"""The `threads` engine: a pool of threads decodes and resizes straight into the batch."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from feedbench.loading.engines.buffers import BufferPool
+from feedbench.loading.engines.protocol import Batches, Engine, Settings, as_batch
+from feedbench.loading.engines.rendering import Order, Renderer, single_threaded_opencv
+from feedbench.loading.stores.dataset import StoredSplit
+
+# Below this, handing out the work costs more than sharing it gains.
+_LEAST_CHUNK = 8
+# Drawing crops takes some fifty NumPy calls, however few the samples, and many of them hand the GIL back and forth.
+_PLANNED_AT_ONCE = 2048
+
+
+class ThreadsEngine(Engine):
+    def __init__(self, split: StoredSplit, settings: Settings) -> None:
+        super().__init__(len(split), settings)
+        self._split = split
+        self._renderer = Renderer(split, settings, mapped=True)
+        self._threads = max(settings.workers, 1)
+        self._chunk = min(settings.batch_size, max(_LEAST_CHUNK, -(-settings.batch_size // self._threads)))
+        self._buffers = BufferPool(settings.batch_size, settings.size, self.in_flight + 2)
+
+    @property
+    def in_flight(self) -> int:
+        return 1 + -(-2 * self._threads * self._chunk // self.settings.batch_size)
+
+    def files(self) -> list[Path]:
+        return self._split.files()
+
+    def start(self) -> None:
+        single_threaded_opencv()
+
+    def _planned(self, number: int, laps: int) -> Iterator[tuple[list[Order], np.ndarray, np.ndarray]]:
+        """The orders, labels and indices of each batch."""
+        split, size = self._split, self.settings.batch_size
+        tickets, step = self.settings.tickets(len(split), number, laps), -(-_PLANNED_AT_ONCE // size) * size
+        for first in range(0, len(tickets), step):
+            block = tickets[first : first + step]
+            orders, positions = self._renderer.orders(block, number), block % len(split)
+            for start in range(0, len(block), size):
+                own = positions[start : start + size]
+                yield orders[start : start + size], split.labels[own], split.indices[own]
+
+    def epoch(self, number: int, laps: int = 1) -> Batches:
+        self.start()
+        pending: deque[tuple[list[Future[None]], np.ndarray, np.ndarray, np.ndarray]] = deque()
+        pool = ThreadPoolExecutor(self._threads, "feedbench")
+
+        def submit(orders: list[Order], labels: np.ndarray, indices: np.ndarray) -> None:
+            pixels = self._buffers.take(len(orders))
+            chunks = [slice(start, start + self._chunk) for start in range(0, len(orders), self._chunk)]
+            parts = [pool.submit(self._renderer.fill, pixels[chunk], orders[chunk]) for chunk in chunks]
+            pending.append((parts, pixels, labels, indices))
+
+        try:
+            waiting = self._planned(number, laps)
+            while True:
+                for planned in islice(waiting, self.in_flight - len(pending)):
+                    submit(*planned)
+                if not pending:
+                    return
+                for part in reversed(pending[0][0]):
+                    part.result()
+                yield as_batch(*pending.popleft()[1:])
+        finally:
+            # Also reached when the caller drops the iterator. `pending` keeps its buffers until the threads end.
+            pool.shutdown(cancel_futures=True)
+
+    def stop(self) -> None:
+        self._split.close()
+        self._buffers.clear()

@@ -1,0 +1,1 @@
+"""From stored image files to the pixels of a batch."""

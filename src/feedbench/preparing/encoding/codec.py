@@ -1,0 +1,75 @@
+"""What an encoding keeps of one picture."""
+
+import io
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from feedbench.loading.encoding_names import Encoding
+from feedbench.loading.pixels.crops import uniform
+from feedbench.loading.pixels.decoding import decode_crop
+from feedbench.loading.stores.protocol import RAW, as_array, to_raw
+from feedbench.preparing.sources.decoder import Picture
+
+_SUFFIXES = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp", "BMP": "bmp"}
+_MAX_JPEG_SIDE = 65500
+# Two builds of libjpeg may round differently.
+_SAME_JPEG_DB = 50
+
+
+@dataclass(frozen=True)
+class Encoded:
+    content: bytes
+    format: str
+    pixels: np.ndarray
+    """At the stored size, before any lossy coding."""
+    lossy: bool = False
+
+    def stored_pixels(self) -> np.ndarray:
+        return np.asarray(Image.open(io.BytesIO(self.content))) if self.lossy else self.pixels
+
+
+def psnr(first: np.ndarray, second: np.ndarray) -> float:
+    error = cv2.norm(first, second, cv2.NORM_L2SQR) / first.size
+    return 10 * math.log10(255**2 / error) if error else math.inf
+
+
+def encode(picture: Picture, encoding: Encoding, index: int, seed: int) -> Encoded:
+    pixels = picture.pixels
+    if encoding.family == "original":
+        return _original(picture)
+    size = encoding.stored_size(pixels.shape[1], pixels.shape[0])
+    if size != (pixels.shape[1], pixels.shape[0]):
+        pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    share = encoding.jpeg_share
+    as_jpeg = share == 1 or (share > 0 and uniform(seed, 0, np.array([index]), 1)[0, 0] < share)
+    if not as_jpeg or max(size) > _MAX_JPEG_SIDE:
+        return Encoded(to_raw(pixels), RAW, pixels)
+    content = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), encoding.quality or 90, colorsubsampling="420")
+    return Encoded(content, "jpg", pixels, lossy=True)
+
+
+def _original(picture: Picture) -> Encoded:
+    pixels, content = picture.pixels, picture.content
+    if isinstance(content, np.ndarray) or picture.format == "PPM":
+        return Encoded(to_raw(pixels), RAW, pixels)
+    suffix = _SUFFIXES.get(picture.format)
+    if suffix and not picture.correction and _engines_agree(content, suffix, pixels):
+        return Encoded(content, suffix, pixels)
+    return Encoded(cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes(), "png", pixels)
+
+
+def _engines_agree(content: bytes, suffix: str, pixels: np.ndarray) -> bool:
+    height, width = pixels.shape[:2]
+    try:
+        # simplejpeg would convert CMYK, and FFCV would show noise for it.
+        if suffix == "jpg" and simplejpeg.decode_jpeg_header(content)[2] in ("CMYK", "YCCK"):
+            return False
+        decoded = decode_crop(as_array(content), suffix.encode(), width, height, (0, 0, width, height), None)
+    except (ValueError, KeyError, cv2.error):
+        return False
+    return decoded.shape == pixels.shape and psnr(decoded, pixels) >= (_SAME_JPEG_DB if suffix == "jpg" else math.inf)

@@ -1,0 +1,60 @@
+"""An encoded part: the image files end to end in `<name>.bin`, and their catalogue in `<name>.npz`."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from feedbench.errors import UserError
+from feedbench.files import replacing
+from feedbench.loading.encoding_names import Encoding
+from feedbench.loading.stores.dataset import as_texts, write_catalogue
+from feedbench.preparing.encoding.codec import Encoded, encode
+from feedbench.preparing.sources.decoder import Picture, map_pictures
+from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source
+
+T = TypeVar("T")
+
+
+def encode_part(
+    source: Source,
+    rows: pd.DataFrame,
+    encoding: Encoding,
+    seed: int,
+    part: Path,
+    threads: int,
+    inspect: Callable[[int, Picture, Encoded], T],
+) -> Iterator[T]:
+    """Writes the part as it is iterated, and yields what `inspect` makes of each index, picture and result."""
+    cv2.setNumThreads(0)
+    paths = rows["path"].tolist()
+    # An entry has no index, and its label is not needed to read it.
+    numbered = rows.assign(label=rows["index"].astype(str))
+
+    def one(entry: Entry, picture: Picture) -> tuple[bytes, tuple[str, int, int, int], T]:
+        made = encode(picture, encoding, int(entry.label), seed)
+        height, width = made.pixels.shape[:2]
+        return made.content, (made.format, width, height, len(made.content)), inspect(int(entry.label), picture, made)
+
+    facts = []
+    with replacing(part.with_suffix(".bin")) as partial, partial.open("wb") as file:
+        for path, result in zip(paths, map_pictures(source, numbered, one, threads), strict=True):
+            if isinstance(result, BrokenImageError):
+                raise UserError(f"{source.path}: {path} was readable before, but now is not ({result}); run again.")
+            file.write(result[0])
+            facts.append(result[1])
+            yield result[2]
+    formats, widths, heights, sizes = zip(*facts, strict=True)
+    catalogue = {
+        "index": rows["index"].to_numpy(np.int64),
+        "class_id": rows["class_id"].to_numpy(np.int64),
+        "width": np.array(widths, np.int64),
+        "height": np.array(heights, np.int64),
+        "nbytes": np.array(sizes, np.int64),
+        "format": as_texts(formats),
+        "path": as_texts(paths),
+    }
+    write_catalogue(part.with_suffix(".npz"), catalogue)

@@ -1,0 +1,40 @@
+"""Thumbnails of what each pipeline must deliver, against which every engine is verified.
+
+They are cut by OpenCV from pictures that Pillow decoded, so they share no decoder with the engines. The random crops
+are those of seed 0 and epoch 0, whatever the configuration, so that no other setting makes them out of date.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from feedbench.loading.pixels.crops import crop_boxes
+
+SIDE = 16
+PIPELINES = ("train", "eval", "resize", "square")
+FILE = "references.npz"
+Reference = tuple[np.ndarray, np.ndarray]
+"""For each pipeline, the thumbnail and the short side of its crop."""
+
+
+def thumbnail(pixels: np.ndarray, side: int = SIDE) -> np.ndarray:
+    return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
+
+
+def reference_of(pixels: np.ndarray, index: int) -> Reference:
+    thumbnails, sides = [], []
+    widths, heights, names = np.array([[pixels.shape[1]], [pixels.shape[0]], [index]])
+    for pipeline in PIPELINES:
+        left, top, width, height, flip = crop_boxes(pipeline, widths, heights, names, 0, 0)[0].tolist()
+        thumbnails.append(thumbnail(pixels[top : top + height, left : left + width])[:, :: -1 if flip else 1])
+        sides.append(min(width, height))
+    return np.stack(thumbnails), np.array(sides)
+
+
+def write_references(folder: Path, rows: Any, references: Sequence[Reference]) -> None:
+    indices, labels = (np.asarray(rows[name], np.int64) for name in ("index", "class_id"))
+    thumbnails, sides = (np.stack(column) for column in zip(*references, strict=True))
+    np.savez(folder / FILE, index=indices, class_id=labels, thumbnails=thumbnails, sides=sides)

@@ -1,0 +1,1 @@
+"""What a person reads: the figures, the report and the terminal's summary."""

@@ -1,0 +1,141 @@
+"""Gathers the view's figures, tables and findings into the page."""
+
+import base64
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from feedbench.files import read_json, replacing
+from feedbench.tables.results import read_table
+from feedbench.units import format_bytes
+from feedbench.workflow.planner import closure
+from feedbench.workflow.summary import findings_of, warnings_of
+from feedbench.workflow.tasks import Task
+
+_TITLES = {
+    "advice": "Forecast",
+    "loaders": "Loaders",
+    "convert": "Stores and encodings",
+    "audit": "Audit",
+    "annotations": "Annotations",
+    "layouts": "HDF5 layouts",
+    "training": "Training",
+    "network": "Network",
+}
+_DECIDING_FIGURES = {
+    "annotations": "filter",
+    "layouts": "layouts",
+    "training": "methods",
+    "network": "scaling",
+    "audit": "dataset",
+}
+MOST_ROWS = 500
+# These are the same in every row, and stand once at the foot of the page.
+_HIDDEN = ("machine", "cpu", "cores", "versions", "format_version", "demo")
+# A name such as 0012 must not become a number.
+_TEXT = ("label", "path", "worker_id", "writer_id", "assignment_id", "network", "variant")
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    number: float | None = None
+    """What it sorts by, if not its text."""
+
+
+def _cell(column: str, value: Any) -> Cell:
+    if pd.isna(value):
+        return Cell("")
+    if isinstance(value, bool):
+        return Cell("yes" if value else "no")
+    if not isinstance(value, int | float):
+        return Cell(str(value))
+    if math.isinf(value):
+        return Cell("∞", math.copysign(1e300, value))
+    if column.endswith("bytes") and "per_" not in column:
+        return Cell(format_bytes(value), value)
+    return Cell(f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}", value)
+
+
+def _table(view: Path, path: str, caption: str) -> dict[str, Any]:
+    table = read_table(view / path, _TEXT).drop(columns=list(_HIDDEN), errors="ignore")
+    shown = table.head(MOST_ROWS).dropna(axis=1, how="all")
+    rows = [[_cell(str(name), value) for name, value in row.items()] for row in shown.to_dict("records")]
+    return {"caption": caption, "path": path, "columns": list(shown.columns), "rows": rows, "count": len(table)}
+
+
+def _figure(file: Path, caption: str) -> dict[str, Any]:
+    with Image.open(file) as image:
+        facts = {"finding": image.info.get("Title", ""), "width": image.width, "height": image.height}
+    return {**facts, "caption": caption, "data": base64.b64encode(file.read_bytes()).decode()}
+
+
+def _tasks(origins: dict[str, Any]) -> list[Task]:
+    return [Task(**origin["task"]) for origin in origins.values() if "task" in origin]
+
+
+def _section(view: Path, target: str, origins: dict[str, Any], captions: dict[str, str]) -> dict[str, Any]:
+    return {
+        "id": target,
+        "title": _TITLES[target],
+        # The advice's findings open the page, and the loaders' are a table for the terminal.
+        "findings": [] if target in ("advice", "loaders") else findings_of(_tasks(origins)),
+        "figures": [
+            _figure(view / path, each["figure"]["caption"]) for path, each in origins.items() if "figure" in each
+        ],
+        "tables": [
+            _table(view, path, captions[path]) for path in origins if path in captions and path.endswith(".csv")
+        ],
+    }
+
+
+def _conclusions(view: Path, targets: dict[str, Any]) -> list[str]:
+    """Without a recommendation, the page opens with the finding of each study's deciding figure."""
+    files = [view / f"figures/{name}.png" for target, name in _DECIDING_FIGURES.items() if target in targets]
+    return [_figure(file, "")["finding"] + "." for file in files if file.exists()]
+
+
+def _code(answer: dict[str, Any], view: Path) -> str | None:
+    if answer["decision"] != "convert":
+        return None
+    transform = f", transform={answer['transform']!r}" if answer["transform"] else ""
+    return (
+        f"import feedbench\n\nloader = feedbench.open_loader({str(view / 'export')!r}{transform})\n"
+        "for epoch in range(epochs):\n    loader.set_epoch(epoch)\n    for images, labels in loader:\n"
+        "        images = images.to(device).float().div_(255)"
+    )
+
+
+def write_report(stamp: Path, report: Path) -> None:
+    facts, view = read_json(stamp), report.parent
+    targets = facts["targets"]
+    tasks = [task for origins in targets.values() for task in _tasks(origins)]
+    answer = read_json(view / "recommendation.json") if "advice" in targets else None
+    sections = [_section(view, target, origins, facts["captions"]) for target, origins in targets.items()]
+    versions = {"feedbench": facts["version"]}
+    for task in closure(tasks):
+        versions |= read_json(task.description)["libraries"]
+    environment = Environment(
+        loader=PackageLoader("feedbench.presenting.report", ""), autoescape=True, undefined=StrictUndefined
+    )
+    page = environment.get_template("page.html").render(
+        name=view.name,
+        demo=facts["demo"],
+        sentences=answer["sentences"] if answer else _conclusions(view, targets),
+        code=_code(answer, view) if answer else None,
+        sections=sections,
+        warnings=facts["notices"] + warnings_of(tasks),
+        site=facts["site"] | {"memory": format_bytes(facts["site"]["memory_bytes"])},
+        versions={name: version for name, version in sorted(versions.items()) if version},
+        config=yaml.safe_dump(facts["config"], allow_unicode=True, sort_keys=False)
+        if facts["config"]
+        else "# All defaults",
+    )
+    with replacing(report) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")

@@ -1,0 +1,29 @@
+"""The keys under `advice`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from feedbench.sections import Section, Size
+
+
+class AdviceConfig(Section):
+    """The forecast and the recommendation."""
+
+    accelerators: list[Annotated[PositiveInt, Field(le=65536)]] = Field([1, 2, 4, 8, 16, 32, 64], min_length=1)
+    """The accelerator counts to forecast."""
+    accelerators_per_node: PositiveInt | None = None
+    """Default: the NVIDIA GPUs of this machine, or 1."""
+    cores_per_node: PositiveInt | None = None
+    """The CPU cores of a training node. Default: those that the loaders were measured on."""
+    demand: PositiveFloat | Literal["resnet50-a100", "resnet50-h100"] | None = None
+    """Samples/s per accelerator, or a preset: resnet50-a100, resnet50-h100. Default: from your training study, else
+    resnet50-a100, marked as assumed."""
+    network: str | None = None
+    """Which network of the training logs sets the demand, if they hold several."""
+    python_share: float = Field(0.2, ge=0, lt=1)
+    """The share of a training step that Python spends launching kernels, in competition with the loader."""
+    disk_budget: Size | None = None
+    """The most disk for the whole converted dataset, such as 500GB."""
+    min_psnr: NonNegativeFloat | None = None
+    """The least PSNR, in dB, of the worst sampled picture after lossy coding, at its stored size."""

@@ -1,0 +1,83 @@
+"""The keys under `loaders`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+from feedbench.preparing.encoding.names import EncodingName, StoreName
+from feedbench.sections import Section, Size
+
+
+class Hdf5Config(Section):
+    """The `hdf5` and `hdf5_packed` stores."""
+
+    compression: Literal["none", "lzf", "gzip"] = "none"
+    """The filter on each image of the `hdf5` store."""
+    chunk_cache: Size | None = None
+    """The chunk cache of each open file, such as 64MiB. Default: h5py's own."""
+    swmr: bool = False
+    """Open the files in single-writer, multiple-reader mode."""
+
+
+class FfcvConfig(Section):
+    """The `ffcv` engine."""
+
+    order: Literal["random", "quasi_random", "sequential"] = "random"
+    """FFCV's traversal order."""
+    os_cache: bool = True
+    """Map the file into memory. False makes FFCV read whole pages itself, for datasets larger than memory."""
+
+
+class LoadersConfig(Section):
+    """The loader study."""
+
+    sample: int | None = Field(None, ge=1, le=1_000_000)
+    """The most images to benchmark on. Default: 256 per core and at least 1,024; half with quick, 4 times with
+    thorough."""
+    sample_bytes: Size = 2 * 2**30
+    """The most source bytes in that sample."""
+    stores: list[StoreName] | None = Field(None, min_length=1)
+    """Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet. Default: all."""
+    encodings: list[EncodingName] | None = Field(None, min_length=1)
+    """Any of original, raw, raw-<short side>, jpeg-<short side>-<quality> and, for FFCV,
+    mixed-<long side>-<JPEG share>-<quality>. Default: original, jpeg-256-90 and raw-256; quick tries the last two
+    in fewer stores, and thorough adds jpeg-384-90 and mixed-500-0.5-90."""
+    engines: list[Literal["torch", "threads", "ffcv"]] = Field(["torch", "threads", "ffcv"], min_length=1)
+    """The engines to try. The baseline always runs."""
+    pipeline: Literal["train", "eval", "resize"] = "train"
+    """train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture."""
+    size: int = Field(224, ge=8, le=2048)
+    """The side of the delivered pictures."""
+    interpolation: Literal["auto", "bilinear", "bicubic", "lanczos"] = "auto"
+    """auto is each engine's own. A named filter is Pillow's in every engine that can run it."""
+    transform: str | None = None
+    """Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size)."""
+    workers: list[Annotated[NonNegativeInt, Field(le=1024)]] | None = Field(None, min_length=1)
+    """The worker counts to try. Default: powers of two up to the cores, the cores, and half as many again."""
+    batch_sizes: list[Annotated[PositiveInt, Field(le=16384)]] | None = Field(None, min_length=1)
+    """The batch sizes to try. Candidates are screened at the first. Default: 64, 32 and 128."""
+    page_cache: list[Literal["warm", "cold"]] | None = Field(None, min_length=1)
+    """Default: warm and cold. quick leaves cold out if the dataset fits in memory."""
+    search: Literal["staged", "grid"] = "staged"
+    """staged tunes only the finalists. grid tries every candidate at every worker count and batch size."""
+    finalists: PositiveInt | None = None
+    """How many of the fastest are tuned, beside the best of each encoding and engine. Default: 1, 2 or 4 by effort."""
+    repeats: int | None = Field(None, ge=1, le=1000)
+    """Timed passes per setting. Default: 2, 3 or 5 by effort."""
+    rounds: int | None = Field(None, ge=2, le=100)
+    """Rounds of confirm, each in fresh processes. Default: 3, 4 or 8 by effort."""
+    seconds: PositiveFloat | None = None
+    """The least length of a warm pass. Default: 0.1, 0.25 or 2 by effort; confirm takes 3 times that."""
+    whole_epochs: bool = False
+    """Make each pass exactly one epoch over the sample, as in a plain training loop."""
+    timeout_s: PositiveFloat = 180
+    """A candidate that delivers nothing for this long counts as hanging."""
+    start_method: Literal["fork", "spawn", "forkserver"] | None = None
+    """How DataLoader workers start. Default: fork on Linux, else spawn."""
+    hdf5: Hdf5Config = Hdf5Config()
+    ffcv: FfcvConfig = FfcvConfig()
+
+    @field_validator("stores", "encodings", mode="before")
+    @classmethod
+    def _split_at_commas(cls, names: list[Any]) -> list[str]:
+        return [name for each in names for name in str(each).split(",")]

@@ -1,0 +1,145 @@
+"""The job that writes the loader study's tables, its warnings and its ranked table."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from feedbench.files import read_json
+from feedbench.fitting.loaders import fit_batch_time, fit_worker_scaling, held_out_error
+from feedbench.studies.loaders.cautions import cautions
+from feedbench.studies.loaders.jobs import MEASURED
+from feedbench.studies.loaders.ranking import rank
+from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
+from feedbench.tables.results import read_table, write_table
+from feedbench.units import format_bytes
+from feedbench.workflow.jobs import Job
+
+_SETTING = ["stage", *CANDIDATE, "workers", "batch_size", "page_cache", "repeat"]
+_COLUMNS = [
+    *_SETTING,
+    *("samples_per_s", "batches_per_s", "first_batch_s", "cpu_s_per_sample", "peak_memory_bytes", "status"),
+    *("shuffle_quality", "samples", "seconds", "memory_kind", "jpeg_decoder"),
+    *("machine", "cpu", "cores", "file_system", "mount", "versions", "format_version", "batch_times_s"),
+]
+_WHOLE_NUMBERS = ("workers", "batch_size", "repeat", "peak_memory_bytes", "samples", "cores", "format_version")
+_FITS = [
+    *CANDIDATE,
+    *("page_cache", "model", "workers", "batch_size", "points", "time_per_sample_s", "time_fixed_s"),
+    *("samples_per_s_per_worker", "max_samples_per_s", "saturation_workers", "cv_error"),
+]
+_STEPS = ["read_s", "decode_s", "transform_s"]
+_LIMITS = ["decode_limit_samples_per_s", "disk_limit_samples_per_s"]
+
+
+def read_measured(folders: Sequence[Path], more: Sequence[Row] = ()) -> tuple[pd.DataFrame, list[Row]]:
+    """The rows and the profiles."""
+    files = [read_json(folder / MEASURED) for folder in dict.fromkeys(folders)]
+    rows = pd.DataFrame([*(row for file in files for row in file["rows"]), *more], columns=_COLUMNS)
+    return rows, [profile for file in files for profile in file["profiles"]]
+
+
+def ranking_of(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
+    stores, facts = read_table(job.input("stores") / "stores.csv"), read_json(job.input("sample") / "sample.json")
+    return rank(rows, stores, facts["whole_bytes"], job.settings["memory_bytes"])
+
+
+def _longest_line(points: pd.DataFrame, along: str, fixed: str) -> pd.DataFrame:
+    """The points at that value of `fixed` which has the most of them, and then the highest rate."""
+    lines = [line for _, line in points.groupby(fixed)]
+    return max(lines, key=lambda line: (len(line), line["samples_per_s"].max())).sort_values(along)
+
+
+def fit_rows(rows: pd.DataFrame) -> Iterator[Row]:
+    tuned = rows[(rows["stage"] == "tune") & (rows["status"] == "ok")]
+    for key, own in tuned.groupby([*CANDIDATE, "page_cache"], sort=False):
+        names = dict(zip([*CANDIDATE, "page_cache"], key, strict=True))
+        points = own.groupby(["workers", "batch_size"], as_index=False)[["samples_per_s"]].median()
+        line = _longest_line(points, "batch_size", "workers")
+        if len(line) > 1:
+            sizes = line["batch_size"].to_numpy(float)
+            seconds = sizes / line["samples_per_s"].to_numpy()
+            time = fit_batch_time(sizes, seconds)
+            yield names | {
+                "model": "batch_time",
+                "workers": line["workers"].iloc[0],
+                "points": len(line),
+                "time_per_sample_s": time.per_sample_s,
+                "time_fixed_s": time.fixed_s,
+                "cv_error": held_out_error(fit_batch_time, sizes, seconds),
+            }
+        line = _longest_line(points, "workers", "batch_size")
+        line = line[line["workers"] > 0]
+        if len(line) > 1:
+            workers, rates = line["workers"].to_numpy(float), line["samples_per_s"].to_numpy()
+            scaling = fit_worker_scaling(workers, rates)
+            reached = math.isfinite(scaling.ceiling)
+            yield names | {
+                "model": "worker_scaling",
+                "batch_size": line["batch_size"].iloc[0],
+                "points": len(line),
+                "samples_per_s_per_worker": scaling.per_worker,
+                "max_samples_per_s": scaling.ceiling if reached else math.nan,
+                "saturation_workers": scaling.saturation_workers if reached and len(line) > 2 else math.nan,
+                "cv_error": held_out_error(fit_worker_scaling, workers, rates),
+            }
+
+
+def _bottlenecks(ranking: pd.DataFrame, profiles: list[Row]) -> pd.DataFrame:
+    table = ranking[[*CANDIDATE, "stage", "samples_per_s", "cpu_s_per_sample"]].merge(
+        pd.DataFrame(profiles, columns=[*CANDIDATE, *_STEPS, *_LIMITS]).astype(dict.fromkeys(_STEPS + _LIMITS, float))
+    )
+    rest = table["cpu_s_per_sample"] - table[_STEPS].sum(axis=1, skipna=False)
+    return table.assign(hand_over_s=rest.astype(float).clip(lower=0))
+
+
+def _ranked_lines(ranking: pd.DataFrame) -> str:
+    shown = ranking[ranking["stage"] == "confirm"]
+    lines = [("candidate", "workers", "batch", "cache", "samples/s", "batches/s", "speed-up (95%)", "shuffle", "disk")]
+    each: Any
+    for each in (shown if len(shown) else ranking.head(8)).itertuples():
+        interval = f" ({each.speedup_low:.1f}-{each.speedup_high:.1f})" if each.speedup_low > 0 else ""
+        lines.append(
+            (
+                label(each.store, each.encoding, each.engine) + (" *" if each.tied_with_best else ""),
+                f"{each.workers:.0f}",
+                f"{each.batch_size:.0f}",
+                each.page_cache,
+                f"{each.samples_per_s:,.0f}",
+                f"{each.batches_per_s:.1f} ± {each.batches_per_s_sd:.1f}".removesuffix(" ± nan"),
+                f"{each.speedup:.1f}x{interval}" if each.speedup > 0 and each.store != SOURCE else "",
+                f"{each.shuffle_quality:.2f}",
+                format_bytes(each.whole_bytes),
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = [
+        "  ".join(
+            cell.rjust(width) if place else cell.ljust(width)
+            for place, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        for line in lines
+    ]
+    return "\n".join([*text, f"* The fastest, or tied with it. tables/ranking.csv has all {len(ranking)} candidates."])
+
+
+def tabulate_loaders(job: Job) -> None:
+    later = [*job.spawned_inputs("finalists", "tuned"), *job.spawned_inputs("finalists", "confirmed")]
+    rows, profiles = read_measured([*job.inputs("screened"), *later], job.settings["missing"])
+    ranking, demo = ranking_of(job, rows), job.settings["demo"]
+
+    times = rows.loc[rows["status"] == "ok", [*_SETTING, "batch_times_s"]].explode("batch_times_s")
+    times = times.assign(batch=times.groupby(level=0).cumcount(), seconds=times.pop("batch_times_s").astype(float))
+    write_table(times.astype(dict.fromkeys(_WHOLE_NUMBERS[:3], "Int64")), job.out / "batch_times.parquet")
+    rows = rows.drop(columns="batch_times_s").astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
+    write_table(rows.assign(pipeline=job.settings["pipeline"], demo=demo), job.out / "loaders.csv")
+    whole = dict.fromkeys(("workers", "batch_size"), "Int64")
+    write_table(ranking.astype(whole | {"cores": "Int64"}).assign(demo=demo), job.out / "ranking.csv")
+    write_table(pd.DataFrame(fit_rows(rows), columns=_FITS).astype(whole), job.out / "loader_fits.csv")
+    write_table(_bottlenecks(ranking, profiles), job.out / "bottlenecks.csv")
+
+    for caution in cautions(rows, ranking, job.settings["page_cache"]):
+        job.warn(caution)
+    job.say(_ranked_lines(ranking) if len(ranking) else "No loader could be measured; tables/loaders.csv says why.")

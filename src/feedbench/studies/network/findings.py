@@ -1,0 +1,85 @@
+"""The network study's results in plain words."""
+
+from dataclasses import astuple
+
+from feedbench.fitting.rank_counts import Layout
+from feedbench.fitting.schedules import WORTHWHILE
+from feedbench.studies.network.scenarios import Rows, Scenario
+from feedbench.studies.workload.settings import BUILT_IN_NOTE
+from feedbench.units import counted, format_bytes, format_seconds
+from feedbench.workflow.jobs import Job
+from feedbench.workflow.planning.network import LOOPBACK_NOTE
+
+
+def _doubts(row: dict[str, str]) -> str:
+    notes = [note for note in (row["note"], "assumed" if row["basis"] == "assumed" else "") if note]
+    return f" ({'; '.join(notes)})" if notes else ""
+
+
+def _bucket_finding(scenario: Scenario) -> str:
+    times = {name: timeline.iteration_s for name, timeline in scenario.timelines.items()}
+    chosen, default, best = times["ddp_recommended"], times["ddp_default"], times["optimum"]
+    if scenario.cap_mb is None:
+        advice = f"Leave bucket_cap_mb unset: no cap saves more than {WORTHWHILE:.0%}"
+    else:
+        advice = f"Set bucket_cap_mb={scenario.cap_mb:g}, which saves {1 - chosen / default:.1%} of the default's time"
+    return f"{advice}. The best possible buckets would save {max(1 - best / chosen, 0):.1%} more."
+
+
+def verdict(sparse_s: float, dense_s: float) -> str:
+    """Whether sparsifying pays."""
+    saved = 1 - sparse_s / dense_s
+    if saved < WORTHWHILE:
+        return "would not pay" if saved <= 0 else f"would save under {WORTHWHILE:.0%}"
+    return f"would save {saved:.0%}"
+
+
+def _sparsity_finding(scenario: Scenario, density: float) -> str:
+    rows = {row["schedule"]: row for row in scenario.schedule_rows()}
+    best = min(rows["topk_per_layer"], rows["topk_omgs"], key=lambda row: row["iteration_s"])
+    sparse, dense = best["iteration_s"], rows["optimum"]["iteration_s"]
+    return (
+        f"Top-k at density {density:g} {verdict(sparse, dense)}: {format_seconds(sparse)} an iteration{_doubts(best)}, "
+        f"against {format_seconds(dense)} for the best dense schedule. Its effect on accuracy is not modelled."
+    )
+
+
+def tell(job: Job, scenario: Scenario | None, points: Rows, device: str | None) -> None:
+    """`device` is where the profile ran: of the model, or beside a table of layers only of top-k."""
+    settings = job.settings
+    if scenario:
+        row, step = scenario.scaling_row(), scenario.layers.alone
+        batch = f", batch {settings['batch_size']}, {device}" if settings["batch_size"] else ""
+        job.say(
+            f"{settings['model']} ({format_bytes(step.bytes.sum())} in {counted(len(step.bytes), 'tensor')}{batch}) "
+            f"takes {format_seconds(step.compute_s)} an iteration alone, and a predicted "
+            f"{format_seconds(row['iteration_s'])} with {scenario.layout}: {row['efficiency']:.0%} efficiency"
+            f"{_doubts(row)}."
+        )
+        job.say(_bucket_finding(scenario))
+        if scenario.sparse:
+            job.say(_sparsity_finding(scenario, scenario.sparse.density))
+        on_cpu = (device or "").startswith("CPU")
+        if on_cpu and settings["layers"] and scenario.sparse:
+            job.warn(
+                "Top-k was timed on this machine's CPU. If the table of layers is from a GPU, run this on one, or set "
+                "network.topk_constant."
+            )
+        elif on_cpu and settings["own_network"] and not settings["layers"]:
+            job.warn(
+                "The model was profiled on a CPU, whose slow steps hide more communication than a GPU's would. If you "
+                "train on GPUs, profile on one, or give its times in network.layers."
+            )
+    known = [point for point in points if point["ranks"] > 1 and "efficiency" in point]
+    unknown = [point for point in points if "efficiency" not in point]
+    if known and not (scenario and (known[-1]["ranks"], known[-1]["nodes"]) == astuple(scenario.layout)):
+        last = known[-1]
+        layout = Layout(last["ranks"], last["nodes"])
+        job.say(f"With {layout}, the predicted efficiency is {last['efficiency']:.0%}{_doubts(last)}.")
+    if unknown:
+        first = unknown[0]
+        job.say(f"No forecast from {Layout(first['ranks'], first['nodes'])} up: {first['note']}.")
+    if not settings["own_network"]:
+        job.say(LOOPBACK_NOTE)
+    if not settings["own_model"]:
+        job.say(BUILT_IN_NOTE)

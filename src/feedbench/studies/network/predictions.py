@@ -1,0 +1,135 @@
+"""The job that turns the fits and the layers into schedules, a bucket size and a scaling curve."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from feedbench.files import read_json, write_json
+from feedbench.fitting.rank_counts import Curve, Layout, UnpredictableError
+from feedbench.studies.network import findings
+from feedbench.studies.network.fits import curves_of, read_fits
+from feedbench.studies.network.layers import Layers, read_layers
+from feedbench.studies.network.presets import TOPK_CONSTANTS, preset_curves
+from feedbench.studies.network.scenarios import Rows, Scenario, Sparsification
+from feedbench.tables.results import read_table, write_table
+from feedbench.workflow.jobs import Job
+
+SCALING_VERSION = 1
+# Shown beside a measurement on one machine, which can say nothing about several.
+_REFERENCES = ("10gbe-allreduce", "1gbe")
+_TIME, _TRUST = ["iteration_s", "efficiency", "messages"], ["basis", "extrapolated", "source", "note"]
+_COLUMNS = {
+    "schedules": [
+        *("schedule", *_TIME, "communication_s", "exposed_s", "selection_s", "contention_s"),
+        *("slowdown", "bucket_cap_mb", "density"),
+        *(*_TRUST, "status"),
+    ],
+    "buckets": ["bucket_cap_mb", "recommended", *_TIME, *_TRUST],
+    "scaling": ["series", *_TIME, "bucket_cap_mb", "default_efficiency", *_TRUST],
+    "timeline": ["schedule", "activity", "start_s", "end_s"],
+    "sparsity": ["schedule", "density", *_TIME, *_TRUST],
+    "layer_densities": ["name", "parameters", "compute_left_s", "density", "hidden"],
+}
+
+
+def layouts_to_schedule(curves: list[Curve], ranks: list[int] | None, per_node: int | None) -> list[Layout]:
+    """The timed layouts, or the wanted counts: on nodes of the given size, else on nodes like the timed ones."""
+    dense = [curve for curve in curves if curve.collective in ("all_reduce", "all_gather")]
+    timed = sorted({curve.layout for curve in [each for each in dense if not each.preset] or dense})
+    if not ranks:
+        return timed
+    alike = {layout.ranks: layout for layout in timed} if per_node is None else {}
+    per_node = per_node or max((layout.per_node for layout in timed), default=1)
+    return [alike.get(count) or Layout.filling(count, per_node) for count in sorted(set(ranks))]
+
+
+def _at_nearest(by_ranks: dict[int, float], ranks: int, default: float) -> float:
+    return by_ranks[min(by_ranks, key=lambda count: abs(count - ranks))] if by_ranks else default
+
+
+class _Study:
+    def __init__(self, job: Job) -> None:
+        settings, folder = job.settings, job.optional_input("profile")
+        self.profile: dict[str, Any] = read_json(folder / "profile.json") if folder else {}
+        self.curves = curves_of(read_fits(job.input("fits")))
+        self.contention: dict[int, float] = {}
+        if not settings["own_network"] and not settings["layers"] and (self.profile["device"] or "").startswith("CPU"):
+            timings = read_table(job.input("fits") / "collectives.csv").dropna(subset="contention")
+            self.contention = dict(zip(timings["ranks"], timings["contention"], strict=True))
+        self.slowdowns: dict[int, float] = dict(self.profile.get("slowdowns", []))
+        self.layers: Layers | None = None
+        if settings["layers"]:
+            self.layers = read_layers(Path(settings["layers"]), settings["forward_s"], job.warn)
+        elif folder and len(read_table(folder / "layers.csv")):
+            self.layers = read_layers(folder / "layers.csv", None, job.warn)
+        given = settings["topk_constant"]
+        constant = TOPK_CONSTANTS.get(given, given) or self.profile.get("topk_constant")
+        self.sparse = Sparsification(settings["density"], constant) if constant else None
+
+    def scenario(self, layout: Layout, curves: list[Curve] | None = None) -> Scenario | str:
+        """Or why there is none."""
+        if not self.layers:
+            return f"the model could not be profiled ({self.profile['status'].rstrip('.')})"
+        # A preset's ranks have a node each.
+        contention = 0.0 if curves else _at_nearest(self.contention, layout.ranks, 0.0)
+        slowdown = 1.0 if curves else _at_nearest(self.slowdowns, layout.ranks, 1.0)
+        try:
+            return Scenario(self.layers, curves or self.curves, layout, self.sparse, contention, slowdown)
+        except UnpredictableError as error:
+            return str(error)
+
+    def scaling(self, series: str, layouts: list[Layout], curves: list[Curve] | None = None) -> Rows:
+        scenarios = {layout: self.scenario(layout, curves) for layout in layouts}
+        return [
+            {**asdict(layout), "series": series, **({"note": each} if isinstance(each, str) else each.scaling_row())}
+            for layout, each in scenarios.items()
+        ]
+
+
+def _in(layout: Layout, rows: Rows) -> Rows:
+    return [asdict(layout) | row for row in rows]
+
+
+def _point(row: dict[str, Any]) -> dict[str, Any]:
+    known = {key: row.get(key) for key in ("ranks", "nodes", "efficiency", "bucket_cap_mb", "note")}
+    return {**known, "basis": row.get("basis", "assumed"), "extrapolated": row.get("extrapolated", True)}
+
+
+def predict_schedules(job: Job) -> None:
+    settings, study = job.settings, _Study(job)
+    rows: dict[str, Rows] = {name: [] for name in _COLUMNS}
+    layouts = layouts_to_schedule(study.curves, settings["ranks"], settings["given_per_node"])
+    shown = None
+    for layout in layouts:
+        scenario = study.scenario(layout)
+        if isinstance(scenario, str):
+            rows["schedules"] += _in(layout, [{"status": scenario}])
+            job.warn(f"No prediction for {layout}: {scenario}.")
+            continue
+        rows["schedules"] += _in(layout, scenario.schedule_rows())
+        rows["buckets"] += _in(layout, scenario.bucket_rows())
+        shown = scenario
+    if shown:
+        rows["timeline"] = _in(shown.layout, shown.timeline_rows())
+        rows["sparsity"] = _in(shown.layout, shown.density_rows())
+        rows["layer_densities"] = _in(shown.layout, shown.layer_density_rows())
+
+    forecast = [Layout.filling(count, settings["per_node"]) for count in settings["accelerators"]]
+    points = study.scaling("forecast", forecast)
+    rows["scaling"] = points + study.scaling("scheduled", [layout for layout in layouts if layout not in forecast])
+    for name in () if settings["own_network"] else _REFERENCES:
+        rows["scaling"] += study.scaling(
+            name, [Layout(each.ranks, each.ranks) for each in forecast], preset_curves(name)
+        )
+    for name, columns in _COLUMNS.items():
+        table = pd.DataFrame(rows[name], columns=["ranks", "nodes", *columns])
+        write_table(table.astype({"messages": "Int64"}) if "messages" in table else table, job.out / f"{name}.csv")
+
+    device = "as in the table of layers" if settings["layers"] else study.profile["device"]
+    facts = {key: settings[key] for key in ("model", "own_model", "own_network", "batch_size")}
+    source = ", ".join(dict.fromkeys(curve.source for curve in study.curves))
+    summary = {**facts, "source": source, "device": device, "points": list(map(_point, points))}
+    write_json(job.out / "scaling.json", {"format_version": SCALING_VERSION, **summary})
+    findings.tell(job, shown, points, study.profile.get("device"))

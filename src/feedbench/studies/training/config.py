@@ -1,0 +1,117 @@
+"""The keys under `training`."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from feedbench.sections import InputPath, Section, Size
+
+Method = Literal["baseline", "ckpt", "quantize", "swap"]
+METHODS: tuple[Method, ...] = ("baseline", "ckpt", "quantize", "swap")
+
+
+class LogColumns(Section):
+    """The keys and units of your training logs, where they differ from the usual ones."""
+
+    network: str | None = None
+    """The network's name. Default: network; without it, the file's name."""
+    method: str | None = None
+    """The memory-saving method. Default: algorithm, alg or method."""
+    batch_size: str | None = None
+    """The samples in one step. Default: batch_size."""
+    samples_per_s: str | None = None
+    """The throughput, or -1 for a failed run. Default: ips or samples_per_s."""
+    step_time: str | None = None
+    """The time of one step. Default: batch_time, step_time or step_time_s."""
+    memory: str | None = None
+    """The peak memory. Default: peak, peak_mem or peak_memory_bytes."""
+    time_unit: Literal["s", "ms", "us"] = "s"
+    """The unit of the step time: s, ms or us."""
+    memory_unit: Literal["B", "kB", "KiB", "MB", "MiB", "GB", "GiB"] | None = None
+    """The unit of the peak memory: B, kB, KiB, MB, MiB, GB or GiB. Default: B or MiB, inferred for each series."""
+
+
+class TrainingConfig(Section):
+    """The training study."""
+
+    logs: list[InputPath] | None = Field(None, min_length=1)
+    """Training logs: JSON Lines, CSV or TSV files, or folders of them. Default: profile `model` on this machine."""
+    columns: LogColumns = LogColumns()
+    variants: list[str] = Field(["fp16", "layer_num", "hidden_size", "grad_acc", "mem_budget"])
+    """Keys of the logs whose different values are never pooled into one fit."""
+    rename_methods: dict[str, str] = Field({})
+    """For a method that the logs spell in two ways, as in {ckpt_swap: swap_ckpt}."""
+    where: dict[str, Any] = Field({})
+    """Use only the rows of the logs with these values, as in {network: [resnet50, resnet152], fp16: O1}."""
+    device_memory: Size | None = None
+    """The memory of the device that you will train on, such as 16GiB. Default: that of the profiled GPU; else the
+    largest batch is the largest that ran."""
+    usable_share: float = Field(0.8, gt=0, le=1)
+    """The share of that memory which tensors can fill."""
+    use_failures: bool = True
+    """False keeps failed runs from lowering the largest batch, for a larger device than the one that they ran on."""
+    device: Literal["auto", "cuda", "cpu"] = "auto"
+    """Where to profile: cuda, cpu, or auto for a GPU if there is one."""
+    model: str | None = None
+    """A torchvision classifier such as resnet50, or module:function. The function returns a classifier, or a tuple
+    (model, batch, loss) with batch(batch_size, device) and loss(model, batch). Default: a small built-in
+    convolutional network."""
+    input_shape: list[Annotated[PositiveInt, Field(le=65536)]] | None = Field(None, min_length=1, max_length=5)
+    """The shape of one sample for a classifier. Default: 3, 224, 224; for the built-in network 3, 32, 32."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """The optimizer of the profiled steps: sgd (with momentum) or adamw."""
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    """float32, or mixed precision with bfloat16 or float16."""
+    methods: list[Method] = Field(list(METHODS), min_length=1)
+    """Any of ckpt (activation checkpointing), quantize (8-bit activations) and swap. The baseline always runs."""
+    checkpoint_modules: list[str] | None = Field(None, min_length=1)
+    """The modules that ckpt recomputes, by class or by name, as in Bottleneck or layer1.*. Default: the model's
+    repeated blocks."""
+    batch_sizes: list[Annotated[PositiveInt, Field(le=2**20)]] | None = Field(None, min_length=1, max_length=200)
+    """The batch sizes to profile. Default: 4, 5 or 8 sizes by effort: on a GPU up to the largest that each method
+    fits into it, and on a CPU up to a step of about 0.5, 2 or 8 seconds."""
+    repeats: int | None = Field(None, ge=1, le=100)
+    """Fresh processes per method and batch size. Default: 2, 3 or 5 by effort."""
+    seconds: PositiveFloat | None = None
+    """The least time of the timed steps in each process. Default: 0.1, 0.15 or 2 by effort."""
+    timeout_s: PositiveFloat = 600
+    """A profiled step that takes this many seconds counts as hanging."""
+
+    @field_validator("variants", "checkpoint_modules")
+    @classmethod
+    def _split_at_commas(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(part.strip() for name in names for part in name.split(",") if part.strip()))
+
+    @field_validator("where")
+    @classmethod
+    def _plain_values(cls, where: dict[str, Any]) -> dict[str, Any]:
+        lists = {key: list(given) if isinstance(given, list | tuple) else [given] for key, given in where.items()}
+        for key, values in lists.items():
+            if not values or not all(each is None or isinstance(each, str | int | float) for each in values):
+                raise ValueError(f'"{key}" needs a value or a list of values, but got {where[key]!r}')
+        return lists
+
+    @field_validator("model")
+    @classmethod
+    def _model_name(cls, model: str) -> str:
+        if ":" in model:
+            return model.strip()
+        if not re.fullmatch(r"\w+", model.strip()):
+            raise ValueError(f'"{model}" is neither a torchvision name such as resnet50 nor module:function')
+        return model.strip().lower()
+
+    @model_validator(mode="after")
+    def _filter_needs_logs(self) -> Self:
+        for key in ("where", "columns", "rename_methods"):
+            if not self.logs and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} applies to logs, and no logs were given")
+        return self
+
+    def own_input(self) -> str | None:
+        if self.logs:
+            first = self.logs[0]
+            if len(self.logs) > 1 and first.parent.name and all(each.parent == first.parent for each in self.logs):
+                return first.parent.name
+            return first.name if first.is_dir() else first.name.split(".")[0] or "training"
+        return self.model.rpartition(":")[2] or "model" if self.model else None

@@ -1,0 +1,1 @@
+"""The model and the batches that the training and network studies both profile."""

@@ -1,0 +1,126 @@
+"""The configuration: every key, default and description."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError, field_validator
+
+from feedbench.errors import UserError
+from feedbench.preparing.annotations.config import FilterConfig
+from feedbench.preparing.export.config import ExportConfig
+from feedbench.preparing.sources.config import SPLITS, SourceConfig
+from feedbench.sections import InputPath, OutputPath, Section
+from feedbench.studies.advice.config import AdviceConfig
+from feedbench.studies.layouts.config import LayoutsConfig
+from feedbench.studies.loaders.config import LoadersConfig
+from feedbench.studies.network.config import NetworkConfig
+from feedbench.studies.training.config import TrainingConfig
+
+T = TypeVar("T")
+Study = Literal["loaders", "layouts", "training", "network"]
+STUDIES: tuple[Study, ...] = ("loaders", "layouts", "training", "network")
+CONFIG_VERSION = 1
+_RESERVED = ("cache", "exports")
+_UNSAFE = re.compile(r"[/\\{}\x00-\x1f]")
+
+
+class Config(Section):
+    version: int = Field(CONFIG_VERSION, ge=1)
+    """The version of this file's format."""
+    images: InputPath | None = None
+    """Class folders, a flat folder, a table of paths and labels, an HDF5 file or an FFCV file. Default: the demo."""
+    annotations: InputPath | None = None
+    """An FFCV file, a folder or archive of XML files, or a table. Default: those inside `images`, else none."""
+    name: str | None = None
+    """Results go to results/<name>/. Default: from the input's name, or demo."""
+    studies: list[Study] | None = None
+    """Any of loaders, layouts, training, network. Default: all for the demo, else those whose input or keys you
+    gave."""
+    effort: Literal["quick", "standard", "thorough"] = "standard"
+    """quick, standard or thorough: presets for samples, grids, repeats and durations."""
+    machine: str | None = None
+    """A label for the hardware; timings are cached under it. Default: the CPU model and usable cores."""
+    cache_dir: OutputPath | None = None
+    """Where the stores are written and so measured, such as a scratch disk. Default: results/cache."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Seeds all sampling and shuffling."""
+    rescan: bool = True
+    """False reuses the last listing of `images`, for slow file systems. Changes to the images then go unnoticed."""
+    source: SourceConfig = SourceConfig()
+    filter: FilterConfig = FilterConfig()
+    loaders: LoadersConfig = LoadersConfig()
+    layouts: LayoutsConfig = LayoutsConfig()
+    training: TrainingConfig = TrainingConfig()
+    network: NetworkConfig = NetworkConfig()
+    advice: AdviceConfig = AdviceConfig()
+    export: ExportConfig = ExportConfig()
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version > CONFIG_VERSION:
+            raise ValueError(f"{version} is newer than this feedbench reads ({CONFIG_VERSION}); upgrade feedbench")
+        return version
+
+    @field_validator("name")
+    @classmethod
+    def _safe_name(cls, name: str) -> str:
+        if name.lower() in _RESERVED:
+            raise ValueError(f'"{name}" is reserved for results/{name.lower()}; choose another name')
+        if _UNSAFE.search(name) or name.startswith(".") or name != name.strip() or len(name.encode()) > 120:
+            raise ValueError(
+                f"{name!r} must be one short folder name: no slashes, braces, leading dot or surrounding spaces"
+            )
+        return name
+
+    def by_effort(self, quick: T, standard: T, thorough: T) -> T:
+        return {"quick": quick, "standard": standard, "thorough": thorough}[self.effort]
+
+    def own_input(self) -> str | None:
+        path = self.images or self.annotations
+        if path:
+            return _name_of(path)
+        return self.layouts.own_input() or self.training.own_input() or self.network.own_input()
+
+    @property
+    def demo(self) -> bool:
+        return self.own_input() is None
+
+    @property
+    def run_name(self) -> str:
+        if self.name or self.demo:
+            return self.name or "demo"
+        name = re.sub(r"[^\w.+-]+", "-", self.own_input() or "").strip(".-")[:40] or "data"
+        return f"{name}-data" if name.lower() in (*_RESERVED, "demo") else name
+
+    @property
+    def selected_studies(self) -> list[Study]:
+        if self.studies is not None:
+            return [study for study in STUDIES if study in self.studies]
+        given = {study for study in STUDIES if getattr(self, study).model_fields_set}
+        return [study for study in STUDIES if self.demo or study in given or (study == "loaders" and self.images)]
+
+
+def _name_of(path: Path) -> str:
+    name = path.name if path.is_dir() else path.name.split(".")[0]
+    return f"{path.parent.name}-{name}" if name.lower() in SPLITS and path.parent.name else name
+
+
+def load_config(given: Mapping[str, Any]) -> Config:
+    """Validates what Snakemake merged from config files and --config. The first problem is a one-line error."""
+    try:
+        return Config.model_validate(dict(given))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        # Beside the keys, a location holds list positions and the names of a union's members.
+        key = ".".join(part for part in problem["loc"] if isinstance(part, str) and re.fullmatch(r"[a-z_0-9]+", part))
+        if problem["type"] == "value_error":
+            cause = str(problem["ctx"]["error"])
+        elif problem["type"] == "model_type":
+            cause = f"expected keys and values, as in {key}={{key: value}}, but got {problem['input']!r}"
+        else:
+            cause = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, but got {problem['input']!r}"
+        place = f"config key {key}" if key else "config"
+        raise UserError(f"{place}: {cause}{'' if cause.endswith(('.', '?')) else '.'}") from None

@@ -1,0 +1,65 @@
+"""The commented config file and the table of keys, both made from the model.
+
+`python -m feedbench.workflow.config_reference`, in the checkout, rewrites config/config.yaml and docs/configuration.md.
+"""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from feedbench.sections import Section
+from feedbench.workflow.config import CONFIG_VERSION, Config
+
+KEYS_HEADING = "## Keys\n"
+_INTRODUCTION = f"""\
+# feedbench's settings. Every key is optional, and is shown with its default; null is explained above it.
+# To set one, remove the `# ` in front of it and of its section. Paths start at the working directory.
+
+version: {CONFIG_VERSION}
+"""
+
+
+def _keys(section: Section, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str, Any]]:
+    """The path, description and default of each key. A section's default is the section."""
+    defaults = section.model_dump(mode="json")
+    for name, field in type(section).model_fields.items():
+        value, path = getattr(section, name), (*above, name)
+        description = field.description or (type(value).__doc__ if isinstance(value, Section) else "") or ""
+        yield path, " ".join(description.split()), value if isinstance(value, Section) else defaults[name]
+        if isinstance(value, Section):
+            yield from _keys(value, path)
+
+
+def _as_yaml(value: Any) -> str:
+    return yaml.safe_dump([value], default_flow_style=True, width=1000).strip()[1:-1]
+
+
+def commented_config() -> str:
+    lines = [_INTRODUCTION.rstrip()]
+    for path, description, default in _keys(Config()):
+        if path != ("version",):
+            indent = "  " * (len(path) - 1)
+            lines += [""] * (len(path) == 1)
+            lines += textwrap.wrap(description, 118, initial_indent=f"# {indent}# ", subsequent_indent=f"# {indent}# ")
+            lines.append(f"# {indent}{path[-1]}:" + ("" if isinstance(default, Section) else f" {_as_yaml(default)}"))
+    return "\n".join(lines) + "\n"
+
+
+def keys_table() -> str:
+    head, lines = "| Key | Default | Meaning |\n|---|---|---|", []
+    for path, description, default in _keys(Config()):
+        text = description.replace("|", "\\|").replace("<", "&lt;")
+        if not isinstance(default, Section):
+            lines.append(f"| `{'.'.join(path)}` | {'' if default is None else f'`{_as_yaml(default)}`'} | {text} |")
+        elif len(path) == 1:
+            lines.append(f"\n### `{path[0]}`\n\n{text}\n\n{head}")
+    return "\n".join([KEYS_HEADING, head, *lines]) + "\n"
+
+
+if __name__ == "__main__":
+    Path("config/config.yaml").write_text(commented_config(), encoding="utf-8")
+    page = Path("docs/configuration.md")
+    page.write_text(page.read_text(encoding="utf-8").partition(KEYS_HEADING)[0] + keys_table(), encoding="utf-8")

@@ -1,0 +1,125 @@
+"""Plans the filter and the worker statistics."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from feedbench.digests import digest, fingerprint
+from feedbench.errors import UserError
+from feedbench.files import read_json, write_json
+from feedbench.preparing.annotations.xml_files import folder_digest
+from feedbench.preparing.sources.config import RECORD_COLUMNS
+from feedbench.preparing.sources.protocol import format_of
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.planning.dataset import Dataset, table_cost
+from feedbench.workflow.tasks import CACHE, Cost, Stage, Task, register
+
+READ = register(Stage("read_annotations", "feedbench.preparing.annotations.records:read_annotations", version=2))
+WORKERS = register(Stage("summarise_workers", "feedbench.preparing.annotations.workers:summarise_workers"))
+FILTER = register(Stage("filter_samples", "feedbench.preparing.annotations.selection:filter_samples", version=2))
+SELECT = register(Stage("list_selected", "feedbench.preparing.annotations.selection:list_selected"))
+
+_TARGET = "annotations"
+_FLAGS = {"flag_fast_ms", "flag_share", "flag_min_records"}
+# Without images the count is not known before reading. These bound it from the size of the input.
+_BYTES_PER_RECORD, _IMAGENET_COUNT = 50, 1_281_167
+_FIGURES = {
+    "annotation_times": (
+        ["tables/annotation_times.csv", "tables/annotation_totals.csv"],
+        "How long workers hovered over an image, and how often they then selected it, with 95% intervals.",
+    ),
+    "workers": (
+        ["tables/workers.csv"],
+        "A point for each worker. For up to 60, lines span the quartiles of their times.",
+    ),
+    "filter": (["tables/filter.csv"], "The samples that each rule removed, and the share that each class keeps."),
+}
+
+
+def _find_annotations(plan: Plan, dataset: Dataset | None) -> Path | None:
+    config = plan.config
+    if config.annotations or dataset is None or dataset.annotations:
+        return config.annotations or (dataset.annotations if dataset else None)
+    if dataset.source.kind not in ("ffcv", "table"):
+        return None
+    held = dataset.summary.record_fields
+    missing = [name for name in RECORD_COLUMNS if name not in held and name not in config.filter.columns]
+    if missing and "selected" in held:
+        plan.notices.append(
+            f"{dataset.source.path} has `selected` but no {missing[0]}, so it is not filtered; see filter.columns."
+        )
+    return None if missing else Path(dataset.source.path)
+
+
+def _content_digest(plan: Plan, path: Path) -> str:
+    if not path.is_dir():
+        return fingerprint(path)
+    last = CACHE / READ.name / f"last-{digest(path)}.json"
+    if plan.config.rescan or not last.exists():
+        write_json(last, folder_digest(path))
+    return str(read_json(last))
+
+
+def _plan_reading(plan: Plan, path: Path, kind: str, dataset: Dataset | None, table: Cost) -> Task:
+    columns = plan.config.filter.columns
+    if dataset and str(path) == dataset.source.path:
+        columns = {key: name for key, name in plan.config.source.columns.items() if key in ("path", "label")} | columns
+    settings = {"path": str(path), "kind": kind, "columns": columns, "content": _content_digest(plan, path)}
+    # An archive is unpacked by one process, which keeps only a few parsers busy.
+    threads = {"folder": 16, "archive": 4}.get(kind, 1)
+    memory_bytes = table.memory_bytes + (8 * path.stat().st_size if kind == "table" else 0)
+    return plan.add(READ, path.name, settings, cost=Cost(memory_bytes, 10 * table.seconds, threads))
+
+
+def _plan_lists(plan: Plan, dataset: Dataset | None, kind: str, records: Task, filtered: Task, cost: Cost) -> None:
+    if dataset is None and kind == "table":
+        plan.make_now(records)  # Only its columns tell whether there is a selected.txt.
+    own_paths = (records.out / "names.arrow").exists() if kind == "table" else kind != "ffcv"
+    splits = [split for split in dataset.summary.splits if split and len(dataset.summary.splits) > 1] if dataset else []
+    has_paths = dataset.summary.has_paths if dataset else own_paths
+    needs = {"filter": filtered, **({"manifest": dataset.manifest} if dataset else {"records": records})}
+    selected = plan.add(SELECT, "selected", {"has_paths": has_paths, "splits": splits}, needs, cost)
+    for name in ("selected.npy", *["selected.txt"] * has_paths, *(f"selected_{split}.npy" for split in splits)):
+        plan.publish(_TARGET, selected, name)
+
+
+def plan_annotations(plan: Plan, dataset: Dataset | None) -> Task | None:
+    """Returns the task that holds not_selected.npy, if there are annotations and the filter is enabled."""
+    config, path = plan.config.filter, _find_annotations(plan, dataset)
+    if path is None:
+        plan.skipped[_TARGET] = "no `annotations` were given"
+        if config.model_fields_set - {"enabled"}:
+            plan.notices.append("The keys under `filter` have no effect, as there are no annotations.")
+        return None
+    kind = format_of(path)
+    if kind == "hdf5" or path.suffix.lower() in (".xml", ".zip"):
+        raise UserError(f"{path}: expected annotations as an FFCV file, a table, or a folder or .tar.gz of XML files.")
+    guess = _IMAGENET_COUNT if path.is_dir() else min(path.stat().st_size // _BYTES_PER_RECORD, 4 * _IMAGENET_COUNT)
+    cost = table_cost(dataset.summary.count if dataset else guess)
+
+    records = _plan_reading(plan, path, kind, dataset, cost)
+    workers = plan.add(WORKERS, "workers", {"flags": config.model_dump(include=_FLAGS)}, {"records": records}, cost)
+    settings = {
+        "rules": config.model_dump(exclude={*_FLAGS, "columns", "enabled"}, exclude_defaults=True),
+        "source": asdict(dataset.source) if dataset else None,
+    }
+    needs = {
+        "records": records,
+        "listing": dataset.listing if dataset else None,
+        "workers": workers if config.exclude_flagged else None,
+    }
+    filtered = plan.add(FILTER, config.vote, settings, needs, cost, unkeyed={"path": str(path), "kind": kind})
+
+    plan.publish(_TARGET, workers, "writer_statistics.csv")
+    plan.publish(_TARGET, workers, "tables/annotation_totals.csv", "The annotations as a whole")
+    plan.publish(_TARGET, workers, "tables/annotation_times.csv")
+    plan.publish(_TARGET, workers, "tables/workers.csv", "Workers")
+    plan.publish(_TARGET, filtered, "not_selected.npy")
+    plan.publish(_TARGET, filtered, "tables/filter.csv", "Samples that each rule removed, per class")
+    plan.publish(_TARGET, filtered, "tables/unused_annotations.csv", "Annotations that were not used")
+    _plan_lists(plan, dataset, kind, records, filtered, cost)
+    note = "The annotations are synthetic." if plan.config.demo else ""
+    for name, (tables, caption) in _FIGURES.items():
+        plan.figure(_TARGET, name, f"feedbench.presenting.figures.annotations:{name}_figure", tables, caption, note)
+    if not config.enabled:
+        plan.notices.append("filter.enabled is false: the benchmarks and the export use every image.")
+    return filtered if config.enabled else None

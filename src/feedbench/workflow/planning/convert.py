@@ -1,0 +1,129 @@
+"""Plans the conversion of the benchmark sample: each encoding once, and a pack for each store in it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from feedbench.digests import library_version
+from feedbench.errors import UserError
+from feedbench.loading.encoding_names import Encoding, parse_encoding
+from feedbench.loading.stores import STORES
+from feedbench.units import format_bytes, format_seconds
+from feedbench.workflow.config import Config
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
+from feedbench.workflow.tasks import Cost, Stage, Task, register
+
+CODECS = ("pillow", "opencv", "simplejpeg")
+ENCODE = register(
+    Stage("encode_part", "feedbench.preparing.encoding.sample_parts:encode_sample", libraries=CODECS, bulk=True)
+)
+PACK = register(Stage("pack_store", "feedbench.preparing.encoding.sample_stores:pack_store", bulk=True))
+LIST = register(Stage("list_stores", "feedbench.preparing.encoding.store_table:list_stores", version=2, kind="local"))
+
+_PART_SAMPLES = 4096
+_ENCODINGS = ["original", "jpeg-256-90", "raw-256"]
+_QUICK_STORES = ["folder", "hdf5_packed", "ffcv"]
+
+
+@dataclass(frozen=True)
+class Converted:
+    store: str
+    encoding: str
+    parts: list[Task]
+    pack: Task | None
+    problem: str = ""
+    """Why there is no pack."""
+
+
+def missing_libraries(plan: Plan, libraries: tuple[str, ...]) -> list[str]:
+    return [] if plan.site.environment else [name for name in libraries if not library_version(name)]
+
+
+def write_options(config: Config, store: str) -> dict[str, Any]:
+    return {"compression": config.loaders.hdf5.compression} if store == "hdf5" else {}
+
+
+def rough_bytes(encoding: Encoding, count: int, source_bytes: float) -> float:
+    """Before any picture has been opened: for pictures of 4 to 3 that take a tenth of their pixels as files."""
+    if encoding.family == "original":
+        return source_bytes
+    pixels = 10 * source_bytes if encoding.side is None else min(10 * source_bytes, count * 4 * encoding.side**2)
+    return pixels * (1 - 0.88 * encoding.jpeg_share)
+
+
+def _pairs(config: Config) -> list[tuple[str, str]]:
+    given = config.loaders
+    encodings = given.encodings or _ENCODINGS + config.by_effort([], [], ["jpeg-384-90", "mixed-500-0.5-90"])
+    stores = given.stores or config.by_effort(_QUICK_STORES, list(STORES), list(STORES))
+    pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
+    if config.effort == "quick" and not (given.stores or given.encodings):
+        pairs = [
+            (store, name) for store, name in pairs if store == "hdf5_packed" or name == _ENCODINGS[store == "ffcv"]
+        ]
+    if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:
+        raise UserError(
+            f"config key loaders.encodings: only the ffcv store holds {unfit[0]}; add it to loaders.stores."
+        )
+    return list(dict.fromkeys(pairs))
+
+
+def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
+    """What is converted, and the task that holds stores.csv."""
+    config, converted, waiting_bytes = plan.config, [], 0.0
+    parts: dict[str, list[Task]] = {}
+    for store, name in _pairs(config):
+        encoding = parse_encoding(name)
+        if missing := missing_libraries(plan, STORES[store].libraries):
+            problem = f"not measured: {missing[0]} is not installed; run pip install {missing[0]}"
+            converted.append(Converted(store, name, [], None, problem))
+            continue
+        if name not in parts:
+            parts[name] = _plan_parts(plan, sample, encoding)
+        size = rough_bytes(encoding, sample.most, min(sample.bytes, config.loaders.sample_bytes))
+        pack = plan.add(
+            PACK,
+            f"{store}-{name}",
+            {"store": store, "encoding": name, "options": write_options(config, store)},
+            {"sample": sample.task, "parts": parts[name]},
+            Cost(1.5e9 + 500 * sample.most, 10 + size / 5e7 + sample.most / 1e3),
+            STORES[store].libraries,
+        )
+        converted.append(Converted(store, name, parts[name], pack))
+        waiting_bytes += 0 if plan.settle(pack) else size
+
+    seconds = sample.dataset.decoding_seconds(sample.most) * len(parts) + waiting_bytes / 2e8
+    if waiting_bytes and (seconds > LONG_SECONDS or waiting_bytes > 5e9):
+        plan.estimates[PACK.name] = (
+            f"Estimate: converting the sample takes about {format_seconds(seconds / plan.site.cores)} and "
+            f"{format_bytes(waiting_bytes * 1.15)} in {plan.site.cache_dir}."
+        )
+    absent = [
+        {"store": each.store, "encoding": each.encoding, "status": each.problem} for each in converted if each.problem
+    ]
+    needs: dict[str, Any] = {
+        "sample": sample.task,
+        "parts": [part for group in parts.values() for part in group],
+        "packs": [each.pack for each in converted if each.pack],
+    }
+    table = plan.add(LIST, "stores", {"missing": absent, "demo": config.demo}, needs)
+    plan.publish("convert", table, "tables/stores.csv", "The sample in each store and encoding")
+    plan.publish("convert", table, "tables/previews.npz")
+    caption = "The centre of three sampled pictures in each encoding, enlarged as a small training crop would be."
+    tables = ["tables/stores.csv", "tables/previews.npz"]
+    plan.figure("convert", "encodings", "feedbench.presenting.figures.encodings:encodings", tables, caption)
+    return converted, table
+
+
+def _plan_parts(plan: Plan, sample: Sample, encoding: Encoding) -> list[Task]:
+    cost = Cost(4e9, 10 + 2 * sample.dataset.decoding_seconds(min(sample.most, _PART_SAMPLES)), threads=4)
+    seed = plan.config.seed if encoding.family == "mixed" else 0
+    return [
+        plan.add(
+            ENCODE,
+            f"{encoding.name}-{start}",
+            {"encoding": encoding.name, "start": start, "stop": start + _PART_SAMPLES, "seed": seed},
+            {"sample": sample.task},
+            cost,
+        )
+        for start in range(0, sample.most, _PART_SAMPLES)
+    ]

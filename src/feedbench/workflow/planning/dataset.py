@@ -1,0 +1,165 @@
+"""Plans the listing, the audit and the sample. The demo and the listing are made at once, by the planner itself."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from feedbench.digests import digest, fingerprint
+from feedbench.errors import UserError
+from feedbench.files import read_json, write_json
+from feedbench.preparing.listing import Summary, read_summary, rows_digest, store_listing
+from feedbench.preparing.sources.config import RECORD_COLUMNS
+from feedbench.preparing.sources.protocol import Listing, Source, kind_of, list_entries
+from feedbench.units import format_bytes, format_seconds
+from feedbench.workflow.jobs import Job
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.tasks import CACHE, Cost, Stage, Task, register
+
+DEMO = register(
+    Stage("make_demo", "feedbench.preparing.demo:make_demo", libraries=("pillow", "scikit-image"), kind="local")
+)
+LIST = register(Stage("list_source", "feedbench.workflow.planning.dataset:list_again", version=2, kind="local"))
+AUDIT = register(Stage("audit_shard", "feedbench.preparing.audit:audit_shard", version=2, libraries=("pillow",)))
+MERGE = register(Stage("merge_audit", "feedbench.preparing.audit:merge_audit"))
+SAMPLE = register(
+    Stage("draw_sample", "feedbench.preparing.sample:draw_sample", version=2, libraries=("pillow", "numpy"))
+)
+
+# Rough costs of decoding on one core, for estimates and for schedulers.
+_SECONDS_PER_BYTE, _SECONDS_PER_IMAGE = 3e-8, 3e-4
+LONG_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Source
+    listing: Task
+    """Already done when the plan is made: see listing.py for its files."""
+    summary: Summary
+    manifest: Task
+    """Holds manifest.parquet."""
+    annotations: Path | None = None
+    """The demo's table."""
+
+    def decoding_seconds(self, count: int) -> float:
+        return decoding_seconds(count, count * self.summary.bytes / self.summary.count)
+
+
+def table_cost(count: int) -> Cost:
+    """For a job that holds a row for each of so many images."""
+    return Cost(1e9 + 1500 * count, 20 + count / 2e4)
+
+
+@dataclass(frozen=True)
+class Sample:
+    task: Task
+    """See sample.py for its files."""
+    dataset: Dataset
+    most: int
+    """It has at most this many images."""
+
+    @property
+    def bytes(self) -> float:
+        return self.most * self.dataset.summary.bytes / self.dataset.summary.count
+
+
+def list_again(job: Job) -> None:
+    """Only a forced rerun gets here."""
+    listing = list_entries(Source(**job.settings["source"]))
+    if job.settings["rows"] not in (None, _listing_digest(listing)):
+        raise UserError(f"{job.settings['source']['path']} changed during this run; run again.")
+    store_listing(job, listing)
+
+
+def _listing_digest(listing: Listing) -> str:
+    return digest([rows_digest(listing.entries), listing.classes, listing.warnings, listing.record_fields])
+
+
+def _list_source(plan: Plan, source: Source) -> Task:
+    last = CACHE / LIST.name / f"last-{digest(asdict(source))}.json"
+    if not plan.config.rescan and last.exists():
+        task = Task(**read_json(last))
+        if task.description.exists() and plan.settle(task):
+            plan.notices.append(
+                f"rescan is false: the last listing of {source.path} is reused, and changes go unnoticed."
+            )
+            return task
+    # A container changes whenever a picture in it does, so it need not be opened to find that it has not.
+    container = fingerprint(Path(source.path)) if source.kind not in ("folder", "table") else None
+    listing = None if container else list_entries(source)
+    settings = {"source": asdict(source), "file": container, "rows": _listing_digest(listing) if listing else None}
+    task = plan.add(LIST, Path(source.path).name, settings)
+    plan.make_now(task, lambda job: store_listing(job, listing or list_entries(source)))
+    write_json(last, asdict(task))
+    return task
+
+
+def plan_dataset(plan: Plan) -> Dataset | None:
+    config, annotations = plan.config, None
+    if config.demo:
+        demo = plan.add(DEMO, "photographs", {"seed": config.seed, "per_class": 64})
+        plan.make_now(demo)
+        path, annotations = (demo.out / "images").absolute(), (demo.out / "annotations.csv").absolute()
+    elif config.images:
+        path = config.images
+    else:
+        plan.skipped |= dict.fromkeys(("audit", "convert", "loaders", "advice", "export"), "no `images` were given")
+        return None
+    options = config.source.model_dump(mode="json", exclude={"max_pixels"}, exclude_defaults=True)
+    kind = kind_of(path)
+    if kind == "table" and config.annotations in (None, path):
+        # The table may hold its own records, and then several rows are one image.
+        fields = {name: own for name, own in config.filter.columns.items() if name in RECORD_COLUMNS}
+        options |= {"columns": config.source.columns | fields} if fields else {}
+    source = Source(kind, str(path), config.source.max_pixels, options)
+    listing = _list_source(plan, source)
+    summary = read_summary(listing.out)
+
+    shards = [
+        plan.add(
+            AUDIT,
+            f"{shard.low:08x}",
+            {"source": asdict(source), "low": shard.low, "high": shard.high, "rows": shard.digest},
+            cost=Cost(1e9 + 12 * source.max_pixels, 10 + decoding_seconds(shard.count, shard.bytes)),
+            unkeyed={"listing": listing.out},
+        )
+        for shard in summary.shards
+    ]
+    manifest = plan.add(MERGE, "manifest", needs={"listing": listing, "shards": shards}, cost=table_cost(summary.count))
+    plan.publish("audit", manifest, "tables/manifest.parquet")
+    plan.publish("audit", manifest, "tables/quarantine.csv", "Quarantined files")
+    plan.publish("audit", manifest, "tables/duplicates.csv", "Identical files")
+    caption = "Sizes, formats and classes of the images that the audit kept."
+    plan.figure(
+        "audit", "dataset", "feedbench.presenting.figures.dataset:dataset", ["tables/manifest.parquet"], caption
+    )
+
+    waiting = [shard for shard, task in zip(summary.shards, shards, strict=True) if not plan.settle(task)]
+    count, size = sum(shard.count for shard in waiting), sum(shard.bytes for shard in waiting)
+    if (seconds := decoding_seconds(count, size)) > LONG_SECONDS:
+        plan.estimates[AUDIT.name] = (
+            f"Estimate: the audit decodes {count:,} images ({format_bytes(size)}) in about "
+            f"{format_seconds(seconds / plan.site.cores)} on {plan.site.cores} cores, if the disk keeps "
+            f"up, and writes about {format_bytes(200 * count)}."
+        )
+    return Dataset(source, listing, summary, manifest, annotations)
+
+
+def decoding_seconds(count: int, size: float) -> float:
+    return count * _SECONDS_PER_IMAGE + size * _SECONDS_PER_BYTE
+
+
+def plan_sample(plan: Plan, dataset: Dataset, filtered: Task | None) -> Sample:
+    config = plan.config
+    most = config.loaders.sample or int(max(1024, 256 * plan.site.cores) * config.by_effort(0.5, 1, 4))
+    most = min(most, dataset.summary.count)
+    settings = {
+        "source": asdict(dataset.source),
+        "seed": config.seed,
+        "count": most,
+        "bytes": config.loaders.sample_bytes,
+    }
+    table = table_cost(dataset.summary.count)
+    cost = Cost(table.memory_bytes + 2e9, table.seconds + dataset.decoding_seconds(most), threads=4)
+    return Sample(
+        plan.add(SAMPLE, str(most), settings, {"listing": dataset.listing, "filter": filtered}, cost), dataset, most
+    )

@@ -1,0 +1,191 @@
+"""Plans the HDF5 layout study: one set of samples, then a task to write each file and a task to read it."""
+
+from dataclasses import asdict, dataclass
+from itertools import product
+from pathlib import Path
+
+from feedbench.digests import fingerprint
+from feedbench.errors import UserError
+from feedbench.studies.layouts.choices import (
+    CODECS,
+    DISTRIBUTIONS,
+    NODE_BYTES,
+    PATTERNS,
+    WITHOUT_LEVELS,
+    Codec,
+    Recipe,
+    applies,
+    codec_in,
+)
+from feedbench.studies.layouts.pairing import find_pairs, visible_files
+from feedbench.units import format_bytes
+from feedbench.workflow.config import Config
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.planning.dataset import Sample
+from feedbench.workflow.tasks import Cost, Stage, Task, register
+
+GATHER = register(
+    Stage("gather_arrays", "feedbench.studies.layouts.arrays:gather_arrays", libraries=("numpy",), bulk=True)
+)
+THUMBNAILS = register(
+    Stage(
+        "make_thumbnails", "feedbench.studies.layouts.arrays:make_thumbnails", libraries=("pillow", "numpy"), bulk=True
+    )
+)
+WRITE = register(Stage("write_layout", "feedbench.studies.layouts.writing:write_file", kind="timed", bulk=True))
+INSPECT = register(
+    Stage("inspect_layout", "feedbench.studies.layouts.existing:inspect_file", version=2, libraries=("h5py",))
+)
+READ = register(Stage("read_layout", "feedbench.studies.layouts.reading:read_file", kind="timed"))
+RANK = register(Stage("rank_layouts", "feedbench.studies.layouts.summary:summarise", version=2, kind="local"))
+
+THUMBNAIL_SIDE = 32
+_DEFAULT_BYTES = 2**30
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
+
+
+@dataclass(frozen=True)
+class Data:
+    task: Task
+    count: int
+    bytes: int
+
+
+def _default_codecs(config: Config, library: str, layout: str) -> list[Codec]:
+    usual = [codec for codec in CODECS[library] if ":" not in codec]
+    if layout != "single_array":
+        return config.by_effort(["none"], ["none"], usual)
+    return config.by_effort(["none", "blosc"] if library == "pytables" else ["none"], usual, list(CODECS[library]))
+
+
+def _default_chunk_rows(config: Config, codec: str) -> list[int | str]:
+    usual: list[int | str] = ["auto", 1] if codec in ("none", "zlib", "gzip") else ["auto"]
+    return config.by_effort(["auto"], usual, ["auto", 1, 50, 1024])
+
+
+def recipes(config: Config) -> list[Recipe]:
+    """The files to write."""
+    settings, found = config.layouts, []
+    for layout, library in product(settings.layouts, settings.libraries):
+        if not any(applies(pattern, layout) for pattern in settings.patterns):
+            continue
+        attributes = settings.pytables_attributes or library != "pytables"
+        for wanted in settings.codecs or _default_codecs(config, library, layout):
+            if codec := codec_in(library, wanted):
+                levels: list[int | None] = [None] if codec in WITHOUT_LEVELS else [*settings.levels]
+                rows = (settings.chunk_rows or _default_chunk_rows(config, codec)) if layout == "single_array" else [1]
+                found += [Recipe(library, layout, codec, *rest, attributes) for rest in product(levels, rows)]
+    return list(dict.fromkeys(found))
+
+
+def _within_memory(plan: Plan, count: int, sample_bytes: int) -> int:
+    """The samples are held in memory, so that writing is timed without reading."""
+    size, most = count * sample_bytes, plan.site.memory_bytes // 3
+    if size > most > 0:
+        raise UserError(
+            f"config key layouts.samples: {count:,} samples take {format_bytes(size)}, past a third of this machine's "
+            f"memory; give at most {most // sample_bytes:,}."
+        )
+    return size
+
+
+def _plan_arrays(plan: Plan, paths: list[Path]) -> Data:
+    config, found = plan.config, find_pairs(paths)
+    sample_bytes = found.pairs[0].arrays.row_bytes
+    usual = min(config.by_effort(2_000, 10_000, 100_000), max(1, _DEFAULT_BYTES // sample_bytes))
+    count = min(config.layouts.samples or usual, found.count)
+    size = _within_memory(plan, count, sample_bytes)
+    if found.left_out:
+        more = f" and {len(found.left_out) - 3:,} more" if len(found.left_out) > 3 else ""
+        plan.notices.append(f"The layout study leaves out {'; '.join(found.left_out[:3])}{more}.")
+    files = list(dict.fromkeys(array.path for array in found.stored))
+    settings = {"content": [(str(file), fingerprint(file)) for file in files], "count": count, "seed": config.seed}
+    cost = Cost(1e9 + 2 * size, 10 + found.count * sample_bytes / 5e7)
+    return Data(plan.add(GATHER, paths[0].name, settings, cost=cost, unkeyed={"paths": paths}), count, size)
+
+
+def _plan_thumbnails(plan: Plan, sample: Sample) -> Data:
+    config = plan.config
+    count = config.layouts.samples or config.by_effort(500, 1_000, 10_000)
+    size = _within_memory(plan, count, 3 * THUMBNAIL_SIDE**2)
+    settings = {"count": count, "side": THUMBNAIL_SIDE, "seed": config.seed}
+    cost = Cost(3e9 + 2 * size, 10 + sample.dataset.decoding_seconds(min(count, sample.most)) + count / 5e3, threads=4)
+    return Data(plan.add(THUMBNAILS, str(count), settings, {"sample": sample.task}, cost), count, size)
+
+
+def _plan_reading(plan: Plan, name: str, library: str, needs: dict[str, Task], size: int, **own: object) -> Task:
+    config, settings = plan.config, plan.config.layouts
+    seconds = settings.seconds or (config.by_effort(0.01, 0.02, 0.2) if config.demo else config.by_effort(0.1, 0.25, 2))
+    repeats = settings.repeats or config.by_effort(2, 3, 5)
+    states = [state for state in ("warm", "cold") if state in settings.page_cache]
+    keyed = {
+        "library": library,
+        "path": None,
+        "patterns": [pattern for pattern in PATTERNS if pattern in settings.patterns],
+        "page_cache": states,
+        "repeats": repeats,
+        "seconds": seconds,
+        "seed": config.seed,
+        "chunk_cache": settings.chunk_cache,
+        **own,
+    }
+    cost = Cost(3e9, 20 + len(settings.patterns) * len(states) * repeats * (2 * seconds + 1) + size / 5e7)
+    return plan.add(READ, name, keyed, needs, cost, DISTRIBUTIONS[library])
+
+
+def _plan_written(plan: Plan, data: Data) -> list[Task]:
+    settings, readings = plan.config.layouts, []
+    for library in dict.fromkeys(settings.libraries):
+        if lacking := [codec for codec in settings.codecs or [] if not codec_in(library, codec)]:
+            plan.notices.append(f"The layout study has no {' or '.join(lacking)} for {library}, and leaves that out.")
+    for recipe in recipes(plan.config):
+        nodes = 0 if recipe.layout == "single_array" else data.count
+        cost = Cost(1e9 + data.bytes + 2000 * nodes, 10 + data.bytes / 3e6 + nodes / 500)
+        file = plan.add(WRITE, recipe.name, asdict(recipe), {"data": data.task}, cost, DISTRIBUTIONS[recipe.library])
+        patterns = [pattern for pattern in PATTERNS if pattern in settings.patterns and applies(pattern, recipe.layout)]
+        needs, size = {"file": file, "data": data.task}, data.bytes + NODE_BYTES * nodes
+        readings.append(_plan_reading(plan, recipe.name, recipe.library, needs, size, patterns=patterns))
+    return readings
+
+
+def _hdf5_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if files := [file for file in visible_files(path) if file.suffix.lower() in _HDF5_SUFFIXES]:
+        return files
+    raise UserError(f"{path} holds no .h5 or .hdf5 file; check layouts.files.")
+
+
+def _plan_existing(plan: Plan, paths: list[Path]) -> list[Task]:
+    readings = []
+    for path in dict.fromkeys(file for each in paths for file in _hdf5_files(each)):
+        size, settings = path.stat().st_size, {"path": str(path), "content": fingerprint(path)}
+        file = plan.add(INSPECT, path.name, settings, cost=Cost(2e9, 10 + size / 5e6))
+        for library in dict.fromkeys(plan.config.layouts.libraries):
+            name = f"{library}-{path.name}"
+            readings.append(_plan_reading(plan, name, library, {"file": file}, size, path=str(path)))
+    return readings
+
+
+def plan_layouts(plan: Plan, sample: Sample | None) -> None:
+    settings = plan.config.layouts
+    readings = _plan_existing(plan, settings.files or [])
+    if settings.arrays:
+        readings += _plan_written(plan, _plan_arrays(plan, settings.arrays))
+    elif sample and not settings.files:
+        readings += _plan_written(plan, _plan_thumbnails(plan, sample))
+    if not readings:
+        plan.skipped["layouts"] = "no `images`, `layouts.arrays` or `layouts.files` were given"
+        return
+    ranked = plan.add(RANK, "layouts", needs={"readings": readings})
+    plan.publish("layouts", ranked, "tables/layout_choices.csv", "The best HDF5 layout for each way of reading")
+    plan.publish("layouts", ranked, "tables/layouts.csv", "Every HDF5 layout and read pattern")
+    plan.publish("layouts", ranked, "tables/layout_repeats.csv")
+    captions = {
+        "layouts": "Samples per second for each file and read pattern. A box marks the fastest file of a pattern; "
+        "empty cells do not apply.",
+        "compression": "Each file's size against its fastest pattern for each way of reading, with 95% intervals. "
+        "The upper left is best.",
+    }
+    for name, caption in captions.items():
+        plan.figure("layouts", name, f"feedbench.presenting.figures.layouts:{name}", ["tables/layouts.csv"], caption)

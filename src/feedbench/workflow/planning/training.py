@@ -1,0 +1,92 @@
+"""Plans the training study: the fit of the user's logs, or else a profile and its fit."""
+
+from typing import Any
+
+from feedbench.digests import fingerprint
+from feedbench.files import files_under
+from feedbench.studies.training.config import METHODS
+from feedbench.studies.workload.settings import BUILT_IN_NOTE, model_libraries, model_settings
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.tasks import Cost, Stage, Task, register
+
+_FITTING = ("numpy", "scipy")
+PROFILE = register(Stage("profile_training", "feedbench.studies.training.profile:profile_training", kind="timed"))
+FIT_PROFILE = register(
+    Stage("fit_training", "feedbench.studies.training.study:fit_profile", version=2, libraries=_FITTING, kind="local")
+)
+FIT_LOGS = register(
+    Stage("fit_training_logs", "feedbench.studies.training.study:fit_logs", version=2, libraries=_FITTING)
+)
+
+_CURVES = (
+    "Points are medians of repeats, and whiskers their range. Lines are the chosen model with its 95% band: dotted "
+    "where extrapolated, and faint where the points decide instead."
+)
+_FIGURES = {
+    "step_time": f"The time of one training step. {_CURVES}",
+    "memory": f"The peak memory of a step, and the usable part of the device. {_CURVES}",
+    "training_throughput": f"Samples per second. {_CURVES} A ring marks the best batch that fits into the memory.",
+    "methods": "Each method's best throughput over the baseline's, with its 95% interval. It pays above 1.",
+}
+
+
+def _plan_profile(plan: Plan) -> Task:
+    config, training = plan.config, plan.config.training
+    methods = [method for method in METHODS if method == "baseline" or method in training.methods]
+    gpu = training.device == "cuda" or (training.device == "auto" and plan.site.gpus > 0)
+    sizes = sorted(set(training.batch_sizes)) if training.batch_sizes else None
+    settings: dict[str, Any] = {
+        "model": model_settings(training),
+        "device": training.device,
+        "gpu": gpu,
+        "optimizer": training.optimizer,
+        "methods": methods,
+        "checkpoint_modules": training.checkpoint_modules if "ckpt" in methods else None,
+        "swap_dir": plan.site.cache_dir if "swap" in methods else None,
+        "batch_sizes": sizes,
+        "sizes": len(sizes) if sizes else config.by_effort(4, 5, 8),
+        "longest_step_s": None if sizes else config.by_effort(0.5, 2, 8),
+        "repeats": training.repeats or config.by_effort(2, 3, 5),
+        "seconds": training.seconds or config.by_effort(0.1, 0.15, 2),
+        "seed": config.seed,
+    }
+    per_point_s = settings["seconds"] + (30 if training.model or gpu else 1)
+    seconds = 30 + len(methods) * settings["sizes"] * settings["repeats"] * per_point_s
+    cost = Cost(plan.site.memory_bytes if training.model else 3e9, seconds, gpus=int(gpu))
+    unkeyed = {"timeout_s": training.timeout_s}
+    name = settings["model"]["name"]
+    return plan.add(PROFILE, name, settings, cost=cost, libraries=model_libraries(training), unkeyed=unkeyed)
+
+
+def plan_training(plan: Plan) -> Task | None:
+    """The task that holds demand.json, if the study is among the chosen ones. Its target can be made in any case."""
+    training = plan.config.training
+    own = training.own_input() is not None
+    decision = {
+        **training.model_dump(include={"device_memory", "usable_share", "use_failures"}),
+        "seed": plan.config.seed,
+    }
+    if training.logs:
+        settings = {
+            "reading": training.model_dump(
+                mode="json", include={"logs", "columns", "variants", "rename_methods", "where"}
+            ),
+            "files": [fingerprint(path) for path in training.logs],
+            "own_variants": training.variants != type(training)().variants,
+        }
+        size = sum(file.stat().st_size for path in training.logs for file in files_under(path))
+        task = plan.add(FIT_LOGS, "logs", settings | decision, cost=Cost(1e9 + 20 * size, 30 + size / 2e6))
+        plan.publish("training", task, "tables/training_log_notes.csv", "Rows of the logs that were repaired or unused")
+    else:
+        profile = _plan_profile(plan)
+        task = plan.add(FIT_PROFILE, "profile", decision | {"own": own}, {"profile": profile})
+        plan.publish("training", profile, "tables/training_profile.csv")
+    plan.publish("training", task, "tables/training_fits.csv", "Training cost models, and whether each method pays")
+    plan.publish("training", task, "tables/training_few_points.csv", "The error of fits from a few batch sizes")
+    plan.publish("training", task, "tables/training_points.csv")
+    plan.publish("training", task, "tables/training_predictions.csv")
+    tables = [f"tables/training_{name}.csv" for name in ("fits", "points", "predictions")]
+    for name, caption in _FIGURES.items():
+        draw = f"feedbench.presenting.figures.training:{name}"
+        plan.figure("training", name, draw, tables, caption, "" if own else BUILT_IN_NOTE)
+    return task if "training" in plan.config.selected_studies else None
