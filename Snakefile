@@ -4,6 +4,7 @@ from pathlib import Path
 
 from snakemake.utils import min_version
 
+from feedbench.workflow.resources import SHARED_MACHINE, SMALL, all_cores, planned_cores, whole_machine
 from feedbench.workflow.view import EXPORT, REPORT, stamp_of
 from feedbench.workflow.wiring import TARGETS, Wiring
 
@@ -17,7 +18,9 @@ if Path("config/config.yaml").exists():
 
 ENVIRONMENT = str(workflow.current_basedir.join("envs/feedbench.yaml"))
 wiring = Wiring(workflow, config, checkpoints, Path(ENVIRONMENT))
-plan = wiring.plan
+plan, needs, shown = wiring.plan, wiring.needs, wiring.shown
+VIEW, LOGS = plan.view, f"results/cache/logs/{plan.view.name}"
+WHOLE_MACHINE = whole_machine(wiring.cluster)
 
 
 rule all:
@@ -28,8 +31,21 @@ rule all:
 
 
 include: "rules/tasks.smk"
+include: "rules/dataset.smk"
+include: "rules/annotations.smk"
+include: "rules/convert.smk"
+include: "rules/loaders.smk"
+include: "rules/layouts.smk"
+include: "rules/training.smk"
+include: "rules/network.smk"
+include: "rules/advice.smk"
+include: "rules/export.smk"
+include: "rules/figures.smk"
 include: "rules/view.smk"
 include: "rules/targets.smk"
+
+
+wiring.connect()
 
 
 onstart:

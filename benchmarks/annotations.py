@@ -29,7 +29,7 @@ from feedbench.measuring.page_cache import evict, resident_pages
 from feedbench.preparing.annotations.records import Request, read_records
 from feedbench.tables.results import read_table
 from feedbench.workflow.config import Config
-from feedbench.workflow.jobs import execute
+from feedbench.workflow.generated import execute
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, closure
 from feedbench.workflow.planning.annotations import plan_annotations

@@ -2,8 +2,6 @@
 
 import re
 
-SMALL = {"mem_mb": 2000, "runtime": 10, "machine_share": 1}
-
 
 rule publish_file:
     input:
@@ -24,30 +22,6 @@ rule publish_file:
         source=lambda wildcards: plan.published[wildcards.path].source,
     shell:
         "cp {params.source:q} {output:q}.partial 2> {log:q} && mv {output:q}.partial {output:q}"
-
-
-for name, figure in plan.figures.items():
-
-    rule:
-        name:
-            f"fig_{name}"
-        input:
-            tables=[f"{plan.view}/{table}" for table in figure.tables],
-            stamp=stamp_of(plan, f"figures/{name}.png"),
-        output:
-            png=report(f"{plan.view}/figures/{name}.png", caption="figure.rst", category=figure.target),
-            pdf=f"{plan.view}/figures/{name}.pdf",
-        log:
-            f"results/cache/logs/{plan.view.name}/fig_{name}.log",
-        localrule: True
-        conda:
-            ENVIRONMENT
-        resources:
-            **SMALL,
-        params:
-            caption=lambda _, caption=figure.caption: caption,
-        script:
-            "../scripts/draw_figure.py"
 
 
 rule report:

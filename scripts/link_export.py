@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.preparing.export.link import link_export
-from feedbench.workflow.jobs import reporting_errors
+from feedbench.workflow.generated import reporting_errors
 
 snakemake: Any
 

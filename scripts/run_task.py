@@ -1,6 +1,6 @@
 from typing import Any
 
-from feedbench.workflow.jobs import run_task
+from feedbench.workflow.generated import run_task
 
 snakemake: Any
 

@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.presenting.report.page import write_report
-from feedbench.workflow.jobs import reporting_errors
+from feedbench.workflow.generated import reporting_errors
 
 snakemake: Any
 

@@ -1,19 +1,31 @@
 """Plans the audit, the annotations and the sample as the Snakefile does, and runs their tasks in this process."""
 
-from contextlib import chdir
+import runpy
+from contextlib import chdir, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
+from workflows import ROOT
 
 from feedbench.preparing.sample import read_sample
 from feedbench.tables.results import read_table
 from feedbench.workflow.config import load_config
-from feedbench.workflow.jobs import execute
+from feedbench.workflow.generated import execute
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, closure
 from feedbench.workflow.planning.annotations import plan_annotations
 from feedbench.workflow.planning.dataset import plan_dataset, plan_sample
 from feedbench.workflow.summary import warnings_of
+from feedbench.workflow.tasks import STAGES
+
+
+def run_script(task):
+    """Runs the script of the task's rule in this process, where an error stays an exception."""
+    snakemake = SimpleNamespace(output=[task.marker], log=[task.folder / "log.txt"], threads=1)
+    with patch("feedbench.workflow.jobs.reporting", lambda *_: nullcontext()):
+        runpy.run_path(str(ROOT / f"scripts/{task.stage}.py"), {"snakemake": snakemake})
 
 
 class InProcess:
@@ -31,7 +43,7 @@ class InProcess:
         with chdir(self.folder):
             for each in closure([task]):
                 if not each.marker.exists():
-                    execute(each)
+                    execute(each) if each.stage in STAGES else run_script(each)
                     self.ran.append(each.stage)
         return self.folder / task.out
 

@@ -76,12 +76,14 @@ def _clean(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    from feedbench.presenting.figures.style import draw_and_save
+    from feedbench.presenting.figures.machines import machines
+    from feedbench.presenting.figures.style import house_style, save
 
     if arguments.output.suffix not in (".png", ".pdf"):
         raise UserError(f"{arguments.output}: the figure's name must end in .png or .pdf.")
     note = "Rates compare machines only where the images and the pipeline are the same."
-    draw_and_save("feedbench.presenting.figures.machines:machines", arguments.results, note, arguments.output)
+    with house_style():
+        save(machines(arguments.results), note, arguments.output)
     print(f"Wrote {arguments.output}.")
 
 

@@ -1,20 +1,33 @@
 """Decodes every image, and merges the verdicts into the manifest."""
 
 import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from feedbench.notes import Notes
 from feedbench.preparing.listing import read_listing, read_shard
 from feedbench.preparing.sources.decoder import Picture, map_pictures
 from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source
 from feedbench.tables.results import write_table
+from feedbench.terminal import progress
 from feedbench.units import counted, format_bytes
-from feedbench.workflow.jobs import Job
 
 _VERDICT = ["width", "height", "status", "reason", "format", "mode", "correction", "checksum"]
 _MANIFEST = ["index", "path", "label", "class_id", "width", "height", "status", "reason", "split", "split_index"]
+
+
+@dataclass(frozen=True)
+class AuditSettings:
+    source: Source
+    low: int
+    high: int
+    """The shard holds the images whose path hashes to a value from `low` up to `high`."""
+    rows: str
+    """The digest of those images' paths, sizes and times."""
 
 
 def _verdict(_: Entry, picture: Picture) -> tuple[object, ...]:
@@ -25,17 +38,17 @@ def _verdict(_: Entry, picture: Picture) -> tuple[object, ...]:
     return width, height, "kept", "", picture.format, picture.mode, picture.correction, checksum
 
 
-def audit_shard(job: Job) -> None:
-    rows = read_shard(Path(job.settings["listing"]), job.settings["low"], job.settings["high"])
-    results = map_pictures(Source(**job.settings["source"]), rows, _verdict)
+def audit_shard(settings: AuditSettings, listing: Path, out: Path) -> None:
+    rows = read_shard(listing, settings.low, settings.high)
+    results = map_pictures(settings.source, rows, _verdict)
     verdicts = [
         (0, 0, "quarantined", str(result), "", "", "", "") if isinstance(result, BrokenImageError) else result
-        for result in job.progress(results, "audit", len(rows))
+        for result in progress(results, "audit", len(rows))
     ]
     table = pd.DataFrame(verdicts, columns=_VERDICT).assign(
         path=rows["path"].to_numpy(), locator=rows["locator"].to_numpy()
     )
-    write_table(table, job.out / "verdicts.parquet")
+    write_table(table, out / "verdicts.parquet")
 
 
 def find_duplicates(manifest: pd.DataFrame) -> pd.DataFrame:
@@ -54,23 +67,22 @@ def find_duplicates(manifest: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def merge_audit(job: Job) -> None:
-    verdicts = pd.concat(pd.read_parquet(shard / "verdicts.parquet") for shard in job.inputs("shards"))
+def merge_audit(listing: Path, shards: Sequence[Path], out: Path) -> Notes:
+    notes = Notes()
+    verdicts = pd.concat(pd.read_parquet(shard / "verdicts.parquet") for shard in shards)
     # A table of paths may name one file twice.
     verdicts = verdicts.drop_duplicates(["path", "locator"])
-    manifest = read_listing(job.input("listing")).merge(verdicts, on=["path", "locator"], how="left", validate="m:1")
+    manifest = read_listing(listing).merge(verdicts, on=["path", "locator"], how="left", validate="m:1")
     manifest = manifest.assign(bytes=np.maximum(manifest["size"], 0))
     manifest = manifest[[*_MANIFEST, "bytes", "format", "mode", "correction", "checksum"]]
     quarantine = manifest[manifest["status"] != "kept"]
     duplicates = find_duplicates(manifest)
-    write_table(manifest, job.out / "manifest.parquet")
-    write_table(
-        quarantine[["index", "path", "label", "class_id", "status", "reason", "split"]], job.out / "quarantine.csv"
-    )
-    write_table(duplicates, job.out / "duplicates.csv")
+    write_table(manifest, out / "manifest.parquet")
+    write_table(quarantine[["index", "path", "label", "class_id", "status", "reason", "split"]], out / "quarantine.csv")
+    write_table(duplicates, out / "duplicates.csv")
 
     classes = counted(manifest.loc[manifest["class_id"] >= 0, "class_id"].nunique(), "class", "classes")
-    job.say(
+    notes.say(
         f"{counted(len(manifest), 'image')} ({format_bytes(manifest['bytes'].sum())}) in {classes}: "
         f"{len(quarantine):,} quarantined, {counted(duplicates['group'].nunique(), 'group')} of identical files."
     )
@@ -78,7 +90,8 @@ def merge_audit(job: Job) -> None:
         crossing = duplicates[duplicates[column]]
         if not crossing.empty:
             first = crossing.loc[crossing["group"] == crossing["group"].iloc[0], "path"]
-            job.warn(
+            notes.warn(
                 f"Identical files lie in different {kind} ({counted(crossing['group'].nunique(), 'group')}), such as "
                 f"{' and '.join(first.head(3))}. They are kept; see tables/duplicates.csv."
             )
+    return notes

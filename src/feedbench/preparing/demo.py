@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from PIL import Image
 from feedbench.errors import UserError
 from feedbench.files import files_under
 from feedbench.tables.results import write_table
-from feedbench.workflow.jobs import Job
 
 # Public domain (NASA, SpaceX) or CC0, by scikit-image's own notes.
 _PHOTOGRAPHS = {
@@ -25,6 +25,12 @@ _PHOTOGRAPHS = {
 }
 _SIZES = {(500, 375): 0.5, (500, 333): 0.2, (375, 500): 0.15, (320, 240): 0.07, (800, 600): 0.06, (1280, 960): 0.02}
 _WORKERS = 12
+
+
+@dataclass(frozen=True)
+class DemoSettings:
+    seed: int
+    per_class: int
 
 
 def _cut(photograph: Image.Image, random: np.random.Generator) -> Image.Image:
@@ -55,15 +61,15 @@ def _annotations(paths: list[str], random: np.random.Generator) -> pd.DataFrame:
     )
 
 
-def make_demo(job: Job) -> None:
+def make_demo(settings: DemoSettings, out: Path) -> None:
     package = find_spec("skimage")
     if package is None or package.origin is None:
         raise UserError("the demo needs scikit-image; install it, or give your own images with --config images=DIR.")
-    random, images = np.random.default_rng(job.settings["seed"]), job.out / "images"
+    random, images = np.random.default_rng(settings.seed), out / "images"
     for label, file in _PHOTOGRAPHS.items():
         (images / label).mkdir(parents=True)
         photograph = Image.open(Path(package.origin).parent / "data" / file).convert("RGB")
-        for number in range(job.settings["per_class"]):
+        for number in range(settings.per_class):
             _cut(photograph, random).save(images / label / f"{label}_{number:03d}.jpg", quality=94, subsampling=0)
     (images / "cat/truncated.jpg").write_bytes((images / "cat/cat_000.jpg").read_bytes()[:9000])
     (images / "coffee/empty.jpg").touch()
@@ -73,4 +79,4 @@ def make_demo(job: Job) -> None:
     for image in files:
         # The listing covers modification times, and a rebuilt demo is the same data.
         os.utime(image, (1_700_000_000, 1_700_000_000))
-    write_table(_annotations([str(image.relative_to(images)) for image in files], random), job.out / "annotations.csv")
+    write_table(_annotations([str(image.relative_to(images)) for image in files], random), out / "annotations.csv")

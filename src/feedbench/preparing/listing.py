@@ -12,13 +12,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from feedbench.digests import digest
+from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
-from feedbench.preparing.sources.protocol import Listing
-from feedbench.workflow.jobs import Job
+from feedbench.notes import Notes
+from feedbench.preparing.sources.protocol import Listing, Source, list_entries
 
 # A small dataset is cut finely, to use the cores. Past 16 shards, they grow before they multiply.
 _SMALL_SHARD, _SMALL_DEPTH, _LARGE_SHARD = 256, 4, 8192
 _IDENTITY = ["path", "locator", "size", "mtime_ns"]
+
+
+@dataclass(frozen=True)
+class ListingSettings:
+    source: Source
+    file: str | None
+    """The fingerprint of a source that is one file."""
+    rows: str | None
+    """For any other source, the digest of its listing."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,10 @@ def rows_digest(rows: pd.DataFrame) -> str:
     return hashed.hexdigest()[:16]
 
 
+def listing_digest(listing: Listing) -> str:
+    return digest([rows_digest(listing.entries), listing.classes, listing.warnings, listing.record_fields])
+
+
 def _cut(rows: pd.DataFrame, low: int = 0, depth: int = 0) -> list[Shard]:
     """Halves the range of hashes until each part is small enough, so a new image changes only its own part."""
     high = low + 2 ** (32 - depth)
@@ -69,21 +84,27 @@ def _training_first(split: str) -> tuple[bool, bool]:
     return split.lower() != "train", not split.lower().startswith("train")
 
 
-def store_listing(job: Job, listing: Listing) -> None:
+def store_listing(listing: Listing, out: Path) -> Notes:
     rows = listing.entries.reset_index(drop=True)
     rows.insert(0, "index", np.arange(len(rows)))
     rows.insert(1, "split_index", rows.groupby("split", sort=False).cumcount())
-    rows.to_parquet(job.out / "listing.parquet", index=False)
+    rows.to_parquet(out / "listing.parquet", index=False)
     hashes = np.array([zlib.crc32(path.encode()) for path in rows["path"].tolist()], np.int64)
     by_hash = rows.assign(hash=hashes).sort_values(["hash", "path"])
-    by_hash.to_parquet(job.out / "by_hash.parquet", index=False, row_group_size=_LARGE_SHARD)
+    by_hash.to_parquet(out / "by_hash.parquet", index=False, row_group_size=_LARGE_SHARD)
     shards = _cut(by_hash)
     splits = sorted(rows["split"].unique().tolist(), key=_training_first)
     size = sum(shard.bytes for shard in shards)
     summary = Summary(len(rows), size, listing.classes, splits, listing.has_paths, shards, listing.record_fields)
-    write_json(job.out / "listing.json", asdict(summary))
-    for warning in listing.warnings:
-        job.warn(warning)
+    write_json(out / "listing.json", asdict(summary))
+    return Notes(warnings=list(listing.warnings))
+
+
+def list_source(settings: ListingSettings, out: Path) -> Notes:
+    listing = list_entries(settings.source)
+    if settings.rows not in (None, listing_digest(listing)):
+        raise UserError(f"{settings.source.path} changed during this run; run again.")
+    return store_listing(listing, out)
 
 
 def read_summary(folder: Path) -> Summary:

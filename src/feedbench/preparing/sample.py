@@ -12,11 +12,20 @@ import pandas as pd
 
 from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
+from feedbench.notes import Notes
 from feedbench.preparing.listing import read_listing, read_summary
 from feedbench.preparing.sources.decoder import map_pictures
 from feedbench.preparing.sources.protocol import BrokenImageError, Source
 from feedbench.units import counted
-from feedbench.workflow.jobs import Job
+
+
+@dataclass(frozen=True)
+class SampleSettings:
+    source: Source
+    seed: int
+    count: int
+    bytes: int
+    """The sample ends at whichever of `count` and `bytes` it reaches first."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +55,16 @@ def spread_over_classes(rows: pd.DataFrame, random: np.random.Generator) -> pd.D
     return rows.iloc[np.argsort((classes.cumcount() / classes.transform("size")).to_numpy(), kind="stable")]
 
 
-def draw_sample(job: Job) -> None:
-    source, summary = Source(**job.settings["source"]), read_summary(job.input("listing"))
-    selected = without_rejected(read_listing(job.input("listing")), job.optional_input("filter"))
-    random = np.random.default_rng(job.settings["seed"])
+def draw_sample(settings: SampleSettings, listing: Path, filtered: Path | None, out: Path, threads: int) -> Notes:
+    source, summary = settings.source, read_summary(listing)
+    selected = without_rejected(read_listing(listing), filtered)
+    random = np.random.default_rng(settings.seed)
     waiting = spread_over_classes(selected[selected["split"] == summary.splits[0]], random)
     if waiting.empty:
         raise UserError(f"{source.path}: the filter leaves no image to benchmark; see the keys under `filter`.")
 
     kept, sizes, corrections, used_bytes, tried = [], [], [], 0, 0
-    pictures = map_pictures(source, waiting, lambda entry, it: (entry, it.pixels.shape, it.correction), job.threads)
+    pictures = map_pictures(source, waiting, lambda entry, it: (entry, it.pixels.shape, it.correction), threads)
     for result in pictures:
         tried += 1
         if isinstance(result, BrokenImageError):
@@ -65,21 +74,23 @@ def draw_sample(job: Job) -> None:
         sizes.append(shape[:2])
         corrections.append(correction)
         used_bytes += entry.size
-        if len(kept) >= job.settings["count"] or used_bytes >= job.settings["bytes"]:
+        if len(kept) >= settings.count or used_bytes >= settings.bytes:
             break
     if not kept:
         raise UserError(f"{source.path}: none of the selected images can be decoded; the `audit` target lists why.")
 
     heights, widths = zip(*sizes, strict=True)
     sample = waiting.iloc[kept].assign(width=widths, height=heights, correction=corrections)
-    sample.iloc[random.permutation(len(kept))].to_parquet(job.out / "sample.parquet", index=False)
+    sample.iloc[random.permutation(len(kept))].to_parquet(out / "sample.parquet", index=False)
     whole_count = round(len(selected) * len(kept) / tried)
     whole_bytes = int(selected["size"].clip(lower=0).sum())
     facts = SampleFacts(source, summary.classes, len(kept), used_bytes, whole_count, whole_bytes)
-    write_json(job.out / "sample.json", asdict(facts))
+    write_json(out / "sample.json", asdict(facts))
+    notes = Notes()
     if made := [each for each in corrections if each]:
-        job.warn(
+        notes.warn(
             f'Pillow\'s plain convert("RGB"), which ImageFolder uses, gives another picture than ours for '
             f"{counted(len(made), 'sampled image')} ({', '.join(dict.fromkeys(made))}). The manifest's column "
             "`correction` names them."
         )
+    return notes

@@ -17,6 +17,7 @@ from feedbench.studies.layouts.config import LayoutsConfig
 from feedbench.studies.loaders.config import LoadersConfig
 from feedbench.studies.network.config import NetworkConfig
 from feedbench.studies.training.config import TrainingConfig
+from feedbench.workflow.efforts import Preset
 
 T = TypeVar("T")
 Study = Literal["loaders", "layouts", "training", "network"]
@@ -75,8 +76,8 @@ class Config(Section):
             )
         return name
 
-    def by_effort(self, quick: T, standard: T, thorough: T) -> T:
-        return {"quick": quick, "standard": standard, "thorough": thorough}[self.effort]
+    def by_effort(self, preset: Preset[T]) -> T:
+        return {"quick": preset.quick, "standard": preset.standard, "thorough": preset.thorough}[self.effort]
 
     def own_input(self) -> str | None:
         path = self.images or self.annotations

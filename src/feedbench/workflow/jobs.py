@@ -1,39 +1,37 @@
-"""Runs one task: its inputs, its output folder, its notes and its errors."""
+"""What a rule's script calls: it unpacks one task, and stores the stage's result or its error."""
 
 import errno
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any, TypeVar
-
-from tqdm import tqdm
+from typing import Any, Generic, TypeVar, overload
 
 from feedbench.errors import UserError, one_line
 from feedbench.files import read_json
+from feedbench.notes import Notes
+from feedbench.terminal import output_to
 from feedbench.workflow.markers import Marker, producing, read_marker
 from feedbench.workflow.owner import end_with_the_run
-from feedbench.workflow.planner import Planner, Site, needs_of
-from feedbench.workflow.tasks import CACHE, Task
+from feedbench.workflow.planner import Planner, Site, needs_of, reads_of, settings_of
+from feedbench.workflow.tasks import CACHE, Task, task_at
 
-T = TypeVar("T")
+S = TypeVar("S")
 ERRORS = CACHE / "errors"
 
 
-class Job:
-    def __init__(self, task: Task, out: Path, marker: Marker, threads: int = 1) -> None:
-        description = read_json(task.description)
+class Job(Generic[S]):
+    def __init__(self, task: Task, settings: S, out: Path, marker: Marker, threads: int) -> None:
         self.task = task
+        self.settings = settings
         self.out = out
         self.threads = threads
-        self.settings: dict[str, Any] = {**description["settings"], **description["unkeyed"]}
-        self.site = Site(**description["site"])
-        self.log = task.folder / "log.txt"
-        self.needs = needs_of(task)
+        self.site = Site(**read_json(task.description)["site"])
+        self.needs = needs_of(task) | reads_of(task)
         self._marker = marker
 
     def input(self, role: str) -> Path:
@@ -52,46 +50,32 @@ class Job:
         marker = read_marker(self.needs[role][0]) or Marker()
         return [Task(**task).out for task in marker.spawned.get(group, [])]
 
-    def warn(self, message: str) -> None:
-        """Shown at the end of the run and in the report."""
-        self._marker.warnings.append(message)
+    def note(self, notes: Notes) -> None:
+        self._marker.add(notes)
 
-    def say(self, finding: str) -> None:
-        """A result in plain words, shown at the end of the run and in the report."""
-        self._marker.findings.append(finding)
-
-    def retry_next_run(self) -> None:
-        """The output records a failed measurement. It is used in this run, and measured again in the next."""
-        self._marker.failed = True
-
-    def watch(self, path: Path) -> None:
-        """The task runs again if this path, which is outside the cache, disappears."""
-        self._marker.watched.append(str(path))
-
+    @cached_property
     def planner(self) -> Planner:
-        return Planner(self.site)
-
-    def spawn(self, group: str, tasks: Iterable[Task]) -> None:
-        """From a checkpoint: whatever needs this task also waits for these."""
-        planner, tasks = self.planner(), list(tasks)
+        """For a checkpoint, which plans further tasks."""
+        planner = Planner(self.site)
         # Settling would clear an input that holds a failed measurement, which this run still uses.
         for task in (each for group in self.needs.values() for each in group):
             planner.accept(task)
-        for task in tasks:
-            planner.settle(task)
-        self._marker.spawned[group] = [asdict(task) for task in tasks]
+        return planner
 
-    def progress(self, items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
-        """Silent for the first seconds, and sparse when the output is a log."""
-        pause = 1 if sys.stderr.isatty() else 20
-        return tqdm(items, desc=label, total=total, delay=max(pause, 3), mininterval=pause, leave=False)
+    def spawn(self, group: str, tasks: Iterable[Task]) -> None:
+        """From a checkpoint: whatever needs this task also waits for these."""
+        tasks = list(tasks)
+        for task in tasks:
+            self.planner.settle(task)
+        self._marker.spawned[group] = [asdict(task) for task in tasks]
 
 
 @contextmanager
-def reporting_errors(name: str, log: Path) -> Iterator[None]:
-    """Ends the process on an error, and leaves its cause where the submitting process will show it."""
+def reporting(name: str, log: Path) -> Iterator[None]:
+    """Sends all output to the log. An error ends the process, and its cause is left for the submitting process."""
     try:
-        yield
+        with output_to(log):
+            yield
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
@@ -110,15 +94,18 @@ def reporting_errors(name: str, log: Path) -> Iterator[None]:
         sys.exit(1)
 
 
-def execute(task: Task, threads: int = 1, work: Callable[[Job], None] | None = None) -> None:
-    """Runs the stage's function, or `work`, and stores the result."""
-    marker = Marker()
-    with producing(task, marker) as out:
-        (work or resolve_name(read_json(task.description)["call"]))(Job(task, out, marker, threads))
-
-
-def run_task(stage: str, key: str, threads: int) -> None:
+@contextmanager
+def _running(snakemake: Any, kind: type | None) -> Iterator[Job[Any]]:
     end_with_the_run()
-    task = Task(stage, key, read_json(Task(stage, key).description)["root"])
-    with reporting_errors(f"{stage} {key}", task.folder / "log.txt"):
-        execute(task, threads)
+    task, marker = task_at(Path(snakemake.output[0]).parent), Marker()
+    with reporting(f"{task.stage} {task.key}", Path(snakemake.log[0])), producing(task, marker) as out:
+        yield Job(task, settings_of(task, kind) if kind else None, out, marker, snakemake.threads)
+
+
+@overload
+def running(snakemake: Any) -> AbstractContextManager[Job[None]]: ...
+@overload
+def running(snakemake: Any, kind: type[S]) -> AbstractContextManager[Job[S]]: ...
+def running(snakemake: Any, kind: type | None = None) -> AbstractContextManager[Job[Any]]:
+    """The job, with its settings as a `kind`. If the block succeeds, `job.out` becomes the task's cached output."""
+    return _running(snakemake, kind)

@@ -8,23 +8,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from feedbench.files import files_under, read_json, sha256, write_json
+from feedbench.notes import Notes
 from feedbench.workflow.tasks import Task
 
 CACHE_VERSION = 1
 
 
 @dataclass
-class Marker:
+class Marker(Notes):
     format_version: int = CACHE_VERSION
-    warnings: list[str] = field(default_factory=list)
-    findings: list[str] = field(default_factory=list)
-    failed: bool = False
-    """The output holds a failed measurement, which the next run tries again."""
     spawned: dict[str, list[dict[str, str]]] = field(default_factory=dict)
     files: dict[str, tuple[int, int, str]] = field(default_factory=dict)
     """Size, modification time and SHA-256 of each output."""
-    watched: list[str] = field(default_factory=list)
-    """Paths outside the cache without which the task is not done."""
 
     def spawned_tasks(self) -> list[Task]:
         return [Task(**task) for tasks in self.spawned.values() for task in tasks]

@@ -1,10 +1,13 @@
 """One configuration's tasks, and the files, figures and targets that show their results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+from feedbench.notes import Notes
 from feedbench.workflow.config import Config
-from feedbench.workflow.jobs import Job, execute
+from feedbench.workflow.generated import execute
+from feedbench.workflow.markers import Marker, producing
 from feedbench.workflow.planner import Planner, Site
 from feedbench.workflow.tasks import RESULTS, Task
 
@@ -22,10 +25,10 @@ class Published:
 @dataclass(frozen=True)
 class PlannedFigure:
     target: str
-    draw: str
-    tables: tuple[str, ...]
-    caption: str
     footnote: str
+    tables: tuple[str, ...] = ()
+    caption: str = ""
+    """This and `tables` are filled in from the figure's rule."""
 
 
 class Plan(Planner):
@@ -43,10 +46,14 @@ class Plan(Planner):
         """By stage: what to tell the user first, if the run needs that stage."""
         self.export: Task | None = None
 
-    def make_now(self, task: Task, work: Callable[[Job], None] | None = None) -> None:
-        """For the few tasks on whose results the rest of the plan depends."""
+    def make_now(self, task: Task, work: Callable[[Path], Notes | None] | None = None) -> None:
+        """For the few tasks on whose results the rest of the plan depends. `work` writes into the given folder."""
         if not self.settle(task):
-            execute(task, work=work)
+            if work is None:
+                execute(task)
+            else:
+                with producing(task, marker := Marker()) as out:
+                    marker.add(work(out) or Notes())
             self.accept(task)
 
     def publish(self, target: str, task: Task, path: str, caption: str = "") -> None:
@@ -56,14 +63,10 @@ class Plan(Planner):
         """
         self.published[path] = Published(target, task, str(task.out / path.rpartition("/")[2]), caption)
 
-    def figure(self, target: str, name: str, draw: str, tables: Sequence[str], caption: str, note: str = "") -> None:
-        """Adds the rule `fig_<name>`. `draw` is `module:function`; it takes the view's folder and returns a Figure.
-
-        `tables` are the published paths that it reads. The caption says how to read the figure, whose own title
-        states the finding. `note` is printed at its foot.
-        """
+    def figure(self, target: str, name: str, note: str = "") -> None:
+        """Makes the rule `fig_<name>` a part of `target`. `note` is printed at the figure's foot."""
         footnote = " ".join(part for part in ("Demo data." if self.config.demo else "", note) if part)
-        self.figures[name] = PlannedFigure(target, draw, tuple(tables), caption, footnote)
+        self.figures[name] = PlannedFigure(target, footnote)
 
     def files_of(self, target: str) -> list[str]:
         """Paths in the view."""

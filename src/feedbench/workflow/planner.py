@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
 
 from feedbench.digests import digest, library_version, readable
 from feedbench.files import read_json, write_json
+from feedbench.settings import keyed_and_unkeyed
 from feedbench.workflow.markers import CACHE_VERSION, intact, read_marker
 from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
+S = TypeVar("S")
 Needs = Mapping[str, Task | Sequence[Task] | None]
 
 
@@ -27,8 +31,30 @@ class Site:
     """Unknown on a cluster, where `machine` stands for it."""
 
 
+def _tasks_by_role(described: dict[str, list[dict[str, str]]]) -> dict[str, list[Task]]:
+    return {role: [Task(**each) for each in tasks] for role, tasks in described.items()}
+
+
+def _described(needs: Needs | None) -> dict[str, list[dict[str, str]]]:
+    tasks = {role: [need] if isinstance(need, Task) else need for role, need in (needs or {}).items() if need}
+    return {role: [asdict(task) for task in group] for role, group in tasks.items()}
+
+
 def needs_of(task: Task) -> dict[str, list[Task]]:
-    return {name: [Task(**each) for each in tasks] for name, tasks in read_json(task.description)["needs"].items()}
+    return _tasks_by_role(read_json(task.description)["needs"])
+
+
+def reads_of(task: Task) -> dict[str, list[Task]]:
+    return _tasks_by_role(read_json(task.description).get("reads", {}))
+
+
+def settings_of(task: Task, kind: type[S]) -> S:
+    description = read_json(task.description)
+    return TypeAdapter(kind).validate_python(description["settings"] | description["unkeyed"])
+
+
+def cost_of(task: Task) -> Cost:
+    return Cost(**read_json(task.description)["cost"])
 
 
 def closure(tasks: Iterable[Task]) -> list[Task]:
@@ -54,40 +80,51 @@ def closure(tasks: Iterable[Task]) -> list[Task]:
 class Planner:
     def __init__(self, site: Site) -> None:
         self.site = site
+        self.tasks: dict[Task, Stage] = {}
         self._settled: dict[Task, bool] = {}
 
     def add(
         self,
         stage: Stage,
         name: str,
-        settings: Mapping[str, Any] | None = None,
+        settings: object = None,
         needs: Needs | None = None,
         cost: Cost | None = None,
         libraries: Iterable[str] = (),
         unkeyed: Mapping[str, Any] | None = None,
+        reads: Needs | None = None,
     ) -> Task:
         """A task whose key covers `settings`, its inputs, the stage's version and libraries, and `libraries`.
 
-        Settings are plain JSON values. The job also gets `unkeyed`, for what cannot change a good result.
+        `settings` is the stage's frozen dataclass. `reads` are inputs that the key leaves out, because the settings
+        already pin the part of them that is read.
         """
-        inputs = {
-            role: [need] if isinstance(need, Task) else list(need) for role, need in (needs or {}).items() if need
-        }
+        if isinstance(settings, Mapping):
+            own = dict(settings)
+        else:
+            own, unkeyed = keyed_and_unkeyed(settings) if settings else ({}, unkeyed)
         names = sorted({*stage.libraries, *libraries})
         keyed = {
             "stage": stage.name,
             "version": stage.version,
-            "settings": dict(settings or {}),
+            "settings": own,
             "libraries": {library: self.site.environment or library_version(library) for library in names},
-            "machine": self.site.machine if stage.kind == "timed" else None,
+            "machine": self.site.machine if stage.timed or stage.kind == "timed" else None,
             "root": self.site.cache_dir if stage.bulk else str(CACHE),
-            "needs": {role: [asdict(need) for need in tasks] for role, tasks in inputs.items()},
+            "needs": _described(needs),
         }
         if cost and cost.gpus:
             keyed["gpu_model"] = self.site.gpu_model
         task = Task(stage.name, f"{readable(name)}-{digest(keyed)}", str(keyed["root"]))
-        rest = {"call": stage.call, "unkeyed": unkeyed or {}, "cost": asdict(cost or Cost()), "site": asdict(self.site)}
+        rest = {
+            "call": stage.call,
+            "unkeyed": unkeyed or {},
+            "reads": _described(reads),
+            "cost": asdict(cost or Cost()),
+            "site": asdict(self.site),
+        }
         write_json(task.description, {"format_version": CACHE_VERSION, **keyed, **rest})
+        self.tasks[task] = stage
         return task
 
     def accept(self, task: Task) -> None:

@@ -1,8 +1,12 @@
 """The vocabulary of the workflow: a stage is a kind of work, and a task is one cached piece of it."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
+
+from feedbench.errors import UserError
+from feedbench.files import read_json
 
 RESULTS = Path("results")
 CACHE = RESULTS / "cache"
@@ -10,18 +14,17 @@ CACHE = RESULTS / "cache"
 
 @dataclass(frozen=True)
 class Stage:
-    """One Snakemake rule and one folder of the cache."""
+    """What the planner knows of one rule: its folder of the cache, and what enters its tasks' digests."""
 
     name: str
-    call: str
-    """`module:function`. The function takes a `Job` and writes into `job.out`."""
+    call: str = ""
     version: int = 1
     """Raise it when the stage's results change, since edited code reruns nothing by itself."""
     libraries: tuple[str, ...] = ()
     """The distributions whose versions enter the digest."""
     kind: Literal["local", "work", "timed", "checkpoint"] = "work"
-    """local: too small to submit to a cluster. timed: has the machine to itself, and is cached per machine.
-    checkpoint: local, and adds tasks with `job.spawn`."""
+    timed: bool = False
+    """Its results are cached per machine."""
     bulk: bool = False
     """Its files go under `cache_dir`."""
 
@@ -67,3 +70,15 @@ class Task:
     @property
     def out(self) -> Path:
         return Path(self.root) / self.stage / self.key / "out"
+
+
+def task_at(folder: Path) -> Task:
+    return Task(folder.parent.name, folder.name, read_json(folder / "settings.json")["root"])
+
+
+@cache
+def task_named(key: str) -> Task:
+    """A key's digest covers its stage, so no two stages share a key."""
+    for description in CACHE.glob(f"*/{key}/settings.json"):
+        return task_at(description.parent)
+    raise UserError(f"{CACHE}: no task {key} was planned; name a target, or a file under results/<name>/.")

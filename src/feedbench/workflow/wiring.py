@@ -1,32 +1,34 @@
-"""What the Snakefile and the rules call. Snakemake's objects are passed in, never imported."""
+"""What the Snakefile and the rules call."""
 
 import atexit
 import logging
-import math
 import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from snakemake.io import ancient
+
 from feedbench.errors import UserError
-from feedbench.files import read_json
 from feedbench.measuring.processes import remove_openmp_leftovers
 from feedbench.workflow import owner
 from feedbench.workflow.config import Config, load_config
-from feedbench.workflow.jobs import ERRORS
+from feedbench.workflow.edges import DriftError, Edge, Edges, Shown, figure_of, stage_of
+from feedbench.workflow.generated import ERRORS
 from feedbench.workflow.markers import read_marker
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.planner import Site, needs_of
+from feedbench.workflow.planner import Site, needs_of, reads_of
 from feedbench.workflow.planning.run import make_plan
+from feedbench.workflow.resources import MACHINE_SHARES, SHARED_MACHINE, all_cores, planned_cores, whole_machine
 from feedbench.workflow.site import find_site, on_a_cluster
 from feedbench.workflow.summary import summarise
-from feedbench.workflow.tasks import CACHE, STAGES, Cost, Stage, Task
-from feedbench.workflow.view import remove_outdated, write_stamps
+from feedbench.workflow.tasks import CACHE, STAGES, Stage, Task, task_named
+from feedbench.workflow.view import remove_outdated, stamp_of, write_stamps
 
 TARGETS = ("audit", "annotations", "convert", "loaders", "layouts", "training", "network", "advice")
-WHOLE_MACHINE = 10_000
 _LOCAL_KINDS = ("local", "checkpoint")
 
 
@@ -55,7 +57,6 @@ class Wiring:
             settings = load_config(config)
             owner.claim(CACHE.absolute())
             self.plan = make_plan(settings, find_site(workflow, settings, environment))
-            write_stamps(self.plan)
         except UserError as error:
             refuse(error)
         except OSError as error:
@@ -65,7 +66,7 @@ class Wiring:
         if not self.cluster:
             owner.own_local_jobs()
             # `threads` alone does not keep jobs apart when --cores and --jobs are both given.
-            workflow.register_resource("machine_share", WHOLE_MACHINE)
+            workflow.register_resource("machine_share", MACHINE_SHARES)
 
     def _summarise_when_idle(self, record: logging.LogRecord) -> bool:
         """Snakemake calls no handler when it has nothing to do, but the user still came for the answer."""
@@ -75,12 +76,64 @@ class Wiring:
 
     def wait_for(self, task: Task) -> list[str]:
         """The task's marker and, once a checkpoint has run, those of the tasks that it spawned."""
-        if STAGES[task.stage].kind != "checkpoint":
+        if task.stage not in self.edges.checkpoints:
             return [str(task.marker)]
         if self.submitting:
             getattr(self._checkpoints, task.stage).get(key=task.key)
         marker = read_marker(task)
         return [str(each.marker) for each in (task, *(marker.spawned_tasks() if marker else []))]
+
+    def needs(self, role: str, *producers: Any) -> Edge:
+        """A rule's input: the tasks that were planned under `role`, all of which these rules must make."""
+        return Edge(role, tuple(stage_of(rule) or "" for rule in producers), self._markers)
+
+    def _markers(self, key: str, role: str) -> list[str]:
+        task = task_named(key)
+        if estimate := self.plan.estimates.pop(task.stage, None):
+            print(estimate, file=sys.stderr)
+        needed = [path for need in needs_of(task).get(role, []) for path in self.wait_for(need)]
+        # What a checkpoint spawns was not there to be checked when the plan was.
+        self.edges.check(task)
+        # A newer input that the digest leaves out is no reason to run again.
+        return list(dict.fromkeys(needed)) + [ancient(str(need.marker)) for need in reads_of(task).get(role, [])]
+
+    def shown(self, path: str) -> Shown:
+        """A figure's input: a file that the plan publishes under results/<name>/."""
+        return Shown(path, lambda path: str(self.plan.view / path) if path in self.plan.published else [])
+
+    def figure(self, name: str) -> Callable[[Any], str]:
+        """A figure's input: its stamp, which holds its footnote and changes when its tables' origins do."""
+
+        def stamp(_: Any) -> str:
+            if name not in self.plan.figures:
+                refuse(f"fig_{name} cannot be drawn, as this configuration has no input for its study.")
+            return str(stamp_of(self.plan, f"figures/{name}.png"))
+
+        return stamp
+
+    def caption(self, name: str) -> Callable[[Any], str]:
+        """The docstring of a figure's rule, for Snakemake's own report."""
+        return lambda _: self.plan.figures[name].caption
+
+    def connect(self) -> None:
+        """Called below the last rule: checks the plan against the rules, and brings the view's stamps up to date."""
+        self.edges = Edges(self._workflow.rules)
+        if not self.submitting:
+            return
+        for rule in self._workflow.rules:
+            if (name := figure_of(rule)) in self.plan.figures:
+                paths = [each.path for each in rule.input if isinstance(each, Shown)]
+                tables = tuple(path for path in paths if path in self.plan.published)
+                caption = " ".join((rule.docstring or "").split())
+                self.plan.figures[name] = replace(self.plan.figures[name], tables=tables, caption=caption)
+        try:
+            for task in self.plan.tasks:
+                self.edges.check(task)
+            write_stamps(self.plan)
+        except DriftError as error:
+            refuse(error)
+        except OSError as error:
+            refuse(f"{error.filename or CACHE}: {error.strerror}.")
 
     def inputs(self, stage: Stage) -> Callable[[Any], list[str]]:
         def markers(wildcards: Any) -> list[str]:
@@ -97,30 +150,10 @@ class Wiring:
         return stage.kind in _LOCAL_KINDS
 
     def threads(self, stage: Stage) -> Callable[[Any], int]:
-        def count(wildcards: Any) -> int:
-            description = read_json(Task(stage.name, wildcards.key).description)
-            cores: int = description["site"]["cores"]
-            return cores if stage.kind == "timed" else min(cores, description["cost"]["threads"])
-
-        return count
+        return all_cores if stage.kind == "timed" else planned_cores
 
     def resources(self, stage: Stage) -> dict[str, Any]:
-        def cost(wildcards: Any) -> Cost:
-            return Cost(**read_json(Task(stage.name, wildcards.key).description)["cost"])
-
-        def mem_mb(wildcards: Any, attempt: int) -> int:
-            # Asking for more than a node has would leave the job pending for ever.
-            wanted = cost(wildcards).memory_bytes * 2 ** (attempt - 1)
-            return math.ceil(min(wanted, self.plan.site.memory_bytes or wanted) / 1e6)
-
-        resources: dict[str, Any] = {
-            "mem_mb": mem_mb,
-            "runtime": lambda wildcards, attempt: attempt * (5 + math.ceil(3 * cost(wildcards).seconds / 60)),
-            "machine_share": WHOLE_MACHINE if stage.kind == "timed" and not self.cluster else 1,
-        }
-        if self.cluster and stage.kind == "timed":
-            resources |= {"slurm_extra": "--exclusive", "gpu": lambda wildcards: cost(wildcards).gpus or None}
-        return resources
+        return whole_machine(self.cluster) if stage.kind == "timed" else SHARED_MACHINE
 
     def target(self, *names: str) -> Callable[[Any], list[str]]:
         """An input function for the files of these targets, which explains a target that has none."""

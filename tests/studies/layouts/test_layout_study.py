@@ -12,7 +12,7 @@ from feedbench.errors import UserError
 from feedbench.files import sha256
 from feedbench.studies.layouts.choices import LAYOUTS, LIBRARIES, PATTERNS
 from feedbench.workflow.config import load_config
-from feedbench.workflow.jobs import execute
+from feedbench.workflow.generated import execute
 from feedbench.workflow.planner import Site, closure
 from feedbench.workflow.planning.layouts import recipes
 from feedbench.workflow.planning.run import make_plan

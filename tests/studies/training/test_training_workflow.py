@@ -4,7 +4,8 @@ import pytest
 from workflows import stages
 
 from feedbench import Recorder
-from feedbench.presenting.figures.style import draw_and_save
+from feedbench.presenting.figures import training as training_figures
+from feedbench.presenting.figures.style import house_style, save
 from feedbench.studies.training.curve_tables import points_table, predictions_table
 from feedbench.studies.training.decisions import fits_table
 from feedbench.tables.results import write_table
@@ -83,5 +84,6 @@ def test_figures_come_even_when_nothing_was_measured(tmp_path):
     for name, table in tables.items():
         write_table(table, tmp_path / f"tables/training_{name}.csv")
     for name in FIGURES:
-        draw_and_save(f"feedbench.presenting.figures.training:{name}", tmp_path, "", tmp_path / "figure.png")
+        with house_style():
+            save(getattr(training_figures, name)(tmp_path), "", tmp_path / "figure.png")
         assert b"Title\0No " in (tmp_path / "figure.png").read_bytes()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pyarrow import feather
 
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 NO_TIME = -1.0
 Texts = pd.Series | pd.Categorical | list[str]

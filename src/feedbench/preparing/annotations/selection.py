@@ -22,7 +22,7 @@ from feedbench.preparing.sources.protocol import Source
 from feedbench.tables.results import read_table, write_table
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 
 def _match(job: Job, records: Records) -> matching.Matched:

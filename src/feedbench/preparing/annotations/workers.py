@@ -7,7 +7,7 @@ from feedbench.preparing.annotations.config import FilterConfig
 from feedbench.preparing.annotations.records import Records
 from feedbench.tables.results import write_table
 from feedbench.units import counted, format_seconds
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _BINS_PER_DECADE = 8
 

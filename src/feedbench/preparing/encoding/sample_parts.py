@@ -18,7 +18,7 @@ from feedbench.preparing.encoding.references import Reference, reference_of, wri
 from feedbench.preparing.sample import read_sample
 from feedbench.preparing.sources.decoder import Picture, map_pictures
 from feedbench.preparing.sources.protocol import BrokenImageError, Entry
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _PREVIEWS, _PREVIEW_SIDE, _PREVIEW_SHARE = 3, 192, 0.3
 

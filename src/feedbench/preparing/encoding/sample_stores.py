@@ -11,7 +11,7 @@ from feedbench.files import read_json, require_free_space, write_json
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import Description
 from feedbench.preparing.encoding.shard_writer import Packer
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 # Enough shards that reading crosses them, and that a stream's workers each start near a shard of their own.
 _SHARD_SAMPLES, _STREAM_SHARDS = 512, 16

@@ -6,7 +6,7 @@ import pandas as pd
 from feedbench.files import read_json
 from feedbench.tables.results import write_table
 from feedbench.units import counted, format_bytes
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _COLUMNS = ["store", "encoding", "samples", "bytes", "convert_s", "psnr_min", "psnr_median", "pixel_share"]
 

@@ -26,7 +26,7 @@ from feedbench.studies.loaders.ranking import within_limits
 from feedbench.studies.loaders.trial import SOURCE
 from feedbench.tables.results import read_table
 from feedbench.units import counted, format_bytes, format_seconds
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 from feedbench.workflow.planning.dataset import LONG_SECONDS, decoding_seconds
 from feedbench.workflow.planning.export import SHARD
 from feedbench.workflow.tasks import Cost

@@ -16,7 +16,7 @@ from feedbench.preparing.encoding.parts import encode_part
 from feedbench.preparing.encoding.shard_writer import Packer
 from feedbench.preparing.sources.protocol import Source
 from feedbench.units import counted, format_bytes
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _RECEIPTS, _PARTS = ".receipts", ".parts"
 

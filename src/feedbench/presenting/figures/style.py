@@ -4,8 +4,9 @@ import math
 import textwrap
 import warnings
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import matplotlib as mpl
@@ -93,21 +94,26 @@ def plain_log(axis: Axis, steps: tuple[float, ...] = (1, 2, 5)) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def draw_and_save(draw: str, view: Path | list[Path], footnote: str, *outputs: Path) -> None:
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Figures are drawn and saved inside this."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure: Figure = resolve_name(draw)(view)
-        if figure.legends and (engine := figure.get_layout_engine()):
-            # The layout leaves no room for a legend that is pinned, so it is settled first.
-            engine.execute(figure)
-            figure.set_layout_engine("none")
-        for legend in figure.legends:
-            # Unpinned, it follows the edge of the cropped picture, down onto the footnote.
-            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
-        if footnote:
-            wrapped = textwrap.fill(footnote, int(figure.get_figwidth() * 16))
-            figure.text(0.01, 0, wrapped, va="top", fontsize=8, color="#666666")
-        for output in outputs:
-            metadata = {"Title": figure.get_label(), **({"CreationDate": None} if output.suffix == ".pdf" else {})}
-            with replacing(output) as partial:
-                figure.savefig(partial, dpi=130, bbox_inches="tight", pad_inches=0.12, metadata=metadata)
+        yield
+
+
+def save(figure: Figure, footnote: str, *outputs: Path) -> None:
+    if figure.legends and (engine := figure.get_layout_engine()):
+        # The layout leaves no room for a legend that is pinned, so it is settled first.
+        engine.execute(figure)
+        figure.set_layout_engine("none")
+    for legend in figure.legends:
+        # Unpinned, it follows the edge of the cropped picture, down onto the footnote.
+        legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
+    if footnote:
+        wrapped = textwrap.fill(footnote, int(figure.get_figwidth() * 16))
+        figure.text(0.01, 0, wrapped, va="top", fontsize=8, color="#666666")
+    for output in outputs:
+        metadata = {"Title": figure.get_label(), **({"CreationDate": None} if output.suffix == ".pdf" else {})}
+        with replacing(output) as partial:
+            figure.savefig(partial, dpi=130, bbox_inches="tight", pad_inches=0.12, metadata=metadata)

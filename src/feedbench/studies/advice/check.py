@@ -12,7 +12,7 @@ from feedbench.measuring.processes import Outcome, run_fresh
 from feedbench.studies.advice.demand import demand_of
 from feedbench.studies.loaders.jobs import MEASURED
 from feedbench.studies.loaders.trial import SOURCE, Row, Trial
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 
 def _check(job: Job, finalist: dict[str, Any], demand: float) -> Row:

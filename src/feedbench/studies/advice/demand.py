@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feedbench.errors import UserError, nearest
 from feedbench.files import read_json
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 # ResNet-50 in MLPerf Storage: a batch of 400 takes 0.435 s on an A100, and 0.224 s on an H100.
 PRESETS = {"resnet50-a100": (920.0, "ResNet-50 on an A100"), "resnet50-h100": (1786.0, "ResNet-50 on an H100")}

@@ -11,7 +11,7 @@ from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.supply import TARGET_UTILISATION, supply_of
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _COLUMNS = [
     *("role", *CANDIDATE, "accelerators", "nodes", "compute_samples_per_s", "network_samples_per_s"),

@@ -15,7 +15,7 @@ from feedbench.studies.loaders.ranking import is_tied, simplest, within_limits
 from feedbench.studies.loaders.trial import SOURCE
 from feedbench.tables.results import read_table
 from feedbench.units import counted, format_bytes, format_seconds
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 RECOMMENDATION_VERSION = 1
 _SAME_UTILISATION = 0.01

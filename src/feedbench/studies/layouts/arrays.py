@@ -12,7 +12,7 @@ from feedbench.preparing.sources.decoder import map_pictures
 from feedbench.preparing.sources.protocol import BrokenImageError
 from feedbench.studies.layouts.array_files import read_rows
 from feedbench.studies.layouts.pairing import Found, find_pairs
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 
 def _save(job: Job, arrays: np.ndarray, labels: np.ndarray, share: float, origin: str) -> None:

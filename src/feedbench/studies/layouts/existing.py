@@ -11,7 +11,7 @@ import numpy as np
 from feedbench.errors import UserError, one_line
 from feedbench.studies.layouts.choices import INPUT, NODE_NAMES, OUTPUT
 from feedbench.studies.layouts.contents import Contents
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _FILTERS = {
     h5py.h5z.FILTER_DEFLATE: "gzip",

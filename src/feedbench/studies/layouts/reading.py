@@ -10,7 +10,7 @@ from feedbench.studies.layouts.choices import DISTRIBUTIONS, applies
 from feedbench.studies.layouts.contents import Contents, read_contents
 from feedbench.studies.layouts.passes import ALLOCATOR, Trial
 from feedbench.studies.layouts.writing import FILE_NAME
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 # The filters that PyTables has without plug-ins, by the names that `existing.py` gives them.
 _PYTABLES_READS = ("none", "zlib", "gzip", "bzip2", "blosc", "blosc2", "lzo", "szip")

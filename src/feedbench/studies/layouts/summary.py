@@ -9,7 +9,7 @@ from feedbench.measuring.intervals import estimate
 from feedbench.studies.layouts.ranking import choose, describe, rounded
 from feedbench.tables.results import write_table
 from feedbench.units import counted, format_bytes
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _FIRST = [
     *("library", "layout", "codec", "level", "chunk_rows", "pattern", "page_cache", "samples", "samples_per_s"),

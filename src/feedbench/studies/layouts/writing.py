@@ -14,7 +14,7 @@ from feedbench.measuring.processes import run_fresh
 from feedbench.studies.layouts.choices import NODE_BYTES, NODE_NAMES, Recipe
 from feedbench.studies.layouts.contents import Contents
 from feedbench.studies.layouts.libraries import Chunks, Library, Node, load_library
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 FILE_NAME = "layout.h5"
 

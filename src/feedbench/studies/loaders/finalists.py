@@ -8,7 +8,7 @@ from feedbench.files import read_json
 from feedbench.studies.loaders.ranking import simplest, within_limits
 from feedbench.studies.loaders.results import ranking_of, read_measured
 from feedbench.studies.loaders.trial import CANDIDATE, MARGIN, SOURCE, Sweep
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 from feedbench.workflow.planner import needs_of
 from feedbench.workflow.planning.loaders import CONFIRM, TUNE, sweep_cost
 from feedbench.workflow.tasks import Cost

@@ -13,7 +13,7 @@ from feedbench.measuring import hardware
 from feedbench.measuring.processes import FreshProcess
 from feedbench.measuring.usage import MEMORY_KIND
 from feedbench.studies.loaders.trial import SOURCE, Row, Sweep, Trial, best_setting, label, next_setting
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 MEASURED = "measured.json"
 _CONFIRM_LENGTH = 3

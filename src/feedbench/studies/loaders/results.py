@@ -15,7 +15,7 @@ from feedbench.studies.loaders.ranking import rank
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import format_bytes
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _SETTING = ["stage", *CANDIDATE, "workers", "batch_size", "page_cache", "repeat"]
 _COLUMNS = [

@@ -7,7 +7,7 @@ from feedbench.fitting.schedules import WORTHWHILE
 from feedbench.studies.network.scenarios import Rows, Scenario
 from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.units import counted, format_bytes, format_seconds
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 from feedbench.workflow.planning.network import LOOPBACK_NOTE
 
 

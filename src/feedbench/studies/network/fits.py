@@ -15,7 +15,7 @@ from feedbench.studies.network.logs import COLUMNS, SERIES, Warn, read_log
 from feedbench.studies.network.presets import CAUTIONS, preset_curves
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import counted, format_bytes, format_seconds
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 FIT_COLUMNS = [
     *("source", "collective", "ranks", "nodes", "from_bytes", "to_bytes", "alpha_s", "beta_s_per_byte", "cv_error"),

@@ -12,7 +12,7 @@ from feedbench.measuring.hardware import provenance
 from feedbench.measuring.processes import Outcome, run_fresh
 from feedbench.studies.network.logs import COLUMNS
 from feedbench.tables.results import write_table
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 SOURCE = "loopback"
 

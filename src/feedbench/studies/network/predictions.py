@@ -14,7 +14,7 @@ from feedbench.studies.network.layers import Layers, read_layers
 from feedbench.studies.network.presets import TOPK_CONSTANTS, preset_curves
 from feedbench.studies.network.scenarios import Rows, Scenario, Sparsification
 from feedbench.tables.results import read_table, write_table
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 SCALING_VERSION = 1
 # Shown beside a measurement on one machine, which can say nothing about several.

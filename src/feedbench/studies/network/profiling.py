@@ -12,7 +12,7 @@ from feedbench.measuring.processes import run_fresh
 from feedbench.studies.network.layers import LAYER_COLUMNS
 from feedbench.studies.network.loopback import run_ranks
 from feedbench.tables.results import write_table
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 SELECTION_COLUMNS = ["method", "density", "achieved_density", "energy_kept", "seconds"]
 

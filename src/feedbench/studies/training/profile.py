@@ -13,7 +13,7 @@ from feedbench.measuring.hardware import provenance
 from feedbench.measuring.processes import FreshProcess
 from feedbench.studies.training.isolation import OUT_OF_MEMORY
 from feedbench.tables.results import write_table
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 _COLUMNS = ["method", "batch_size", "repeat", "step_time_s", "steps", "peak_memory_bytes", "status"]
 # glibc otherwise hands large tensors back to the kernel, or not, by a threshold that moves. Their page faults then

@@ -17,7 +17,7 @@ from feedbench.studies.training.series import Series, join_series
 from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import counted
-from feedbench.workflow.jobs import Job
+from feedbench.workflow.generated import Job
 
 # On a CPU the built-in network would never run out of memory, and there would be nothing to decide.
 DEMO_DEVICE_BYTES = 16 * 2**20

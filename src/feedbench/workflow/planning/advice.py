@@ -60,12 +60,5 @@ def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network
     plan.publish("advice", forecast, "tables/forecast.csv", "Forecast")
     plan.publish("advice", forecast, "tables/forecast_check.csv", "The forecast beside a measured consumer")
     plan.publish("advice", answer, "recommendation.json")
-    caption = (
-        "The rate per accelerator that each part allows while the training loop runs, of which the lowest is the "
-        "limit; and the forecast utilisation beside that of a consumer on this machine."
-    )
-    tables = ["tables/forecast.csv", "tables/forecast_check.csv"]
-    plan.figure(
-        "advice", "forecast", "feedbench.presenting.figures.forecast:forecast", tables, caption, f"{plan.site.machine}."
-    )
+    plan.figure("advice", "forecast", f"{plan.site.machine}.")
     return answer

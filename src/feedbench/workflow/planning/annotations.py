@@ -22,17 +22,6 @@ _TARGET = "annotations"
 _FLAGS = {"flag_fast_ms", "flag_share", "flag_min_records"}
 # Without images the count is not known before reading. These bound it from the size of the input.
 _BYTES_PER_RECORD, _IMAGENET_COUNT = 50, 1_281_167
-_FIGURES = {
-    "annotation_times": (
-        ["tables/annotation_times.csv", "tables/annotation_totals.csv"],
-        "How long workers hovered over an image, and how often they then selected it, with 95% intervals.",
-    ),
-    "workers": (
-        ["tables/workers.csv"],
-        "A point for each worker. For up to 60, lines span the quartiles of their times.",
-    ),
-    "filter": (["tables/filter.csv"], "The samples that each rule removed, and the share that each class keeps."),
-}
 
 
 def _find_annotations(plan: Plan, dataset: Dataset | None) -> Path | None:
@@ -118,8 +107,8 @@ def plan_annotations(plan: Plan, dataset: Dataset | None) -> Task | None:
     plan.publish(_TARGET, filtered, "tables/unused_annotations.csv", "Annotations that were not used")
     _plan_lists(plan, dataset, kind, records, filtered, cost)
     note = "The annotations are synthetic." if plan.config.demo else ""
-    for name, (tables, caption) in _FIGURES.items():
-        plan.figure(_TARGET, name, f"feedbench.presenting.figures.annotations:{name}_figure", tables, caption, note)
+    for name in ("annotation_times", "workers", "filter"):
+        plan.figure(_TARGET, name, note)
     if not config.enabled:
         plan.notices.append("filter.enabled is false: the benchmarks and the export use every image.")
     return filtered if config.enabled else None

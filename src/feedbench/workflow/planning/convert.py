@@ -8,6 +8,7 @@ from feedbench.errors import UserError
 from feedbench.loading.encoding_names import Encoding, parse_encoding
 from feedbench.loading.stores import STORES
 from feedbench.units import format_bytes, format_seconds
+from feedbench.workflow import efforts
 from feedbench.workflow.config import Config
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
@@ -21,8 +22,6 @@ PACK = register(Stage("pack_store", "feedbench.preparing.encoding.sample_stores:
 LIST = register(Stage("list_stores", "feedbench.preparing.encoding.store_table:list_stores", version=2, kind="local"))
 
 _PART_SAMPLES = 4096
-_ENCODINGS = ["original", "jpeg-256-90", "raw-256"]
-_QUICK_STORES = ["folder", "hdf5_packed", "ffcv"]
 
 
 @dataclass(frozen=True)
@@ -53,13 +52,11 @@ def rough_bytes(encoding: Encoding, count: int, source_bytes: float) -> float:
 
 def _pairs(config: Config) -> list[tuple[str, str]]:
     given = config.loaders
-    encodings = given.encodings or _ENCODINGS + config.by_effort([], [], ["jpeg-384-90", "mixed-500-0.5-90"])
-    stores = given.stores or config.by_effort(_QUICK_STORES, list(STORES), list(STORES))
+    encodings = given.encodings or config.by_effort(efforts.LOADER_ENCODINGS)
+    stores = given.stores or config.by_effort(efforts.LOADER_STORES)
     pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
     if config.effort == "quick" and not (given.stores or given.encodings):
-        pairs = [
-            (store, name) for store, name in pairs if store == "hdf5_packed" or name == _ENCODINGS[store == "ffcv"]
-        ]
+        pairs = [(store, name) for store, name in pairs if store == "hdf5_packed" or name == encodings[store == "ffcv"]]
     if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:
         raise UserError(
             f"config key loaders.encodings: only the ffcv store holds {unfit[0]}; add it to loaders.stores."
@@ -108,9 +105,7 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
     table = plan.add(LIST, "stores", {"missing": absent, "demo": config.demo}, needs)
     plan.publish("convert", table, "tables/stores.csv", "The sample in each store and encoding")
     plan.publish("convert", table, "tables/previews.npz")
-    caption = "The centre of three sampled pictures in each encoding, enlarged as a small training crop would be."
-    tables = ["tables/stores.csv", "tables/previews.npz"]
-    plan.figure("convert", "encodings", "feedbench.presenting.figures.encodings:encodings", tables, caption)
+    plan.figure("convert", "encodings")
     return converted, table
 
 

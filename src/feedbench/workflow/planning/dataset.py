@@ -4,25 +4,30 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from feedbench.digests import digest, fingerprint
-from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
-from feedbench.preparing.listing import Summary, read_summary, rows_digest, store_listing
+from feedbench.preparing.audit import AuditSettings
+from feedbench.preparing.demo import DemoSettings, make_demo
+from feedbench.preparing.listing import (
+    ListingSettings,
+    Summary,
+    listing_digest,
+    read_summary,
+    store_listing,
+)
+from feedbench.preparing.sample import SampleSettings
 from feedbench.preparing.sources.config import RECORD_COLUMNS
-from feedbench.preparing.sources.protocol import Listing, Source, kind_of, list_entries
+from feedbench.preparing.sources.protocol import Source, kind_of, list_entries
+from feedbench.settings import as_plain
 from feedbench.units import format_bytes, format_seconds
-from feedbench.workflow.jobs import Job
+from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.tasks import CACHE, Cost, Stage, Task, register
+from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
-DEMO = register(
-    Stage("make_demo", "feedbench.preparing.demo:make_demo", libraries=("pillow", "scikit-image"), kind="local")
-)
-LIST = register(Stage("list_source", "feedbench.workflow.planning.dataset:list_again", version=2, kind="local"))
-AUDIT = register(Stage("audit_shard", "feedbench.preparing.audit:audit_shard", version=2, libraries=("pillow",)))
-MERGE = register(Stage("merge_audit", "feedbench.preparing.audit:merge_audit"))
-SAMPLE = register(
-    Stage("draw_sample", "feedbench.preparing.sample:draw_sample", version=2, libraries=("pillow", "numpy"))
-)
+DEMO = Stage("make_demo", libraries=("pillow", "scikit-image"))
+LIST = Stage("list_source", version=2)
+AUDIT = Stage("audit_shard", version=2, libraries=("pillow",))
+MERGE = Stage("merge_audit")
+SAMPLE = Stage("draw_sample", version=2, libraries=("pillow", "numpy"))
 
 # Rough costs of decoding on one core, for estimates and for schedulers.
 _SECONDS_PER_BYTE, _SECONDS_PER_IMAGE = 3e-8, 3e-4
@@ -62,20 +67,8 @@ class Sample:
         return self.most * self.dataset.summary.bytes / self.dataset.summary.count
 
 
-def list_again(job: Job) -> None:
-    """Only a forced rerun gets here."""
-    listing = list_entries(Source(**job.settings["source"]))
-    if job.settings["rows"] not in (None, _listing_digest(listing)):
-        raise UserError(f"{job.settings['source']['path']} changed during this run; run again.")
-    store_listing(job, listing)
-
-
-def _listing_digest(listing: Listing) -> str:
-    return digest([rows_digest(listing.entries), listing.classes, listing.warnings, listing.record_fields])
-
-
 def _list_source(plan: Plan, source: Source) -> Task:
-    last = CACHE / LIST.name / f"last-{digest(asdict(source))}.json"
+    last = CACHE / LIST.name / f"last-{digest(as_plain(source))}.json"
     if not plan.config.rescan and last.exists():
         task = Task(**read_json(last))
         if task.description.exists() and plan.settle(task):
@@ -86,9 +79,9 @@ def _list_source(plan: Plan, source: Source) -> Task:
     # A container changes whenever a picture in it does, so it need not be opened to find that it has not.
     container = fingerprint(Path(source.path)) if source.kind not in ("folder", "table") else None
     listing = None if container else list_entries(source)
-    settings = {"source": asdict(source), "file": container, "rows": _listing_digest(listing) if listing else None}
+    settings = ListingSettings(source, container, listing_digest(listing) if listing else None)
     task = plan.add(LIST, Path(source.path).name, settings)
-    plan.make_now(task, lambda job: store_listing(job, listing or list_entries(source)))
+    plan.make_now(task, lambda out: store_listing(listing or list_entries(source), out))
     write_json(last, asdict(task))
     return task
 
@@ -96,8 +89,9 @@ def _list_source(plan: Plan, source: Source) -> Task:
 def plan_dataset(plan: Plan) -> Dataset | None:
     config, annotations = plan.config, None
     if config.demo:
-        demo = plan.add(DEMO, "photographs", {"seed": config.seed, "per_class": 64})
-        plan.make_now(demo)
+        settings = DemoSettings(config.seed, per_class=64)
+        demo = plan.add(DEMO, "photographs", settings)
+        plan.make_now(demo, lambda out: make_demo(settings, out))
         path, annotations = (demo.out / "images").absolute(), (demo.out / "annotations.csv").absolute()
     elif config.images:
         path = config.images
@@ -118,9 +112,9 @@ def plan_dataset(plan: Plan) -> Dataset | None:
         plan.add(
             AUDIT,
             f"{shard.low:08x}",
-            {"source": asdict(source), "low": shard.low, "high": shard.high, "rows": shard.digest},
+            AuditSettings(source, shard.low, shard.high, shard.digest),
             cost=Cost(1e9 + 12 * source.max_pixels, 10 + decoding_seconds(shard.count, shard.bytes)),
-            unkeyed={"listing": listing.out},
+            reads={"listing": listing},
         )
         for shard in summary.shards
     ]
@@ -128,10 +122,7 @@ def plan_dataset(plan: Plan) -> Dataset | None:
     plan.publish("audit", manifest, "tables/manifest.parquet")
     plan.publish("audit", manifest, "tables/quarantine.csv", "Quarantined files")
     plan.publish("audit", manifest, "tables/duplicates.csv", "Identical files")
-    caption = "Sizes, formats and classes of the images that the audit kept."
-    plan.figure(
-        "audit", "dataset", "feedbench.presenting.figures.dataset:dataset", ["tables/manifest.parquet"], caption
-    )
+    plan.figure("audit", "dataset")
 
     waiting = [shard for shard, task in zip(summary.shards, shards, strict=True) if not plan.settle(task)]
     count, size = sum(shard.count for shard in waiting), sum(shard.bytes for shard in waiting)
@@ -150,14 +141,9 @@ def decoding_seconds(count: int, size: float) -> float:
 
 def plan_sample(plan: Plan, dataset: Dataset, filtered: Task | None) -> Sample:
     config = plan.config
-    most = config.loaders.sample or int(max(1024, 256 * plan.site.cores) * config.by_effort(0.5, 1, 4))
+    most = config.loaders.sample or max(4, plan.site.cores) * config.by_effort(efforts.SAMPLE_PER_CORE)
     most = min(most, dataset.summary.count)
-    settings = {
-        "source": asdict(dataset.source),
-        "seed": config.seed,
-        "count": most,
-        "bytes": config.loaders.sample_bytes,
-    }
+    settings = SampleSettings(dataset.source, config.seed, most, config.loaders.sample_bytes)
     table = table_cost(dataset.summary.count)
     cost = Cost(table.memory_bytes + 2e9, table.seconds + dataset.decoding_seconds(most), threads=4)
     return Sample(

@@ -19,6 +19,7 @@ from feedbench.studies.layouts.choices import (
 )
 from feedbench.studies.layouts.pairing import find_pairs, visible_files
 from feedbench.units import format_bytes
+from feedbench.workflow import efforts
 from feedbench.workflow.config import Config
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.dataset import Sample
@@ -52,15 +53,18 @@ class Data:
 
 
 def _default_codecs(config: Config, library: str, layout: str) -> list[Codec]:
-    usual = [codec for codec in CODECS[library] if ":" not in codec]
-    if layout != "single_array":
-        return config.by_effort(["none"], ["none"], usual)
-    return config.by_effort(["none", "blosc"] if library == "pytables" else ["none"], usual, list(CODECS[library]))
+    selection = config.by_effort(efforts.ARRAY_CODECS if layout == "single_array" else efforts.NODE_CODECS)
+    selections: dict[str, list[Codec]] = {
+        "none": ["none"],
+        "blosc": ["none", "blosc"] if library == "pytables" else ["none"],
+        "plain": [codec for codec in CODECS[library] if ":" not in codec],
+        "all": list(CODECS[library]),
+    }
+    return selections[selection]
 
 
 def _default_chunk_rows(config: Config, codec: str) -> list[int | str]:
-    usual: list[int | str] = ["auto", 1] if codec in ("none", "zlib", "gzip") else ["auto"]
-    return config.by_effort(["auto"], usual, ["auto", 1, 50, 1024])
+    return config.by_effort(efforts.ZLIB_CHUNK_ROWS if codec in ("none", "zlib", "gzip") else efforts.CHUNK_ROWS)
 
 
 def recipes(config: Config) -> list[Recipe]:
@@ -92,7 +96,7 @@ def _within_memory(plan: Plan, count: int, sample_bytes: int) -> int:
 def _plan_arrays(plan: Plan, paths: list[Path]) -> Data:
     config, found = plan.config, find_pairs(paths)
     sample_bytes = found.pairs[0].arrays.row_bytes
-    usual = min(config.by_effort(2_000, 10_000, 100_000), max(1, _DEFAULT_BYTES // sample_bytes))
+    usual = min(config.by_effort(efforts.LAYOUT_ARRAYS), max(1, _DEFAULT_BYTES // sample_bytes))
     count = min(config.layouts.samples or usual, found.count)
     size = _within_memory(plan, count, sample_bytes)
     if found.left_out:
@@ -106,7 +110,7 @@ def _plan_arrays(plan: Plan, paths: list[Path]) -> Data:
 
 def _plan_thumbnails(plan: Plan, sample: Sample) -> Data:
     config = plan.config
-    count = config.layouts.samples or config.by_effort(500, 1_000, 10_000)
+    count = config.layouts.samples or config.by_effort(efforts.LAYOUT_THUMBNAILS)
     size = _within_memory(plan, count, 3 * THUMBNAIL_SIDE**2)
     settings = {"count": count, "side": THUMBNAIL_SIDE, "seed": config.seed}
     cost = Cost(3e9 + 2 * size, 10 + sample.dataset.decoding_seconds(min(count, sample.most)) + count / 5e3, threads=4)
@@ -115,8 +119,10 @@ def _plan_thumbnails(plan: Plan, sample: Sample) -> Data:
 
 def _plan_reading(plan: Plan, name: str, library: str, needs: dict[str, Task], size: int, **own: object) -> Task:
     config, settings = plan.config, plan.config.layouts
-    seconds = settings.seconds or (config.by_effort(0.01, 0.02, 0.2) if config.demo else config.by_effort(0.1, 0.25, 2))
-    repeats = settings.repeats or config.by_effort(2, 3, 5)
+    seconds = settings.seconds or config.by_effort(
+        efforts.DEMO_LAYOUT_SECONDS if config.demo else efforts.LAYOUT_SECONDS
+    )
+    repeats = settings.repeats or config.by_effort(efforts.LAYOUT_REPEATS)
     states = [state for state in ("warm", "cold") if state in settings.page_cache]
     keyed = {
         "library": library,
@@ -181,11 +187,5 @@ def plan_layouts(plan: Plan, sample: Sample | None) -> None:
     plan.publish("layouts", ranked, "tables/layout_choices.csv", "The best HDF5 layout for each way of reading")
     plan.publish("layouts", ranked, "tables/layouts.csv", "Every HDF5 layout and read pattern")
     plan.publish("layouts", ranked, "tables/layout_repeats.csv")
-    captions = {
-        "layouts": "Samples per second for each file and read pattern. A box marks the fastest file of a pattern; "
-        "empty cells do not apply.",
-        "compression": "Each file's size against its fastest pattern for each way of reading, with 95% intervals. "
-        "The upper left is best.",
-    }
-    for name, caption in captions.items():
-        plan.figure("layouts", name, f"feedbench.presenting.figures.layouts:{name}", ["tables/layouts.csv"], caption)
+    plan.figure("layouts", "layouts")
+    plan.figure("layouts", "compression")

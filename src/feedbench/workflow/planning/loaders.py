@@ -9,6 +9,7 @@ from feedbench.loading.stores import STORES
 from feedbench.plugins import source_digest
 from feedbench.studies.loaders.trial import SOURCE, Row, Sweep
 from feedbench.units import counted, format_seconds
+from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Needs
 from feedbench.workflow.planning.convert import missing_libraries, plan_conversion, rough_bytes
@@ -38,15 +39,6 @@ _NO_FFCV = (
     "not measured: FFCV is not installed; run sudo apt-get install g++ pkg-config libopencv-dev libturbojpeg0-dev, "
     "then ./run again (or pip install ffcv numba)"
 )
-_FIGURES = {
-    "throughput": "Each candidate's rate at its best setting, with 95% intervals. The finalists, above the line, ran "
-    "side by side. The others ran earlier and briefly, so compare those only with each other.",
-    "size_vs_speed": "Each candidate's rate against the disk that the whole dataset would take. Large marks "
-    "are the finalists.",
-    "worker_scaling": "The finalists' rates against workers: medians with their range, and the fitted lines.",
-    "batch_time": "The finalists' time per batch against its size: medians with their range, and the fitted lines.",
-    "bottleneck": "The finalists' processor time per sample by step, and their rates beside what would limit them.",
-}
 
 
 @dataclass(frozen=True)
@@ -83,14 +75,14 @@ def _tuning(plan: Plan, sample: Sample, engine: str) -> Sweep:
     workers = _worker_counts(plan, engine)
     return Sweep(
         workers,
-        list(dict.fromkeys(given.batch_sizes or config.by_effort([32, 64], [64, 32, 128], [64, 16, 32, 128, 256]))),
+        list(dict.fromkeys(given.batch_sizes or config.by_effort(efforts.LOADER_BATCH_SIZES))),
         _page_cache(plan, sample),
-        given.repeats or config.by_effort(2, 3, 5),
-        given.seconds or config.by_effort(0.1, 0.2, 2.0),
+        given.repeats or config.by_effort(efforts.LOADER_REPEATS),
+        given.seconds or config.by_effort(efforts.LOADER_SECONDS),
         given.whole_epochs,
         staged=given.search == "staged",
         usual_workers=min(workers, key=lambda count: abs(count - plan.site.cores)),
-        prefetches=config.by_effort(1, 1, 4),
+        prefetches=config.by_effort(efforts.TUNING_PREFETCHES),
         profile=True,
     )
 
@@ -168,14 +160,14 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     choice = {
         # The tasks that the checkpoint adds get a new limit only if it runs again.
         "timeout_s": given.timeout_s,
-        "count": given.finalists or config.by_effort(1, 2, 4),
+        "count": given.finalists or config.by_effort(efforts.FINALISTS),
         "limits": config.advice.model_dump(include={"disk_budget", "min_psnr"}),
         "sweeps": {engine: asdict(_tuning(plan, sample, engine)) for engine in _LIBRARIES},
         "confirm": {
-            "rounds": given.rounds or config.by_effort(3, 4, 8),
+            "rounds": given.rounds or config.by_effort(efforts.CONFIRM_ROUNDS),
             "seconds": sweep.seconds,
             "whole_epochs": given.whole_epochs,
-            "prefetches": config.by_effort(4, 5, 10),
+            "prefetches": config.by_effort(efforts.CONFIRM_PREFETCHES),
             "seed": config.seed,
         },
     }
@@ -187,11 +179,9 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     plan.publish("loaders", tables, "tables/loader_fits.csv", "Fitted loader models")
     for name in ("loaders.csv", "bottlenecks.csv", "batch_times.parquet"):
         plan.publish("loaders", tables, f"tables/{name}")
-    read = [f"tables/{name}.csv" for name in ("ranking", "loaders", "loader_fits", "bottlenecks")]
-    for name, caption in _FIGURES.items():
-        module = "loader_models" if name in ("worker_scaling", "batch_time", "bottleneck") else "loaders"
-        note = f"{plan.site.machine}; {given.pipeline} pipeline at {given.size} pixels."
-        plan.figure("loaders", name, f"feedbench.presenting.figures.{module}:{name}", read, caption, note)
+    note = f"{plan.site.machine}; {given.pipeline} pipeline at {given.size} pixels."
+    for name in ("throughput", "size_vs_speed", "worker_scaling", "batch_time", "bottleneck"):
+        plan.figure("loaders", name, note)
 
     waiting = sum(not plan.settle(task) for task in screened)
     seconds = waiting * (4 + sweep.repeats * len(sweep.page_cache) * (sweep.seconds + sample.most / 4000))

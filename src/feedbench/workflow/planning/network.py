@@ -9,6 +9,7 @@ from feedbench.errors import UserError
 from feedbench.files import files_under
 from feedbench.studies.network.config import NetworkLog
 from feedbench.studies.workload.settings import BUILT_IN_NOTE, model_libraries, model_settings
+from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.tasks import Cost, Stage, Task, register
 
@@ -31,25 +32,6 @@ LOOPBACK_NOTE = "The timings are of ranks on one machine (loopback), not of a ne
 MAX_FILES = 200
 _MOST_CPU_RANKS = 16
 _LOG_SUFFIXES = (".log", ".out", ".txt", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".gz")
-_FIGURES = {
-    "collectives": (
-        ("collectives", "network_fits"),
-        "Time against message size. Points are medians with the range of their repeats, and lines are the fits.",
-    ),
-    "timeline": (
-        ("timeline", "schedules"),
-        "One predicted iteration under each schedule: compute above, and the messages on the link below.",
-    ),
-    "scaling": (
-        ("scaling",),
-        "One rank's iteration time over that of many, for DDP with the recommended cap and a fixed batch per rank.",
-    ),
-    "sparsity": (
-        ("sparsity", "schedules", "layer_densities", "selection"),
-        "Predicted iteration times with top-k, the density that compute can hide, and the ways to select values. The "
-        "effect on accuracy is not modelled.",
-    ),
-}
 _CAPTIONS = {
     "network_fits": "Fitted collectives: α + β·bytes in each size range",
     "schedules": "Predicted iteration time by schedule",
@@ -108,13 +90,15 @@ def _local_counts(plan: Plan) -> list[int]:
 
 def _plan_measurement(plan: Plan, ranks: int) -> Task:
     config, gpus = plan.config, _usable_gpus(plan)
-    grid = {
-        "most_bytes": config.by_effort(8, 16, 128) * 2**20,
-        "repeats": config.by_effort(3, 5, 9),
-        "seconds": config.by_effort(0.01, 0.015, 0.1),
+    grid: dict[str, Any] = {
+        "most_bytes": config.by_effort(efforts.MESSAGE_MIB) * 2**20,
+        "repeats": config.by_effort(efforts.COLLECTIVE_REPEATS),
+        "seconds": config.by_effort(efforts.COLLECTIVE_SECONDS),
         "device": "auto" if gpus >= ranks else "cpu",
     }
-    cost = Cost(1e9 + ranks * 1.5e9, config.by_effort(10, 15, 90) * ranks / 2, gpus=ranks if gpus >= ranks else 0)
+    cost = Cost(
+        1e9 + ranks * 1.5e9, (5 + 50 * grid["repeats"] * grid["seconds"]) * ranks, gpus=ranks if gpus >= ranks else 0
+    )
     unkeyed = {"timeout_s": config.network.timeout_s}
     return plan.add(MEASURE, f"{ranks}-ranks", {"ranks": ranks, "grid": grid}, cost=cost, unkeyed=unkeyed)
 
@@ -137,7 +121,7 @@ def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | 
         "device": training.device,
         "threads": max(plan.site.cores // max(local_counts, default=per_node), 1),
         "densities": [network.density, 0.001, 0.01, 0.1],
-        "seconds": config.by_effort(0.4, 0.8, 5),
+        "seconds": config.by_effort(efforts.GRADIENT_SECONDS),
     }
     own = bool(model and training.model)
     memory_bytes = (2e9 + own * (4e9 + 2e8 * network.batch_size)) * max(company, default=1)
@@ -178,9 +162,8 @@ def plan_network(plan: Plan) -> Task | None:
     tables |= dict.fromkeys(("schedules", "buckets", "scaling", "timeline", "sparsity", "layer_densities"), predictions)
     for name, task in tables.items():
         plan.publish("network", task, f"tables/{name}.csv", _CAPTIONS.get(name, ""))
-    for name, (needed, caption) in _FIGURES.items():
+    for name in ("collectives", "timeline", "scaling", "sparsity"):
         notes = [] if own_network else [LOOPBACK_NOTE]
         notes += [] if settings["own_model"] or name == "collectives" else [BUILT_IN_NOTE]
-        paths = [f"tables/{table}.csv" for table in needed if table in tables]
-        plan.figure("network", name, f"feedbench.presenting.figures.network:{name}", paths, caption, " ".join(notes))
+        plan.figure("network", name, " ".join(notes))
     return predictions if "network" in config.selected_studies else None

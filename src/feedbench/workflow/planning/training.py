@@ -6,6 +6,7 @@ from feedbench.digests import fingerprint
 from feedbench.files import files_under
 from feedbench.studies.training.config import METHODS
 from feedbench.studies.workload.settings import BUILT_IN_NOTE, model_libraries, model_settings
+from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.tasks import Cost, Stage, Task, register
 
@@ -17,17 +18,6 @@ FIT_PROFILE = register(
 FIT_LOGS = register(
     Stage("fit_training_logs", "feedbench.studies.training.study:fit_logs", version=2, libraries=_FITTING)
 )
-
-_CURVES = (
-    "Points are medians of repeats, and whiskers their range. Lines are the chosen model with its 95% band: dotted "
-    "where extrapolated, and faint where the points decide instead."
-)
-_FIGURES = {
-    "step_time": f"The time of one training step. {_CURVES}",
-    "memory": f"The peak memory of a step, and the usable part of the device. {_CURVES}",
-    "training_throughput": f"Samples per second. {_CURVES} A ring marks the best batch that fits into the memory.",
-    "methods": "Each method's best throughput over the baseline's, with its 95% interval. It pays above 1.",
-}
 
 
 def _plan_profile(plan: Plan) -> Task:
@@ -44,10 +34,10 @@ def _plan_profile(plan: Plan) -> Task:
         "checkpoint_modules": training.checkpoint_modules if "ckpt" in methods else None,
         "swap_dir": plan.site.cache_dir if "swap" in methods else None,
         "batch_sizes": sizes,
-        "sizes": len(sizes) if sizes else config.by_effort(4, 5, 8),
-        "longest_step_s": None if sizes else config.by_effort(0.5, 2, 8),
-        "repeats": training.repeats or config.by_effort(2, 3, 5),
-        "seconds": training.seconds or config.by_effort(0.1, 0.15, 2),
+        "sizes": len(sizes) if sizes else config.by_effort(efforts.TRAINING_SIZES),
+        "longest_step_s": None if sizes else config.by_effort(efforts.LONGEST_STEP_S),
+        "repeats": training.repeats or config.by_effort(efforts.TRAINING_REPEATS),
+        "seconds": training.seconds or config.by_effort(efforts.TRAINING_SECONDS),
         "seed": config.seed,
     }
     per_point_s = settings["seconds"] + (30 if training.model or gpu else 1)
@@ -85,8 +75,6 @@ def plan_training(plan: Plan) -> Task | None:
     plan.publish("training", task, "tables/training_few_points.csv", "The error of fits from a few batch sizes")
     plan.publish("training", task, "tables/training_points.csv")
     plan.publish("training", task, "tables/training_predictions.csv")
-    tables = [f"tables/training_{name}.csv" for name in ("fits", "points", "predictions")]
-    for name, caption in _FIGURES.items():
-        draw = f"feedbench.presenting.figures.training:{name}"
-        plan.figure("training", name, draw, tables, caption, "" if own else BUILT_IN_NOTE)
+    for name in ("step_time", "memory", "training_throughput", "methods"):
+        plan.figure("training", name, "" if own else BUILT_IN_NOTE)
     return task if "training" in plan.config.selected_studies else None

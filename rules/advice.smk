@@ -1,0 +1,1 @@
+# From the studies to a decision: the recommendation, and the forecast with its check.

@@ -1,0 +1,1 @@
+# The whole filtered dataset in the chosen form.

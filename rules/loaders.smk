@@ -1,0 +1,1 @@
+# The loader study: screen every candidate, then tune and confirm the finalists.

@@ -1,0 +1,56 @@
+"""The one table of what `effort` presets. docs/configuration.md is made from it."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from feedbench.loading.stores import STORES
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Preset(Generic[T]):
+    key: str
+    """The key that overrides it, if there is one."""
+    meaning: str
+    quick: T
+    standard: T
+    thorough: T
+
+
+_ENCODINGS = ["original", "jpeg-256-90", "raw-256"]
+
+SAMPLE_PER_CORE = Preset("loaders.sample", "Sampled images per core, counting at least 4 cores", 128, 256, 1024)
+LOADER_STORES = Preset("loaders.stores", "Stores", ["folder", "hdf5_packed", "ffcv"], list(STORES), list(STORES))
+LOADER_ENCODINGS = Preset(
+    "loaders.encodings", "Encodings", _ENCODINGS, _ENCODINGS, [*_ENCODINGS, "jpeg-384-90", "mixed-500-0.5-90"]
+)
+LOADER_BATCH_SIZES = Preset("loaders.batch_sizes", "Batch sizes", [32, 64], [64, 32, 128], [64, 16, 32, 128, 256])
+LOADER_REPEATS = Preset("loaders.repeats", "Timed passes per setting", 2, 3, 5)
+LOADER_SECONDS = Preset("loaders.seconds", "The least seconds of a warm pass", 0.1, 0.2, 2.0)
+TUNING_PREFETCHES = Preset("", "The least length of a tuning pass, in multiples of the prefetched batches", 1, 1, 4)
+FINALISTS = Preset("loaders.finalists", "The fastest candidates that are tuned", 1, 2, 4)
+CONFIRM_ROUNDS = Preset("loaders.rounds", "Rounds in which the finalists are confirmed", 3, 4, 8)
+CONFIRM_PREFETCHES = Preset("", "The least length of a confirming pass, in the same multiples", 4, 5, 10)
+
+LAYOUT_THUMBNAILS = Preset("layouts.samples", "Thumbnails in each file, when made from `images`", 500, 1_000, 10_000)
+LAYOUT_ARRAYS = Preset("layouts.samples", "The most samples from `layouts.arrays`", 2_000, 10_000, 100_000)
+ARRAY_CODECS = Preset("layouts.codecs", "Codecs for a single array", "blosc", "plain", "all")
+NODE_CODECS = Preset("layouts.codecs", "Codecs for a node or a group per sample", "none", "none", "plain")
+CHUNK_ROWS = Preset[list[int | str]]("layouts.chunk_rows", "Rows per chunk", ["auto"], ["auto"], ["auto", 1, 50, 1024])
+ZLIB_CHUNK_ROWS = Preset[list[int | str]](
+    "layouts.chunk_rows", "Rows per chunk with zlib or no codec", ["auto"], ["auto", 1], ["auto", 1, 50, 1024]
+)
+LAYOUT_REPEATS = Preset("layouts.repeats", "Timed repeats of each pattern", 2, 3, 5)
+LAYOUT_SECONDS = Preset[float]("layouts.seconds", "The most seconds of one repeat", 0.1, 0.25, 2)
+DEMO_LAYOUT_SECONDS = Preset("layouts.seconds", "The same on the demo", 0.01, 0.02, 0.2)
+
+TRAINING_SIZES = Preset("training.batch_sizes", "How many batch sizes are profiled", 4, 5, 8)
+LONGEST_STEP_S = Preset[float]("training.batch_sizes", "The longest step on a CPU, in seconds", 0.5, 2, 8)
+TRAINING_REPEATS = Preset("training.repeats", "Fresh processes per method and batch size", 2, 3, 5)
+TRAINING_SECONDS = Preset[float]("training.seconds", "The least seconds of timed steps in each", 0.1, 0.15, 2)
+
+MESSAGE_MIB = Preset("", "The largest message of a collective, in MiB", 8, 16, 128)
+COLLECTIVE_REPEATS = Preset("", "Repeats of each message size", 3, 5, 9)
+COLLECTIVE_SECONDS = Preset("", "The seconds of one such repeat", 0.01, 0.015, 0.1)
+GRADIENT_SECONDS = Preset[float]("", "The seconds for which the gradients are profiled", 0.4, 0.8, 5)
