@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from feedbench.errors import UserError, one_line
-from feedbench.importing import import_quickly
+from feedbench.importing import import_quickly, quick_imports
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -45,15 +45,15 @@ class Outcome:
 
 
 class FreshProcess:
-    """Calls the generator `module:function` with picklable arguments in a new interpreter. Iterate for its values.
+    """Calls a picklable generator function, such as `partial(measure, settings)`, in a new interpreter.
 
-    It may take `timeout_s` to each yield; yield None as a sign of life. `threads` is the thread count of torch,
-    OpenCV, BLAS and Blosc. What the process prints goes to `log`.
+    Iterate for its values. It may take `timeout_s` to each yield; yield None as a sign of life. `threads` is the
+    thread count of torch, OpenCV, BLAS and Blosc. What the process prints goes to our own standard error.
     """
 
     def __init__(
         self,
-        call: str,
+        call: Callable[[], Iterable[Any]] | str,
         *arguments: Any,
         timeout_s: float,
         threads: int = 1,
@@ -130,9 +130,8 @@ class FreshProcess:
         remove_openmp_leftovers()
         with self._output:
             self._output.seek(0)
-            if self._log and (printed := self._output.read()):
-                with self._log.open("ab") as log:
-                    log.write(printed)
+            with self._log.open("ab") if self._log else open(2, "wb", closefd=False) as log:
+                log.write(self._output.read())
 
 
 def remove_openmp_leftovers() -> None:
@@ -143,7 +142,7 @@ def remove_openmp_leftovers() -> None:
                 file.unlink()
 
 
-def run_fresh(call: str, *arguments: Any, **options: Any) -> Outcome:
+def run_fresh(call: Callable[[], Iterable[Any]] | str, *arguments: Any, **options: Any) -> Outcome:
     """Runs a `FreshProcess` to its end."""
     with FreshProcess(call, *arguments, **options) as process:
         return Outcome(list(process), process.status)
@@ -159,8 +158,10 @@ def _serve(descriptor: int) -> None:
     channel = Connection(descriptor)
     sys.path[:] = channel.recv()
     try:
-        call, arguments = channel.recv()
-        for value in import_quickly(call)(*arguments):
+        with quick_imports():
+            call, arguments = channel.recv()
+            function = import_quickly(call) if isinstance(call, str) else call
+        for value in function(*arguments):
             channel.send(("value", value))
         status = "ok"
     except MemoryError:
