@@ -18,8 +18,9 @@ from torchvision.datasets import ImageFolder
 
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.measuring.hardware import usable_cores
-from feedbench.preparing.encoding.parts import encode_part
-from feedbench.preparing.encoding.shard_writer import Packer
+from feedbench.preparing.encoding.parts import write_part
+from feedbench.preparing.encoding.settings import WriteOptions
+from feedbench.preparing.encoding.shard_writer import ShardWriter
 from feedbench.preparing.sources.protocol import Source, list_entries
 
 SAMPLES, ROUNDS = 2000, 3
@@ -30,9 +31,9 @@ def ours(images: Path, folder: Path) -> float:
     listing = list_entries(source)
     rows = listing.entries.iloc[np.arange(SAMPLES) % len(listing.entries)].assign(index=np.arange(SAMPLES))
     list(
-        encode_part(source, rows, parse_encoding("mixed-256-1-90"), 0, folder / "part", usable_cores(), lambda *_: None)
+        write_part(source, rows, parse_encoding("mixed-256-1-90"), 0, folder / "part", usable_cores(), lambda *_: None)
     )
-    Packer("ffcv", [folder / "part"], listing.classes, {}).pack(folder, "train", "ours", SAMPLES)
+    ShardWriter("ffcv", [folder / "part"], listing.classes, WriteOptions()).write(folder, "train", "ours", SAMPLES)
     return time.perf_counter() - started
 
 

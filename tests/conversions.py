@@ -9,9 +9,10 @@ from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import Description, StoredSplit
-from feedbench.preparing.encoding.parts import encode_part
+from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.references import reference_of, write_references
-from feedbench.preparing.encoding.shard_writer import Packer
+from feedbench.preparing.encoding.settings import WriteOptions
+from feedbench.preparing.encoding.shard_writer import ShardWriter
 from feedbench.preparing.sources.decoder import map_pictures
 from feedbench.preparing.sources.protocol import BrokenImageError, Source, kind_of, list_entries
 from feedbench.studies.loaders.verification import verify
@@ -34,16 +35,16 @@ def encode(images, encoding, folder):
         return reference_of(made.stored_pixels(), index)
 
     write_references(
-        folder, rows, list(encode_part(source, rows, parse_encoding(encoding), 0, folder / "part", 1, inspect))
+        folder, rows, list(write_part(source, rows, parse_encoding(encoding), 0, folder / "part", 1, inspect))
     )
     return classes
 
 
 def pack(folder, store, classes, shard_samples=10, options=None):
-    packer, shards = Packer(store, [folder / "part"], classes, options or {}), []
-    while packer.samples_left:
-        count = packer.samples_left if STORES[store].one_file else shard_samples
-        shards.append(packer.pack(folder, "train", f"train-{len(shards):05d}", count))
+    writer, shards = ShardWriter(store, [folder / "part"], classes, WriteOptions(**options or {})), []
+    while writer.samples_left:
+        count = writer.samples_left if STORES[store].one_file else shard_samples
+        shards.append(writer.write(folder, "train", f"train-{len(shards):05d}", count))
     Description(store, "original", classes, {"train": shards}).write(folder)
     return folder
 

@@ -22,7 +22,7 @@ _SAME_JPEG_DB = 50
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedPicture:
     content: bytes
     format: str
     pixels: np.ndarray
@@ -38,7 +38,7 @@ def psnr(first: np.ndarray, second: np.ndarray) -> float:
     return 10 * math.log10(255**2 / error) if error else math.inf
 
 
-def encode(picture: Picture, encoding: Encoding, index: int, seed: int) -> Encoded:
+def encode(picture: Picture, encoding: Encoding, index: int, seed: int) -> EncodedPicture:
     pixels = picture.pixels
     if encoding.family == "original":
         return _original(picture)
@@ -48,19 +48,19 @@ def encode(picture: Picture, encoding: Encoding, index: int, seed: int) -> Encod
     share = encoding.jpeg_share
     as_jpeg = share == 1 or (share > 0 and uniform(seed, 0, np.array([index]), 1)[0, 0] < share)
     if not as_jpeg or max(size) > _MAX_JPEG_SIDE:
-        return Encoded(to_raw(pixels), RAW, pixels)
+        return EncodedPicture(to_raw(pixels), RAW, pixels)
     content = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), encoding.quality or 90, colorsubsampling="420")
-    return Encoded(content, "jpg", pixels, lossy=True)
+    return EncodedPicture(content, "jpg", pixels, lossy=True)
 
 
-def _original(picture: Picture) -> Encoded:
+def _original(picture: Picture) -> EncodedPicture:
     pixels, content = picture.pixels, picture.content
     if isinstance(content, np.ndarray) or picture.format == "PPM":
-        return Encoded(to_raw(pixels), RAW, pixels)
+        return EncodedPicture(to_raw(pixels), RAW, pixels)
     suffix = _SUFFIXES.get(picture.format)
     if suffix and not picture.correction and _engines_agree(content, suffix, pixels):
-        return Encoded(content, suffix, pixels)
-    return Encoded(cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes(), "png", pixels)
+        return EncodedPicture(content, suffix, pixels)
+    return EncodedPicture(cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes(), "png", pixels)
 
 
 def _engines_agree(content: bytes, suffix: str, pixels: np.ndarray) -> bool:

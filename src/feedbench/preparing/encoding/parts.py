@@ -12,21 +12,21 @@ from feedbench.errors import UserError
 from feedbench.files import replacing
 from feedbench.loading.encoding_names import Encoding
 from feedbench.loading.stores.dataset import as_texts, write_catalogue
-from feedbench.preparing.encoding.codec import Encoded, encode
+from feedbench.preparing.encoding.codec import EncodedPicture, encode
 from feedbench.preparing.sources.decoder import Picture, map_pictures
 from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source
 
 T = TypeVar("T")
 
 
-def encode_part(
+def write_part(
     source: Source,
     rows: pd.DataFrame,
     encoding: Encoding,
     seed: int,
     part: Path,
     threads: int,
-    inspect: Callable[[int, Picture, Encoded], T],
+    inspect: Callable[[int, Picture, EncodedPicture], T],
 ) -> Iterator[T]:
     """Writes the part as it is iterated, and yields what `inspect` makes of each index, picture and result."""
     cv2.setNumThreads(0)

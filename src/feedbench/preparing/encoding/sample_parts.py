@@ -1,24 +1,24 @@
-"""The jobs that decode the benchmark sample: into one part of an encoding, or into the baseline's references."""
+"""The stage that encodes one part of the benchmark sample, and measures what the encoding loses."""
 
-import io
 import time
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from feedbench.errors import UserError
 from feedbench.files import require_free_space
 from feedbench.loading.encoding_names import Encoding, parse_encoding
-from feedbench.preparing.encoding.codec import Encoded, psnr
-from feedbench.preparing.encoding.parts import encode_part
+from feedbench.preparing.encoding import source_references
+from feedbench.preparing.encoding.codec import EncodedPicture, psnr
+from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.references import Reference, reference_of, write_references
+from feedbench.preparing.encoding.settings import PartSettings
 from feedbench.preparing.sample import read_sample
-from feedbench.preparing.sources.decoder import Picture, map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry
-from feedbench.workflow.generated import Job
+from feedbench.preparing.sources.decoder import Picture
+from feedbench.terminal import progress
 
 _PREVIEWS, _PREVIEW_SIDE, _PREVIEW_SHARE = 3, 192, 0.3
 
@@ -51,27 +51,27 @@ def _preview(pixels: np.ndarray) -> np.ndarray:
     return cv2.resize(centre, (_PREVIEW_SIDE,) * 2, interpolation=cv2.INTER_AREA if side > _PREVIEW_SIDE else 1)
 
 
-def encode_sample(job: Job) -> None:
+def encode_part(settings: PartSettings, sample: Path, out: Path, threads: int) -> None:
     """Writes the part, its references and `quality.npz`. The sample may be too small to reach this part."""
-    rows, facts = read_sample(job.input("sample"))
-    rows, encoding = rows.iloc[job.settings["start"] : job.settings["stop"]], parse_encoding(job.settings["encoding"])
+    rows, facts = read_sample(sample)
+    rows, encoding = rows.iloc[settings.start : settings.stop], parse_encoding(settings.encoding)
     if rows.empty:
         return
-    require_free_space(job.out, estimated_bytes(rows, encoding), f"encoding the sample as {encoding.name}")
+    require_free_space(out, estimated_bytes(rows, encoding), f"encoding the sample as {encoding.name}")
     shown = set(rows["index"].head(_PREVIEWS))
 
-    def inspect(index: int, picture: Picture, made: Encoded) -> _Inspection:
+    def inspect(index: int, picture: Picture, made: EncodedPicture) -> _Inspection:
         started, stored = time.thread_time(), made.stored_pixels()
         found = psnr(stored, made.pixels), stored.size / picture.pixels.size, reference_of(stored, index)
         return _Inspection(*found, _preview(stored) if index in shown else None, time.thread_time() - started)
 
     started = time.process_time()
-    work = encode_part(facts.source, rows, encoding, job.settings["seed"], job.out / "part", job.threads, inspect)
-    found = list(job.progress(work, f"encode {encoding.name}", len(rows)))
+    work = write_part(facts.source, rows, encoding, settings.seed, out / "part", threads, inspect)
+    found = list(progress(work, f"encode {encoding.name}", len(rows)))
     seconds = time.process_time() - started - sum(each.seconds for each in found)
-    write_references(job.out, rows, [each.reference for each in found])
+    write_references(out, rows, [each.reference for each in found])
     np.savez(
-        job.out / "quality.npz",
+        out / "quality.npz",
         encoding=encoding.name,
         seconds=seconds,
         psnr=[each.psnr for each in found],
@@ -80,18 +80,6 @@ def encode_sample(job: Job) -> None:
     )
 
 
-def describe_source(job: Job) -> None:
-    """The baseline's references: Pillow's plain `convert("RGB")`, right or wrong."""
-    rows, facts = read_sample(job.input("sample"))
-
-    def plain(_: Entry, picture: Picture) -> Reference:
-        if picture.correction and isinstance(picture.content, bytes):
-            return reference_of(np.asarray(Image.open(io.BytesIO(picture.content)).convert("RGB")), 0)
-        return reference_of(picture.pixels, 0)
-
-    references = []
-    for result in job.progress(map_pictures(facts.source, rows, plain, job.threads), "baseline", len(rows)):
-        if isinstance(result, BrokenImageError):
-            raise UserError(f"{facts.source.path}: a sampled image is no longer readable ({result}); run again.")
-        references.append(result)
-    write_references(job.out, rows, references)
+def describe_source(job: Any) -> None:
+    """For the generated rule, which runs while the stage is registered."""
+    source_references.describe_source(job.input("sample"), job.out, job.threads)

@@ -1,10 +1,9 @@
 """Packs encoded parts into a store's shards, and reads each shard back before it counts as written."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,16 @@ from feedbench.loading.pixels.decoding import decode_crop
 from feedbench.loading.stores import STORES, load_store
 from feedbench.loading.stores.dataset import ShardEntry, as_texts, checksum, read_catalogue, write_catalogue
 from feedbench.loading.stores.protocol import RAW, Shard, as_array, raw_header, to_raw
+from feedbench.preparing.encoding.settings import WriteOptions
+from feedbench.settings import as_plain
 
 
-class Packer:
+class ShardWriter:
     """Takes the samples of the parts in order, a shard at a time."""
 
-    def __init__(self, store: str, parts: Sequence[Path], classes: Sequence[str], options: Mapping[str, Any]) -> None:
+    def __init__(self, store: str, parts: Sequence[Path], classes: Sequence[str], options: WriteOptions) -> None:
         self._kind, self._store = STORES[store], load_store(store)
-        self._classes, self._options = classes, options
+        self._classes, self._options = classes, as_plain(options)
         catalogues = [read_catalogue(part.with_suffix(".npz")) for part in parts]
         self._rows = rows = {name: np.concatenate([each[name] for each in catalogues]) for name in catalogues[0]}
         self._contents = self._read(parts, catalogues)
@@ -51,7 +52,7 @@ class Packer:
                         content = to_raw(decode_crop(as_array(content), form, width, height, whole, None))
                     yield content
 
-    def pack(self, folder: Path, split: str, name: str, count: int) -> ShardEntry:
+    def write(self, folder: Path, split: str, name: str, count: int) -> ShardEntry:
         """Writes the next `count` samples, or those that are left, as the shard `name`."""
         rows = {column: values[self._taken : self._taken + count] for column, values in self._rows.items()}
         rows["key"] = as_texts(self._store.keys(rows, self._classes))

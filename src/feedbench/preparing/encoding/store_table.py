@@ -1,30 +1,37 @@
-"""The job that writes tables/stores.csv, and scales each store from the sample to the whole dataset."""
+"""The stage that writes tables/stores.csv, and scales each store from the sample to the whole dataset."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from feedbench.files import read_json
+from feedbench.notes import Notes
+from feedbench.preparing.encoding.settings import StoreTableSettings
 from feedbench.tables.results import write_table
 from feedbench.units import counted, format_bytes
-from feedbench.workflow.generated import Job
 
 _COLUMNS = ["store", "encoding", "samples", "bytes", "convert_s", "psnr_min", "psnr_median", "pixel_share"]
 
 
-def list_stores(job: Job) -> None:
-    facts = read_json(job.input("sample") / "sample.json")
+def list_stores(
+    settings: StoreTableSettings, sample: Path, parts: Sequence[Path], packs: Sequence[Path], out: Path
+) -> Notes:
+    facts = read_json(sample / "sample.json")
     qualities: dict[str, list[dict[str, np.ndarray]]] = {}
-    for file in (folder / "quality.npz" for folder in job.inputs("parts")):
+    for file in (folder / "quality.npz" for folder in parts):
         if file.exists():
             with np.load(file) as quality:
                 qualities.setdefault(str(quality["encoding"]), []).append(dict(quality))
 
     rows = []
-    for pack in [read_json(folder / "pack.json") for folder in job.inputs("packs")] + job.settings["missing"]:
+    for pack in [read_json(folder / "pack.json") for folder in packs] + list(map(asdict, settings.missing)):
         if pack["status"] == "ok":
-            parts = qualities[pack["encoding"]]
-            psnr, share = (np.concatenate([part[name] for part in parts]) for name in ("psnr", "pixel_share"))
-            seconds = pack["pack_s"] + sum(float(part["seconds"]) for part in parts)
+            own = qualities[pack["encoding"]]
+            psnr, share = (np.concatenate([part[name] for part in own]) for name in ("psnr", "pixel_share"))
+            seconds = pack["pack_s"] + sum(float(part["seconds"]) for part in own)
             by_count = facts["whole_count"] / facts["count"]
             # The source's size is known, and says more about `original` than the count does.
             scale = facts["whole_bytes"] / facts["bytes"] if pack["encoding"] == "original" else by_count
@@ -39,13 +46,15 @@ def list_stores(job: Job) -> None:
         rows.append(pack)
     table = pd.DataFrame(rows).reindex(columns=[*_COLUMNS, "fixed_bytes", "whole_bytes", "whole_convert_s", "status"])
     table = table.astype(dict.fromkeys(("samples", "bytes", "fixed_bytes", "whole_bytes"), "Int64"))
-    write_table(table.assign(demo=job.settings["demo"]), job.out / "stores.csv")
-    previews = {name: parts[0]["previews"] for name, parts in qualities.items()}
-    np.savez_compressed(job.out / "previews.npz", allow_pickle=False, **previews)
+    write_table(table.assign(demo=settings.demo), out / "stores.csv")
+    previews = {name: own[0]["previews"] for name, own in qualities.items()}
+    np.savez_compressed(out / "previews.npz", allow_pickle=False, **previews)
 
     sizes = table.dropna(subset="bytes").groupby("encoding", sort=False)["bytes"].min()
     listed = ", ".join(f"{name} {format_bytes(size)}" for name, size in sizes.items())
-    job.say(
+    notes = Notes()
+    notes.say(
         f"Converted a sample of {counted(facts['count'], 'image')} out of {facts['whole_count']:,} "
         f"({format_bytes(facts['bytes'])}): {listed}."
     )
+    return notes

@@ -12,8 +12,9 @@ from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.integrity import damage_of, remember_intact
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import DESCRIPTION, Description, ShardEntry
-from feedbench.preparing.encoding.parts import encode_part
-from feedbench.preparing.encoding.shard_writer import Packer
+from feedbench.preparing.encoding.parts import write_part
+from feedbench.preparing.encoding.settings import WriteOptions
+from feedbench.preparing.encoding.shard_writer import ShardWriter
 from feedbench.preparing.sources.protocol import Source
 from feedbench.units import counted, format_bytes
 from feedbench.workflow.generated import Job
@@ -38,7 +39,7 @@ class _Export:
             shutil.rmtree(part.parent, ignore_errors=True)
             rows, encoding = pd.read_parquet(self.choice / f"{name}.parquet"), parse_encoding(self.recipe["encoding"])
             source, seed = Source(**self.recipe["source"]), self.recipe["seed"]
-            work = encode_part(source, rows, encoding, seed, part, self.job.threads, lambda *_: None)
+            work = write_part(source, rows, encoding, seed, part, self.job.threads, lambda *_: None)
             list(self.job.progress(work, f"export {name}", len(rows)))
         return part
 
@@ -49,8 +50,10 @@ class _Export:
         for outdated in (self.folder / DESCRIPTION, self.folder / _RECEIPTS / f"{name}.json"):
             outdated.unlink(missing_ok=True)
         parts = [self.encode(each) for each in part_names]
-        packer = Packer(self.recipe["store"], parts, self.recipe["classes"], self.recipe["options"])
-        entry = packer.pack(self.folder, split, name, packer.samples_left)
+        writer = ShardWriter(
+            self.recipe["store"], parts, self.recipe["classes"], WriteOptions(**self.recipe["options"])
+        )
+        entry = writer.write(self.folder, split, name, writer.samples_left)
         write_json(self.folder / _RECEIPTS / f"{name}.json", asdict(entry))
         remember_intact(self.folder, self.recipe["store"], entry)
         for part in parts:

@@ -1,25 +1,30 @@
 """Plans the conversion of the benchmark sample: each encoding once, and a pack for each store in it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from feedbench.digests import library_version
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import Encoding, parse_encoding
 from feedbench.loading.stores import STORES
+from feedbench.preparing.encoding.settings import (
+    MissingStore,
+    PackSettings,
+    PartSettings,
+    StoreTableSettings,
+    WriteOptions,
+)
 from feedbench.units import format_bytes, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.config import Config
 from feedbench.workflow.plan import Plan
+from feedbench.workflow.planner import Needs
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
-from feedbench.workflow.tasks import Cost, Stage, Task, register
+from feedbench.workflow.tasks import Cost, Stage, Task
 
 CODECS = ("pillow", "opencv", "simplejpeg")
-ENCODE = register(
-    Stage("encode_part", "feedbench.preparing.encoding.sample_parts:encode_sample", libraries=CODECS, bulk=True)
-)
-PACK = register(Stage("pack_store", "feedbench.preparing.encoding.sample_stores:pack_store", bulk=True))
-LIST = register(Stage("list_stores", "feedbench.preparing.encoding.store_table:list_stores", version=2, kind="local"))
+ENCODE = Stage("encode_part", libraries=CODECS, bulk=True)
+PACK = Stage("pack_store", bulk=True)
+LIST = Stage("list_stores", version=2)
 
 _PART_SAMPLES = 4096
 
@@ -38,8 +43,8 @@ def missing_libraries(plan: Plan, libraries: tuple[str, ...]) -> list[str]:
     return [] if plan.site.environment else [name for name in libraries if not library_version(name)]
 
 
-def write_options(config: Config, store: str) -> dict[str, Any]:
-    return {"compression": config.loaders.hdf5.compression} if store == "hdf5" else {}
+def write_options(config: Config, store: str) -> WriteOptions:
+    return WriteOptions(config.loaders.hdf5.compression if store == "hdf5" else None)
 
 
 def rough_bytes(encoding: Encoding, count: int, source_bytes: float) -> float:
@@ -80,7 +85,7 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
         pack = plan.add(
             PACK,
             f"{store}-{name}",
-            {"store": store, "encoding": name, "options": write_options(config, store)},
+            PackSettings(store, name, write_options(config, store)),
             {"sample": sample.task, "parts": parts[name]},
             Cost(1.5e9 + 500 * sample.most, 10 + size / 5e7 + sample.most / 1e3),
             STORES[store].libraries,
@@ -94,15 +99,13 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
             f"Estimate: converting the sample takes about {format_seconds(seconds / plan.site.cores)} and "
             f"{format_bytes(waiting_bytes * 1.15)} in {plan.site.cache_dir}."
         )
-    absent = [
-        {"store": each.store, "encoding": each.encoding, "status": each.problem} for each in converted if each.problem
-    ]
-    needs: dict[str, Any] = {
+    absent = [MissingStore(each.store, each.encoding, each.problem) for each in converted if each.problem]
+    needs: Needs = {
         "sample": sample.task,
         "parts": [part for group in parts.values() for part in group],
         "packs": [each.pack for each in converted if each.pack],
     }
-    table = plan.add(LIST, "stores", {"missing": absent, "demo": config.demo}, needs)
+    table = plan.add(LIST, "stores", StoreTableSettings(absent, config.demo), needs)
     plan.publish("convert", table, "tables/stores.csv", "The sample in each store and encoding")
     plan.publish("convert", table, "tables/previews.npz")
     plan.figure("convert", "encodings")
@@ -116,7 +119,7 @@ def _plan_parts(plan: Plan, sample: Sample, encoding: Encoding) -> list[Task]:
         plan.add(
             ENCODE,
             f"{encoding.name}-{start}",
-            {"encoding": encoding.name, "start": start, "stop": start + _PART_SAMPLES, "seed": seed},
+            PartSettings(encoding.name, start, start + _PART_SAMPLES, seed),
             {"sample": sample.task},
             cost,
         )

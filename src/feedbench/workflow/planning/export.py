@@ -5,6 +5,7 @@ from typing import Any
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.stores import STORES
+from feedbench.settings import as_plain
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.convert import rough_bytes, write_options
 from feedbench.workflow.planning.dataset import Dataset, table_cost
@@ -31,7 +32,7 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
         "name": config.run_name,
         "seed": config.seed,
         "source": vars(dataset.source),
-        "options": {store: write_options(config, store) for store in STORES},
+        "options": {store: as_plain(write_options(config, store)) for store in STORES},
         "limits": config.advice.model_dump(include={"disk_budget", "min_psnr"}),
         "loader": config.loaders.model_dump(
             include={"pipeline", "size", "interpolation", "start_method", "hdf5", "ffcv"}

@@ -1,0 +1,45 @@
+"""The settings of the stages that convert the benchmark sample."""
+
+from dataclasses import dataclass
+
+from feedbench.settings import UnlessDefault
+
+
+@dataclass(frozen=True)
+class PartSettings:
+    """The rows of the sample from `start` up to `stop`, in one encoding."""
+
+    encoding: str
+    start: int
+    stop: int
+    seed: int
+    """Chooses the pictures that a mixed encoding stores as JPEG."""
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """Each is set only for the stores that it concerns, so that changing it rewrites no other."""
+
+    compression: UnlessDefault[str | None] = None
+
+
+@dataclass(frozen=True)
+class PackSettings:
+    store: str
+    encoding: str
+    options: WriteOptions
+
+
+@dataclass(frozen=True)
+class MissingStore:
+    """A store that could not be written in this encoding, with the reason as its status."""
+
+    store: str
+    encoding: str
+    status: str
+
+
+@dataclass(frozen=True)
+class StoreTableSettings:
+    missing: list[MissingStore]
+    demo: bool

@@ -1,0 +1,31 @@
+"""The stage that decodes the benchmark sample into the references of the baseline."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from feedbench.errors import UserError
+from feedbench.preparing.encoding.references import Reference, reference_of, write_references
+from feedbench.preparing.sample import read_sample
+from feedbench.preparing.sources.decoder import Picture, map_pictures
+from feedbench.preparing.sources.protocol import BrokenImageError, Entry
+from feedbench.terminal import progress
+
+
+def describe_source(sample: Path, out: Path, threads: int) -> None:
+    """The baseline's references: Pillow's plain `convert("RGB")`, right or wrong."""
+    rows, facts = read_sample(sample)
+
+    def plain(_: Entry, picture: Picture) -> Reference:
+        if picture.correction and isinstance(picture.content, bytes):
+            return reference_of(np.asarray(Image.open(io.BytesIO(picture.content)).convert("RGB")), 0)
+        return reference_of(picture.pixels, 0)
+
+    references = []
+    for result in progress(map_pictures(facts.source, rows, plain, threads), "baseline", len(rows)):
+        if isinstance(result, BrokenImageError):
+            raise UserError(f"{facts.source.path}: a sampled image is no longer readable ({result}); run again.")
+        references.append(result)
+    write_references(out, rows, references)
