@@ -2,7 +2,7 @@
 
 
 rule fig_dataset:
-    """Sizes, formats and classes of the images that the audit kept."""
+    """Shows the sizes, the formats and the classes of the images that the audit kept."""
     input:
         manifest=shown("tables/manifest.parquet"),
         stamp=wiring.figure("dataset"),
@@ -23,7 +23,7 @@ rule fig_dataset:
 
 
 rule fig_annotation_times:
-    """How long workers hovered over an image, and how often they then selected it, with 95% intervals."""
+    """Shows how long workers hovered over an image, and how often they then selected it. Whiskers are 95% intervals."""
     input:
         annotation_times=shown("tables/annotation_times.csv"),
         annotation_totals=shown("tables/annotation_totals.csv"),
@@ -45,7 +45,8 @@ rule fig_annotation_times:
 
 
 rule fig_workers:
-    """A point for each worker. For up to 60, lines span the quartiles of their times."""
+    """Shows how often each worker selected an image, against their median time and their number of records. With up to
+    60 workers, a line spans the middle half of each one's times."""
     input:
         workers=shown("tables/workers.csv"),
         stamp=wiring.figure("workers"),
@@ -66,7 +67,7 @@ rule fig_workers:
 
 
 rule fig_filter:
-    """The samples that each rule removed, and the share that each class keeps."""
+    """Shows how many samples each rule of the filter removed, and the share that each class keeps."""
     input:
         filter=shown("tables/filter.csv"),
         stamp=wiring.figure("filter"),
@@ -87,8 +88,8 @@ rule fig_filter:
 
 
 rule fig_layouts:
-    """Samples per second for each file and read pattern. A box marks the fastest file of a pattern; empty cells do not
-    apply."""
+    """Shows the samples per second of each HDF5 file under each read pattern. A box marks the fastest file of a
+    pattern, and a cell is empty where the pattern does not apply."""
     input:
         layouts=shown("tables/layouts.csv"),
         stamp=wiring.figure("layouts"),
@@ -109,8 +110,8 @@ rule fig_layouts:
 
 
 rule fig_compression:
-    """Each file's size against its fastest pattern for each way of reading, with 95% intervals. The upper left is
-    best."""
+    """Shows each HDF5 file's size against the rate of its fastest pattern, for each way of reading. Whiskers are 95%
+    intervals, and the best files lie at the upper left."""
     input:
         layouts=shown("tables/layouts.csv"),
         stamp=wiring.figure("compression"),
@@ -131,8 +132,9 @@ rule fig_compression:
 
 
 rule fig_step_time:
-    """The time of one training step. Points are medians of repeats, and whiskers their range. Lines are the chosen
-    model with its 95% band: dotted where extrapolated, and faint where the points decide instead."""
+    """Shows the time of one training step against the batch size. Points are the medians of the repeats, and whiskers
+    show their range. Lines show the chosen model with its 95% band; they are dotted where they extrapolate, and faint
+    where the points decide instead."""
     input:
         training_fits=shown("tables/training_fits.csv"),
         training_points=shown("tables/training_points.csv"),
@@ -155,9 +157,9 @@ rule fig_step_time:
 
 
 rule fig_memory:
-    """The peak memory of a step, and the usable part of the device. Points are medians of repeats, and whiskers their
-    range. Lines are the chosen model with its 95% band: dotted where extrapolated, and faint where the points
-    decide instead."""
+    """Shows the peak memory of a training step against the batch size, and the usable memory of the device where it is
+    known. Points are measurements. Lines show the fitted model, with a 95% band where it fits well, and are dotted
+    where they extrapolate."""
     input:
         training_fits=shown("tables/training_fits.csv"),
         training_points=shown("tables/training_points.csv"),
@@ -180,9 +182,9 @@ rule fig_memory:
 
 
 rule fig_training_throughput:
-    """Samples per second. Points are medians of repeats, and whiskers their range. Lines are the chosen model with its
-    95% band: dotted where extrapolated, and faint where the points decide instead. A ring marks the best batch that
-    fits into the memory."""
+    """Shows the samples per second of training against the batch size. Points are the medians of the repeats, and
+    whiskers show their range. Lines show the chosen model with its 95% band; they are dotted where they extrapolate,
+    and faint where the points decide instead. A ring marks the best batch that fits into the memory."""
     input:
         training_fits=shown("tables/training_fits.csv"),
         training_points=shown("tables/training_points.csv"),
@@ -205,11 +207,10 @@ rule fig_training_throughput:
 
 
 rule fig_methods:
-    """Each method's best throughput over the baseline's, with its 95% interval. It pays above 1."""
+    """Shows the best throughput of each memory-saving method, divided by that of the baseline, with its 95% interval. A
+    method pays where its bar passes 1."""
     input:
         training_fits=shown("tables/training_fits.csv"),
-        training_points=shown("tables/training_points.csv"),
-        training_predictions=shown("tables/training_predictions.csv"),
         stamp=wiring.figure("methods"),
     output:
         png=report(f"{VIEW}/figures/methods.png", caption="figure.rst", category="training"),
@@ -228,7 +229,8 @@ rule fig_methods:
 
 
 rule fig_collectives:
-    """Time against message size. Points are medians with the range of their repeats, and lines are the fits."""
+    """Shows the time of each collective operation against the size of its message. Points are medians, whiskers show
+    the range of the repeats, and lines are the fitted models."""
     input:
         collectives=shown("tables/collectives.csv"),
         network_fits=shown("tables/network_fits.csv"),
@@ -250,7 +252,8 @@ rule fig_collectives:
 
 
 rule fig_timeline:
-    """One predicted iteration under each schedule: compute above, and the messages on the link below."""
+    """Shows one predicted training iteration under each schedule. The upper bar of a schedule is the computation, and
+    the lower bar holds the messages on the link."""
     input:
         timeline=shown("tables/timeline.csv"),
         schedules=shown("tables/schedules.csv"),
@@ -272,7 +275,8 @@ rule fig_timeline:
 
 
 rule fig_scaling:
-    """One rank's iteration time over that of many, for DDP with the recommended cap and a fixed batch per rank."""
+    """Shows the predicted efficiency of DDP as ranks are added, with the recommended bucket cap and a fixed batch per
+    rank. The efficiency is the iteration time of one rank, divided by that of many."""
     input:
         scaling=shown("tables/scaling.csv"),
         stamp=wiring.figure("scaling"),
@@ -293,8 +297,9 @@ rule fig_scaling:
 
 
 rule fig_sparsity:
-    """Predicted iteration times with top-k, the density that compute can hide, and the ways to select values. The
-    effect on accuracy is not modelled."""
+    """Shows the predicted iteration time when only the largest gradient values are sent (top-k), and the density whose
+    messages the computation can hide. Where the ways to select the values were timed, it compares them too. The effect
+    on accuracy is not modelled."""
     input:
         sparsity=shown("tables/sparsity.csv"),
         schedules=shown("tables/schedules.csv"),
@@ -318,7 +323,7 @@ rule fig_sparsity:
 
 
 rule fig_encodings:
-    """The centre of three sampled pictures in each encoding, enlarged as a small training crop would be."""
+    """Shows the centre of up to three sampled pictures in each encoding, enlarged as a small training crop would be."""
     input:
         stores=shown("tables/stores.csv"),
         previews=shown("tables/previews.npz"),
@@ -340,13 +345,11 @@ rule fig_encodings:
 
 
 rule fig_throughput:
-    """Each candidate's rate at its best setting, with 95% intervals. The finalists, above the line, ran side by side.
-    The others ran earlier and briefly, so compare those only with each other."""
+    """Shows each loader candidate's rate at its best setting, with its 95% interval. The finalists, above the dashed
+    line, ran side by side. The others ran earlier and briefly, so compare those only with each other."""
     input:
         ranking=shown("tables/ranking.csv"),
         loaders=shown("tables/loaders.csv"),
-        loader_fits=shown("tables/loader_fits.csv"),
-        bottlenecks=shown("tables/bottlenecks.csv"),
         stamp=wiring.figure("throughput"),
     output:
         png=report(f"{VIEW}/figures/throughput.png", caption="figure.rst", category="loaders"),
@@ -365,12 +368,10 @@ rule fig_throughput:
 
 
 rule fig_size_vs_speed:
-    """Each candidate's rate against the disk that the whole dataset would take. Large marks are the finalists."""
+    """Shows each loader candidate's rate against the disk space that the whole dataset would take. The large marks are
+    the finalists."""
     input:
         ranking=shown("tables/ranking.csv"),
-        loaders=shown("tables/loaders.csv"),
-        loader_fits=shown("tables/loader_fits.csv"),
-        bottlenecks=shown("tables/bottlenecks.csv"),
         stamp=wiring.figure("size_vs_speed"),
     output:
         png=report(f"{VIEW}/figures/size_vs_speed.png", caption="figure.rst", category="loaders"),
@@ -389,12 +390,12 @@ rule fig_size_vs_speed:
 
 
 rule fig_worker_scaling:
-    """The finalists' rates against workers: medians with their range, and the fitted lines."""
+    """Shows each finalist's rate against its number of workers. Points are medians, whiskers show the range of the
+    repeats, and lines are the fitted models."""
     input:
         ranking=shown("tables/ranking.csv"),
-        loaders=shown("tables/loaders.csv"),
         loader_fits=shown("tables/loader_fits.csv"),
-        bottlenecks=shown("tables/bottlenecks.csv"),
+        loaders=shown("tables/loaders.csv"),
         stamp=wiring.figure("worker_scaling"),
     output:
         png=report(f"{VIEW}/figures/worker_scaling.png", caption="figure.rst", category="loaders"),
@@ -413,12 +414,12 @@ rule fig_worker_scaling:
 
 
 rule fig_batch_time:
-    """The finalists' time per batch against its size: medians with their range, and the fitted lines."""
+    """Shows each finalist's time per batch against the batch size. Points are medians, whiskers show the range of the
+    repeats, and lines are the fitted models."""
     input:
         ranking=shown("tables/ranking.csv"),
-        loaders=shown("tables/loaders.csv"),
         loader_fits=shown("tables/loader_fits.csv"),
-        bottlenecks=shown("tables/bottlenecks.csv"),
+        loaders=shown("tables/loaders.csv"),
         stamp=wiring.figure("batch_time"),
     output:
         png=report(f"{VIEW}/figures/batch_time.png", caption="figure.rst", category="loaders"),
@@ -437,11 +438,9 @@ rule fig_batch_time:
 
 
 rule fig_bottleneck:
-    """The finalists' processor time per sample by step, and their rates beside what would limit them."""
+    """Shows the steps in which each finalist spends its processor time, and its rate beside the rates that bare
+    decoding and the disk would allow."""
     input:
-        ranking=shown("tables/ranking.csv"),
-        loaders=shown("tables/loaders.csv"),
-        loader_fits=shown("tables/loader_fits.csv"),
         bottlenecks=shown("tables/bottlenecks.csv"),
         stamp=wiring.figure("bottleneck"),
     output:
@@ -461,8 +460,9 @@ rule fig_bottleneck:
 
 
 rule fig_forecast:
-    """The rate per accelerator that each part allows while the training loop runs, of which the lowest is the limit;
-    and the forecast utilisation beside that of a consumer on this machine."""
+    """Shows the rate per accelerator that the computation, the network and the loader each allow during training; the
+    lowest is the limit. Where the forecast was checked on this machine, a second panel shows the measured utilisation
+    beside it."""
     input:
         forecast=shown("tables/forecast.csv"),
         forecast_check=shown("tables/forecast_check.csv"),

@@ -1,10 +1,13 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.annotations import annotation_times_figure
+from feedbench.presenting.figures.annotations import fig_annotation_times
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(annotation_times_figure(Path(snakemake.output.png).parents[1]))
+    figure = fig_annotation_times(
+        annotation_times_csv=job.input("annotation_times"),
+        annotation_totals_csv=job.input("annotation_totals"),
+    )
+    job.save(figure)

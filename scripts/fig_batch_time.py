@@ -1,10 +1,14 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.loader_models import batch_time
+from feedbench.presenting.figures.loader_models import fig_batch_time
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(batch_time(Path(snakemake.output.png).parents[1]))
+    figure = fig_batch_time(
+        ranking_csv=job.input("ranking"),
+        loader_fits_csv=job.input("loader_fits"),
+        loaders_csv=job.input("loaders"),
+    )
+    job.save(figure)

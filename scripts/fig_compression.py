@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.layouts import compression
+from feedbench.presenting.figures.layouts import fig_compression
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(compression(Path(snakemake.output.png).parents[1]))
+    job.save(fig_compression(layouts_csv=job.input("layouts")))

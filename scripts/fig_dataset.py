@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.dataset import dataset
+from feedbench.presenting.figures.dataset import fig_dataset
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(dataset(Path(snakemake.output.png).parents[1]))
+    job.save(fig_dataset(manifest_parquet=job.input("manifest")))

@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.annotations import filter_figure
+from feedbench.presenting.figures.annotations import fig_filter
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(filter_figure(Path(snakemake.output.png).parents[1]))
+    job.save(fig_filter(filter_csv=job.input("filter")))

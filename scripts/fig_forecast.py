@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.forecast import forecast
+from feedbench.presenting.figures.forecast import fig_forecast
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(forecast(Path(snakemake.output.png).parents[1]))
+    job.save(fig_forecast(forecast_csv=job.input("forecast"), forecast_check_csv=job.input("forecast_check")))

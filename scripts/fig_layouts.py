@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.layouts import layouts
+from feedbench.presenting.figures.layouts import fig_layouts
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(layouts(Path(snakemake.output.png).parents[1]))
+    job.save(fig_layouts(layouts_csv=job.input("layouts")))

@@ -1,10 +1,14 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.training import memory
+from feedbench.presenting.figures.training import fig_memory
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(memory(Path(snakemake.output.png).parents[1]))
+    figure = fig_memory(
+        fits_csv=job.input("training_fits"),
+        points_csv=job.input("training_points"),
+        predictions_csv=job.input("training_predictions"),
+    )
+    job.save(figure)

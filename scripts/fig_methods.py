@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.training import methods
+from feedbench.presenting.figures.training import fig_methods
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(methods(Path(snakemake.output.png).parents[1]))
+    job.save(fig_methods(fits_csv=job.input("training_fits")))

@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.network import scaling
+from feedbench.presenting.figures.network import fig_scaling
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(scaling(Path(snakemake.output.png).parents[1]))
+    job.save(fig_scaling(scaling_csv=job.input("scaling")))

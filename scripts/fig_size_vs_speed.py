@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.loaders import size_vs_speed
+from feedbench.presenting.figures.loaders import fig_size_vs_speed
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(size_vs_speed(Path(snakemake.output.png).parents[1]))
+    job.save(fig_size_vs_speed(ranking_csv=job.input("ranking")))

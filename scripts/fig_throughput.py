@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.loaders import throughput
+from feedbench.presenting.figures.loaders import fig_throughput
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(throughput(Path(snakemake.output.png).parents[1]))
+    job.save(fig_throughput(ranking_csv=job.input("ranking"), loaders_csv=job.input("loaders")))

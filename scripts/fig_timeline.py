@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.network import timeline
+from feedbench.presenting.figures.network import fig_timeline
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(timeline(Path(snakemake.output.png).parents[1]))
+    job.save(fig_timeline(timeline_csv=job.input("timeline"), schedules_csv=job.input("schedules")))

@@ -1,10 +1,14 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.training import training_throughput
+from feedbench.presenting.figures.training import fig_training_throughput
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(training_throughput(Path(snakemake.output.png).parents[1]))
+    figure = fig_training_throughput(
+        fits_csv=job.input("training_fits"),
+        points_csv=job.input("training_points"),
+        predictions_csv=job.input("training_predictions"),
+    )
+    job.save(figure)

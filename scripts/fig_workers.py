@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
-from feedbench.presenting.figures.annotations import workers_figure
+from feedbench.presenting.figures.annotations import fig_workers
 from feedbench.workflow.drawing import drawing
 
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(workers_figure(Path(snakemake.output.png).parents[1]))
+    job.save(fig_workers(workers_csv=job.input("workers")))

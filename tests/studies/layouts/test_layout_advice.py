@@ -1,6 +1,6 @@
 import pytest
 
-from feedbench.presenting.figures.layouts import compression, layouts
+from feedbench.presenting.figures.layouts import fig_compression, fig_layouts
 from feedbench.studies.layouts.ranking import choose
 from feedbench.studies.layouts.summary import advice, cautions, combine_repeats
 from feedbench.tables.results import write_table
@@ -73,15 +73,17 @@ def test_data_that_fits_the_chunk_cache_is_a_warning():
 
 
 def test_figures_state_the_finding_or_why_there_is_none(tmp_path):
-    (tmp_path / "tables").mkdir()
+    path = tmp_path / "layouts.csv"
     failed = repeats("blosc2", None, "whole", status="not written: out of memory")
-    write_table(combine_repeats(ROWS + failed), tmp_path / "tables/layouts.csv")
-    assert layouts(tmp_path).get_label().endswith("with h5py single_array, no codec; the slowest file gives 10")
-    assert "gzip) takes 50% of the data's size, and keeps 1% of the best" in compression(tmp_path).get_label()
+    write_table(combine_repeats(ROWS + failed), path)
+    assert fig_layouts(path).get_label().endswith("with h5py single_array, no codec; the slowest file gives 10")
+    assert "gzip) takes 50% of the data's size, and keeps 1% of the best" in fig_compression(path).get_label()
     table = combine_repeats(failed)
-    write_table(table, tmp_path / "tables/layouts.csv")
+    write_table(table, path)
     assert advice(choose(table)) == []
-    assert all(draw(tmp_path).get_label().startswith("No layout could be measured") for draw in (layouts, compression))
+    assert all(
+        draw(path).get_label().startswith("No layout could be measured") for draw in (fig_layouts, fig_compression)
+    )
 
 
 def test_waiting_for_a_core_is_a_warning_and_waiting_for_the_disk_is_not():

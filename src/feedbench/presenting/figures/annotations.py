@@ -36,8 +36,8 @@ def _duration(milliseconds: float) -> str:
     return format_seconds(milliseconds / 1000)
 
 
-def annotation_times_figure(view: Path) -> Figure:
-    bins, totals = read_table(view / "tables/annotation_times.csv"), read_table(view / "tables/annotation_totals.csv")
+def fig_annotation_times(annotation_times_csv: Path, annotation_totals_csv: Path) -> Figure:
+    bins, totals = read_table(annotation_times_csv), read_table(annotation_totals_csv)
     if bins.empty:
         return empty("No record has a time above 0")
     figure, (counts, rates) = panels(2, size=(4.8, 3.3))
@@ -72,8 +72,8 @@ def annotation_times_figure(view: Path) -> Figure:
     )
 
 
-def workers_figure(view: Path) -> Figure:
-    workers = read_table(view / "tables/workers.csv", ["worker_id", "reason"])
+def fig_workers(workers_csv: Path) -> Figure:
+    workers = read_table(workers_csv, ["worker_id", "reason"])
     if workers.empty:
         return empty("No record names a worker")
     figure, (speeds, loads) = panels(2, size=(4.8, 3.3), sharey=True)
@@ -120,8 +120,8 @@ def _name_workers(axes: Axes, workers: pd.DataFrame) -> None:
         axes.annotate(str(worker.worker_id)[:20], point, (0, 5), textcoords="offset points", ha=side, size=8, color=RED)
 
 
-def filter_figure(view: Path) -> Figure:
-    classes = read_table(view / "tables/filter.csv", ["split", "label"])
+def fig_filter(filter_csv: Path) -> Figure:
+    classes = read_table(filter_csv, ["split", "label"])
     removed = classes[list(RULES)].sum()
     removed, total = removed[removed > 0].sort_values(ascending=False), classes["samples"].sum()
     if removed.empty:

@@ -13,9 +13,9 @@ from feedbench.units import counted, format_bytes
 _NAMED_CLASSES = 15
 
 
-def dataset(view: Path) -> Figure:
+def fig_dataset(manifest_parquet: Path) -> Figure:
     columns = ["label", "class_id", "width", "height", "status", "bytes", "format", "mode"]
-    manifest = pd.read_parquet(view / "tables/manifest.parquet", columns=columns)
+    manifest = pd.read_parquet(manifest_parquet, columns=columns)
     kept = manifest[manifest["status"] == "kept"]
     if kept.empty:
         return empty(f"All {len(manifest):,} images are quarantined")

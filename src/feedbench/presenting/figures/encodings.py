@@ -11,14 +11,14 @@ from feedbench.tables.results import read_table
 from feedbench.units import format_bytes
 
 
-def encodings(view: Path) -> Figure:
-    stores = read_table(view / "tables/stores.csv").query("status == 'ok'")
+def fig_encodings(stores_csv: Path, previews_npz: Path) -> Figure:
+    stores = read_table(stores_csv).query("status == 'ok'")
     if stores.empty:
         return empty("No store could be written")
     # FFCV pads its file to whole pages, which on a small sample can outweigh the pictures.
     stores = stores.assign(bytes=stores["bytes"] - stores["fixed_bytes"])
     facts = stores.loc[stores.groupby("encoding", sort=False)["bytes"].idxmin()].set_index("encoding")
-    previews = np.load(view / "tables/previews.npz")
+    previews = np.load(previews_npz)
     figure, axes = panels(len(facts), columns=6, size=(2.0, 1.9 * len(previews[facts.index[0]])))
     for axis, (name, row) in zip(axes, facts.iterrows(), strict=True):
         loss = "no coding loss" if math.isinf(row["psnr_min"]) else f"{row['psnr_min']:.0f} dB or better"

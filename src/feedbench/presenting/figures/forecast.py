@@ -56,8 +56,8 @@ def _check(axis: Axes, checked: pd.DataFrame) -> None:
     axis.legend(loc="upper left", bbox_to_anchor=(0, -0.17), ncols=2)
 
 
-def forecast(view: Path) -> Figure:
-    table, checked = (read_table(view / f"tables/{name}.csv") for name in ("forecast", "forecast_check"))
+def fig_forecast(forecast_csv: Path, forecast_check_csv: Path) -> Figure:
+    table, checked = read_table(forecast_csv), read_table(forecast_check_csv)
     if table.empty:
         return empty(NOTHING)
     checked = checked[checked["status"] == "ok"]

@@ -22,9 +22,9 @@ _MARKERS = dict(zip(LAYOUTS, ("o", "s", "^"), strict=True))
 _NOTHING = "No layout could be measured; the column `status` of layouts.csv says why"
 
 
-def _load(view: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _load(layouts_csv: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """All rows, and the good rows of the most files that can be ranked together, warm if there are any."""
-    table = read_table(view / "tables/layouts.csv", text=("chunk_rows", "chunk_shape", "data", "file", "status"))
+    table = read_table(layouts_csv, text=("chunk_rows", "chunk_shape", "data", "file", "status"))
     good = table[table["status"] == "ok"]
     if not good.empty:
         good = good[good["data"] == good["data"].mode()[0]]
@@ -63,8 +63,8 @@ def _heat_map(axes: Axes, rows: pd.DataFrame, patterns: list[str], count: int, n
     axes.spines[:].set_visible(False)
 
 
-def layouts(view: Path) -> Figure:
-    table, good = _load(view)
+def fig_layouts(layouts_csv: Path) -> Figure:
+    table, good = _load(layouts_csv)
     if good.empty:
         return empty(_NOTHING)
     table = table.assign(place=table.groupby(["file", "library"], sort=False).ngroup())
@@ -123,8 +123,8 @@ def _trade(good: pd.DataFrame) -> str:
     )
 
 
-def compression(view: Path) -> Figure:
-    table, good = _load(view)
+def fig_compression(layouts_csv: Path) -> Figure:
+    table, good = _load(layouts_csv)
     if good.empty:
         return empty(_NOTHING)
     goals = {goal: ranked for goal in GOALS if not (ranked := best_per_file(good, goal)).empty}

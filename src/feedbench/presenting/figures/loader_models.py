@@ -37,18 +37,20 @@ _STEPS = {
 }
 
 
-def _fits(view: Path, model: str) -> pd.DataFrame:
+def _fits(ranking_csv: Path, loader_fits_csv: Path, model: str) -> pd.DataFrame:
     """The finalists' fits, fastest first."""
-    ranking, fits = (read_table(view / f"tables/{name}.csv") for name in ("ranking", "loader_fits"))
+    ranking, fits = read_table(ranking_csv), read_table(loader_fits_csv)
     if fits.empty or ranking.empty:
         return fits.head(0)
     finalists = ranking.loc[ranking["stage"] == "confirm", [*CANDIDATE, "page_cache"]]
     return finalists.merge(fits[fits["model"] == model])
 
 
-def _panels(view: Path, fits: pd.DataFrame, fixed: str) -> tuple[Figure, Iterator[tuple[Axes, Any, pd.DataFrame]]]:
+def _panels(
+    loaders_csv: Path, fits: pd.DataFrame, fixed: str
+) -> tuple[Figure, Iterator[tuple[Axes, Any, pd.DataFrame]]]:
     """A panel for each fit, with the rows that it was fitted to."""
-    tuned = read_table(view / "tables/loaders.csv").query("stage == 'tune' and status == 'ok'")
+    tuned = read_table(loaders_csv).query("stage == 'tune' and status == 'ok'")
     figure, axes = panels(len(fits), columns=4 if len(fits) in (4, 7, 8) else 3, size=(3.1, 2.5))
     rows = (tuned.merge(fits.iloc[[place]][[*CANDIDATE, "page_cache", fixed]]) for place in range(len(fits)))
     return figure, zip(axes, fits.itertuples(), rows, strict=True)
@@ -66,11 +68,11 @@ def _draw(axis: Axes, fit: Any, values: Any, curve: tuple[np.ndarray, np.ndarray
     axis.set(xlim=(0, None), ylim=(0, None))
 
 
-def worker_scaling(view: Path) -> Figure:
-    fits = _fits(view, "worker_scaling")
+def fig_worker_scaling(ranking_csv: Path, loader_fits_csv: Path, loaders_csv: Path) -> Figure:
+    fits = _fits(ranking_csv, loader_fits_csv, "worker_scaling")
     if fits.empty:
         return empty("No finalist was measured at two worker counts; see loaders.workers")
-    figure, parts = _panels(view, fits, "batch_size")
+    figure, parts = _panels(loaders_csv, fits, "batch_size")
     for axis, fit, rows in parts:
         workers = np.linspace(0, rows["workers"].max() * 1.05, 100)
         curve = workers, np.fmin(fit.samples_per_s_per_worker * workers, fit.max_samples_per_s)
@@ -87,11 +89,11 @@ def worker_scaling(view: Path) -> Figure:
     )
 
 
-def batch_time(view: Path) -> Figure:
-    fits = _fits(view, "batch_time")
+def fig_batch_time(ranking_csv: Path, loader_fits_csv: Path, loaders_csv: Path) -> Figure:
+    fits = _fits(ranking_csv, loader_fits_csv, "batch_time")
     if fits.empty:
         return empty("No finalist was measured at two batch sizes; see loaders.batch_sizes")
-    figure, parts = _panels(view, fits, "workers")
+    figure, parts = _panels(loaders_csv, fits, "workers")
     for axis, fit, rows in parts:
         sizes = np.array([0, rows["batch_size"].max() * 1.05])
         note = f"{format_seconds(fit.time_per_sample_s)} per sample\n+ {format_seconds(fit.time_fixed_s)} per batch"
@@ -106,8 +108,8 @@ def batch_time(view: Path) -> Figure:
     )
 
 
-def bottleneck(view: Path) -> Figure:
-    table = read_table(view / "tables/bottlenecks.csv").query("stage == 'confirm'")
+def fig_bottleneck(bottlenecks_csv: Path) -> Figure:
+    table = read_table(bottlenecks_csv).query("stage == 'confirm'")
     if table.empty:
         return empty(NOTHING)
     figure, (steps, limits) = panels(2, size=(5.6, 1.3 + 0.36 * len(table)), sharey=True)

@@ -34,8 +34,8 @@ def _leader(ranking: pd.DataFrame) -> Any:
     return next((confirmed if len(confirmed) else ranking).itertuples())
 
 
-def throughput(view: Path) -> Figure:
-    ranking, rows = (read_table(view / f"tables/{name}.csv") for name in ("ranking", "loaders"))
+def fig_throughput(ranking_csv: Path, loaders_csv: Path) -> Figure:
+    ranking, rows = read_table(ranking_csv), read_table(loaders_csv)
     if ranking.empty:
         return empty(NOTHING)
     figure, (axis,) = panels(size=(9.0, 0.9 + 0.21 * len(ranking)))
@@ -79,8 +79,8 @@ def _beside(axis: Any, place: float, cells: tuple[str, ...], weight: str) -> Non
         axis.annotate(text, (1, place), (52 + 48 * column, 0), ha="right", va="center", size=8.5, weight=weight, **at)
 
 
-def size_vs_speed(view: Path) -> Figure:
-    ranking = read_table(view / "tables/ranking.csv")
+def fig_size_vs_speed(ranking_csv: Path) -> Figure:
+    ranking = read_table(ranking_csv)
     if ranking.empty:
         return empty(NOTHING)
     figure, (axis,) = panels(size=(8.5, 4.4))

@@ -55,8 +55,8 @@ _SELECTORS = {"top_k": "exact top-k", "gaussian_k": "Gaussian-k", "sigma_rule": 
 _MOST_CURVES = 8
 
 
-def _table(view: Path, name: str) -> pd.DataFrame:
-    return read_table(view / f"tables/{name}.csv", [*TEXT, "schedule", "series", "name"])
+def _table(path: Path) -> pd.DataFrame:
+    return read_table(path, [*TEXT, "schedule", "series", "name"])
 
 
 def _layout(row: pd.Series) -> Layout:
@@ -86,8 +86,8 @@ def _draw_curve(axes: Axes, curve: Curve, timings: pd.DataFrame, label: str, sty
     axes.add_line(Line2D([], [], color=style["color"], marker="" if curve.preset else style["marker"], label=label))
 
 
-def collectives(view: Path) -> Figure:
-    fits, timings = _table(view, "network_fits"), _table(view, "collectives")
+def fig_collectives(collectives_csv: Path, network_fits_csv: Path) -> Figure:
+    fits, timings = _table(network_fits_csv), _table(collectives_csv)
     curves = curves_of(fits)
     if not curves:
         return empty("No collective has timings at two or more sizes")
@@ -123,8 +123,8 @@ def collectives(view: Path) -> Figure:
     )
 
 
-def timeline(view: Path) -> Figure:
-    spans, schedules = _table(view, "timeline"), _table(view, "schedules")
+def fig_timeline(timeline_csv: Path, schedules_csv: Path) -> Figure:
+    spans, schedules = _table(timeline_csv), _table(schedules_csv)
     if spans.empty:
         return _nothing_scheduled(schedules)
     layout = _layout(spans.iloc[0])
@@ -170,8 +170,8 @@ def _draw_scaling(axes: Axes, rows: pd.DataFrame, colour: str, label: str, line:
     axes.plot(rows["ranks"][beyond], rows["efficiency"][beyond], "o", color=colour, markerfacecolor="white")
 
 
-def scaling(view: Path) -> Figure:
-    table = _table(view, "scaling")
+def fig_scaling(scaling_csv: Path) -> Figure:
+    table = _table(scaling_csv)
     known = table.dropna(subset="efficiency")
     if not (known["ranks"] > 1).any():
         return empty(f"No scaling forecast: {table['note'].iloc[-1]}")
@@ -224,11 +224,13 @@ def _draw_selection(times: Axes, achieved: Axes, selection: pd.DataFrame) -> Non
         axes.legend()
 
 
-def sparsity(view: Path) -> Figure:
-    sweep, schedules, layers = (_table(view, name) for name in ("sparsity", "schedules", "layer_densities"))
+def fig_sparsity(
+    sparsity_csv: Path, schedules_csv: Path, layer_densities_csv: Path, selection_csv: Path | None
+) -> Figure:
+    sweep, schedules, layers = _table(sparsity_csv), _table(schedules_csv), _table(layer_densities_csv)
     if sweep.empty:
         return _nothing_scheduled(schedules)
-    selection = _table(view, "selection") if (view / "tables/selection.csv").exists() else pd.DataFrame()
+    selection = _table(selection_csv) if selection_csv else pd.DataFrame()
     figure, (times, hidden, *rest) = panels(4 if len(selection) else 2, columns=2, size=(4.6, 3.1))
     layout = _layout(sweep.iloc[0])
     rows = _rows_of(schedules, layout).set_index("schedule")

@@ -27,10 +27,9 @@ class _Tables:
     points: pd.DataFrame
     predictions: pd.DataFrame
 
-    @classmethod
-    def read(cls, view: Path) -> "_Tables":
-        names = ("fits", "points", "predictions")
-        return cls(*(read_table(view / f"tables/training_{name}.csv", [*_NAMES, "group"]) for name in names))
+
+def _table(path: Path) -> pd.DataFrame:
+    return read_table(path, [*_NAMES, "group"])
 
 
 def _each(fits: pd.DataFrame) -> list[Any]:
@@ -112,8 +111,8 @@ def _logarithmic(panel: Axes, name: str) -> None:
     plain_log(getattr(panel, f"{name}axis"), (1,) if high > 300 * low else (1, 2, 5))
 
 
-def step_time(view: Path) -> Figure:
-    tables = _Tables.read(view)
+def fig_step_time(fits_csv: Path, points_csv: Path, predictions_csv: Path) -> Figure:
+    tables = _Tables(_table(fits_csv), _table(points_csv), _table(predictions_csv))
     fits = tables.fits[tables.fits["time_points"] > 0]
     if fits.empty:
         return empty("No step time was measured")
@@ -133,8 +132,8 @@ def step_time(view: Path) -> Figure:
     )
 
 
-def memory(view: Path) -> Figure:
-    tables = _Tables.read(view)
+def fig_memory(fits_csv: Path, points_csv: Path, predictions_csv: Path) -> Figure:
+    tables = _Tables(_table(fits_csv), _table(points_csv), _table(predictions_csv))
     fits = tables.fits[tables.fits["memory_points"] > 0]
     if fits.empty:
         return empty("No peak memory was recorded")
@@ -158,8 +157,8 @@ def memory(view: Path) -> Figure:
     return headline(figure, f"A sample takes {slope:.3g} MiB (median)" if slope > 0 else "No memory model is fitted")
 
 
-def training_throughput(view: Path) -> Figure:
-    tables = _Tables.read(view)
+def fig_training_throughput(fits_csv: Path, points_csv: Path, predictions_csv: Path) -> Figure:
+    tables = _Tables(_table(fits_csv), _table(points_csv), _table(predictions_csv))
     fits = tables.fits[tables.fits["time_points"] > 0]
     if fits.empty:
         return empty("No throughput was measured")
@@ -204,8 +203,8 @@ def _draw_bars(panel: Axes, rows: pd.DataFrame, reach: float, slots: int) -> Non
     panel.grid(False, axis="y")
 
 
-def methods(view: Path) -> Figure:
-    fits = _Tables.read(view).fits
+def fig_methods(fits_csv: Path) -> Figure:
+    fits = _table(fits_csv)
     fits = fits[(fits["method"] != "baseline") & fits["speedup"].notna()]
     if fits.empty:
         return empty("No memory-saving method has a fitted baseline to compare with")
