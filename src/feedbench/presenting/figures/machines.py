@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from feedbench.errors import UserError
 from feedbench.presenting.figures.loaders import name_of
-from feedbench.presenting.figures.style import COLOURS, MARKERS, headline, panels, plain_log
+from feedbench.presenting.figures.style import COLOURS, MARKERS, headline, labelled_lines, panels, plain_log
 from feedbench.tables.results import read_table
 
 _NEEDED = {"store", "encoding", "engine", "samples_per_s", "low", "high", "machine", "page_cache"}
@@ -40,6 +40,6 @@ def machines(views: Sequence[Path]) -> Figure:
         xscale="log", xlabel="samples/s", ylim=(len(names) - 0.4, -0.6), xlim=(rates.min() / 1.5, rates.max() * 1.5)
     )
     plain_log(axis.xaxis)
-    axis.legend(loc="lower left", bbox_to_anchor=(0, 1))
+    axis.legend(handles=labelled_lines(axis), loc="lower left", bbox_to_anchor=(0, 1))
     winners = [f"{ranking.index[0]} in {view.name}" for view, ranking in zip(views, rankings, strict=True)]
     return headline(figure, f"The fastest is {', and '.join(winners)}")

@@ -22,6 +22,7 @@ from feedbench.presenting.figures.style import (
     SKY,
     empty,
     headline,
+    labelled_lines,
     look,
     panels,
     plain_log,
@@ -107,10 +108,10 @@ def fig_collectives(collectives_csv: Path, network_fits_csv: Path) -> Figure:
             axis.set_major_formatter(FuncFormatter(lambda value, _, unit=unit: unit(value)))
             axis.set_minor_formatter(NullFormatter())
     all_axes[0].set_ylabel("time")
-    entries = {line.get_label(): line for axes in all_axes for line in axes.get_legend_handles_labels()[0]}
+    entries = labelled_lines(*all_axes)
     more = len(set(labels.values())) - len(known)
     title = f"{more} more in tables/network_fits.csv" if more else None
-    figure.legend(handles=list(entries.values()), loc="outside lower center", ncols=min(2, len(entries)), title=title)
+    figure.legend(handles=entries, loc="outside lower center", ncols=min(2, len(entries)), title=title)
     judged = fits[fits["collective"].isin(names)].dropna(subset="cv_error")
     if all(curve.preset for curve in curves):
         return headline(figure, f"The published times of the preset {curves[0].source}; nothing was measured here")
@@ -196,7 +197,7 @@ def fig_scaling(scaling_csv: Path) -> Figure:
     axes.set_xticks(counts[:: len(counts) // 15 + 1], [f"{count:,}" for count in counts[:: len(counts) // 15 + 1]])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside lower center", ncols=2)
+    figure.legend(handles=labelled_lines(axes), loc="outside lower center", ncols=2)
     own = pd.concat([scheduled, forecast]).query("ranks > 1").sort_values("ranks", kind="stable")
     lacking = "; more nodes need a multi-node log" if table["note"].str.contains("multi-node").any() else ""
     if own.empty:

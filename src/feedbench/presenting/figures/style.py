@@ -1,6 +1,7 @@
 """The one style of all figures, and how they are saved."""
 
 import math
+import re
 import textwrap
 import warnings
 import zlib
@@ -13,10 +14,12 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from feedbench.files import replacing
+from feedbench.presenting.figures.legible import CHARACTERS_PER_INCH, legible_line, make_legible
 
 # Okabe and Ito's palette for colour-blind readers, with a darker yellow that shows on white.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
@@ -54,7 +57,7 @@ def look(name: str, known: tuple[str, ...]) -> dict[str, Any]:
     """The colour and marker of a name: by its place in `known`, so that it is the same in every figure."""
     if name in ("baseline", "source"):
         return {"color": GREY, "marker": "h"}
-    place = known.index(name) if name in known else len(known) + zlib.crc32(name.encode()) % 56
+    place = known.index(name) if name in known else len(known) + zlib.crc32(name.encode(errors="replace")) % 56
     return {"color": COLOURS[place % 8], "marker": MARKERS[(place + place // 8) % 8]}
 
 
@@ -73,6 +76,7 @@ def panels(
 
 def headline(figure: Figure, finding: str) -> Figure:
     """Sets the title, which states the finding. The report repeats it."""
+    finding = legible_line(finding)
     figure.set_label(finding)
     wrapped = textwrap.fill(finding, int(figure.get_figwidth() * 10))
     figure.suptitle(wrapped, x=0.01, ha="left", fontsize=11.5, fontweight="bold")
@@ -94,15 +98,25 @@ def plain_log(axis: Axis, steps: tuple[float, ...] = (1, 2, 5)) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def labelled_lines(*panels: Axes) -> list[Line2D]:
+    """A line for each label, for a legend. Matplotlib's own choice leaves out a name that starts with an underscore."""
+    lines = {str(line.get_label()): line for axes in panels for line in axes.lines}
+    return [line for label, line in lines.items() if not re.fullmatch(r"_child\d+", label)]
+
+
 @contextmanager
 def house_style() -> Iterator[None]:
     """Figures are drawn and saved inside this."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
+        # A very long name leaves the layout no room, and the saved picture then grows to hold it.
+        warnings.filterwarnings("ignore", "constrained_layout not applied")
         yield
 
 
 def save(figure: Figure, footnote: str, *outputs: Path) -> None:
+    """Every figure is saved here, so no figure needs to guard its own labels."""
+    make_legible(figure)
     if figure.legends and (engine := figure.get_layout_engine()):
         # The layout leaves no room for a legend that is pinned, so it is settled first.
         engine.execute(figure)
@@ -111,7 +125,7 @@ def save(figure: Figure, footnote: str, *outputs: Path) -> None:
         # Unpinned, it follows the edge of the cropped picture, down onto the footnote.
         legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     if footnote:
-        wrapped = textwrap.fill(footnote, int(figure.get_figwidth() * 16))
+        wrapped = textwrap.fill(legible_line(footnote), int(figure.get_figwidth() * CHARACTERS_PER_INCH))
         figure.text(0.01, 0, wrapped, va="top", fontsize=8, color="#666666")
     for output in outputs:
         metadata = {"Title": figure.get_label(), **({"CreationDate": None} if output.suffix == ".pdf" else {})}
