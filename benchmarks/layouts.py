@@ -13,7 +13,7 @@ import tables
 from feedbench.studies.layouts.choices import LIBRARIES, Recipe
 from feedbench.studies.layouts.existing import inspect
 from feedbench.studies.layouts.passes import Reader, Trial
-from feedbench.studies.layouts.writing import write_layout
+from feedbench.studies.layouts.writing import write_file
 
 COUNTS = {"single_array": 5000, "node_per_sample": 400}
 LOWEST, HIGHEST = 0.8, 1.25
@@ -40,7 +40,7 @@ def plain_rate(path: Path, recipe: Recipe, order: list[int]) -> float:
 def ratio(folder: Path, recipe: Recipe) -> float:
     count, path = COUNTS[recipe.layout], folder / "file.h5"
     arrays = np.random.default_rng(0).integers(0, 256, (count, 28, 28), np.uint8)
-    write_layout(path, recipe, arrays, np.arange(count))
+    write_file(path, recipe, arrays, np.arange(count))
     np.save(folder / "labels.npy", np.arange(count))
     reader = Reader(Trial(path, recipe.library, inspect(path)[0], folder, ["random"], seconds=60))
     passes = ((reader.read("random"), plain_rate(path, recipe, reader.shuffled)) for _ in range(ROUNDS))

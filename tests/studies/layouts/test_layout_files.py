@@ -16,7 +16,7 @@ from feedbench.studies.layouts.existing import inspect
 from feedbench.studies.layouts.libraries import load_library
 from feedbench.studies.layouts.passes import Reader, Trial, chunk_cache_bytes, measure
 from feedbench.studies.layouts.patterns import prepare
-from feedbench.studies.layouts.writing import write_layout
+from feedbench.studies.layouts.writing import write_file
 
 X = np.random.default_rng(0).integers(0, 4, (12, 16, 16), np.uint8)
 Y = np.arange(100, 112)
@@ -42,7 +42,7 @@ def ticking(monkeypatch):
 
 def trial_of(folder, recipe, arrays=X, labels=Y, **options):
     """Writes these arrays and labels, and expects X and Y."""
-    write_layout(folder / "file.h5", recipe, arrays, labels)
+    write_file(folder / "file.h5", recipe, arrays, labels)
     np.save(folder / "arrays.npy", X)
     np.save(folder / "labels.npy", Y)
     patterns = [pattern for pattern in PATTERNS if applies(pattern, recipe.layout)]
@@ -60,7 +60,7 @@ def stock_file(path, nodes, **options):
 @pytest.mark.parametrize("attributes", [True, False])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_stock_pytables_finds_the_documented_nodes(tmp_path, layout, attributes):
-    write_layout(tmp_path / "file.h5", Recipe("pytables", layout, "zlib", 9, attributes=attributes), X, Y)
+    write_file(tmp_path / "file.h5", Recipe("pytables", layout, "zlib", 9, attributes=attributes), X, Y)
     with tables.open_file(tmp_path / "file.h5") as file:
         found = {node._v_pathname: node.read().tolist() for node in file.walk_nodes("/", "Leaf")}
         assert ("CLASS" in file.root.raw.input._v_attrs) == attributes
@@ -69,7 +69,7 @@ def test_stock_pytables_finds_the_documented_nodes(tmp_path, layout, attributes)
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_stock_h5py_finds_the_documented_nodes(tmp_path, layout):
-    write_layout(tmp_path / "file.h5", Recipe("h5py", layout, "lzf"), X, Y)
+    write_file(tmp_path / "file.h5", Recipe("h5py", layout, "lzf"), X, Y)
     with h5py.File(tmp_path / "file.h5") as file:
         names = []
         file.visit(names.append)
@@ -81,7 +81,7 @@ def test_stock_h5py_finds_the_documented_nodes(tmp_path, layout):
 def test_each_codec_is_applied_at_its_level_and_chunking(tmp_path, library, codec):
     level, path = None if codec == "lzf" else 9, tmp_path / "file.h5"
     arrays = np.repeat(X, 50, axis=0)
-    write_layout(path, Recipe(library, "single_array", codec, level, 50), arrays, np.arange(600))
+    write_file(path, Recipe(library, "single_array", codec, level, 50), arrays, np.arange(600))
     with h5py.File(path) as file:
         assert file["raw/input"].chunks == (50, 16, 16)
         assert file["raw/input"].id.get_storage_size() < arrays.nbytes / 2
@@ -97,7 +97,7 @@ def test_each_codec_is_applied_at_its_level_and_chunking(tmp_path, library, code
 def test_a_codec_missing_from_the_build_is_not_replaced_by_another(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "which_lib_version", lambda _: None)
     with pytest.raises(UserError, match="this build of PyTables lacks bzip2"):
-        write_layout(tmp_path / "file.h5", Recipe("pytables", "single_array", "bzip2", 9), X, Y)
+        write_file(tmp_path / "file.h5", Recipe("pytables", "single_array", "bzip2", 9), X, Y)
 
 
 @pytest.mark.parametrize(("library", "layout"), FILES)
@@ -126,7 +126,7 @@ def test_one_changed_pixel_becomes_a_row_without_a_rate(tmp_path, ticking):
 
 def test_a_file_that_ends_early_is_caught(tmp_path):
     trial = trial_of(tmp_path, Recipe("h5py", "node_per_sample"))
-    write_layout(trial.path, Recipe("h5py", "node_per_sample"), X[:9], Y[:9])
+    write_file(trial.path, Recipe("h5py", "node_per_sample"), X[:9], Y[:9])
     with pytest.raises(UserError, match="ended after 9 of 12"):
         Reader(trial).read("walk")
 

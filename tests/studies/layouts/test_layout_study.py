@@ -10,10 +10,12 @@ from workflows import ROOT
 
 from feedbench.errors import UserError
 from feedbench.files import sha256
+from feedbench.preparing.sample import SampleSettings, draw_sample
+from feedbench.studies.layouts.arrays import make_thumbnails
 from feedbench.studies.layouts.choices import LAYOUTS, LIBRARIES, PATTERNS
+from feedbench.studies.layouts.settings import ThumbnailSettings
 from feedbench.workflow.config import load_config
-from feedbench.workflow.generated import execute
-from feedbench.workflow.planner import Site, closure
+from feedbench.workflow.planner import Site, closure, needs_of, settings_of
 from feedbench.workflow.planning.layouts import recipes
 from feedbench.workflow.planning.run import make_plan
 
@@ -69,10 +71,16 @@ def test_thumbnails_are_distinct_and_keep_their_class(tmp_path, monkeypatch, ima
     plan = make_plan(load_config({"images": images, "layouts": {"samples": 48}}), Site("test", 1, 0, 0))
     tasks = closure([plan.published["tables/layouts.csv"].task])
     (thumbnails,) = (task for task in tasks if task.stage == "make_thumbnails")
-    for task in closure([thumbnails]):
-        if not task.marker.exists():
-            execute(task)
-    arrays, labels = (np.load(thumbnails.out / name) for name in ("arrays.npy", "labels.npy"))
+    (sample,) = needs_of(thumbnails)["sample"]
+    (listing,) = needs_of(sample)["listing"]
+    plan.make_now(
+        sample,
+        lambda out: draw_sample(
+            settings_of(sample, SampleSettings), listing=listing.out, filtered=None, out=out, threads=1
+        ),
+    )
+    make_thumbnails(settings_of(thumbnails, ThumbnailSettings), sample=sample.out, out=tmp_path, threads=1)
+    arrays, labels = (np.load(tmp_path / name) for name in ("arrays.npy", "labels.npy"))
     assert arrays.shape == (48, 32, 32, 3)
     assert len(np.unique(arrays, axis=0)) == 48
     assert np.bincount(labels).tolist() == [16, 16, 16]

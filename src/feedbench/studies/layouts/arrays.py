@@ -7,20 +7,21 @@ from PIL import Image
 
 from feedbench.errors import UserError
 from feedbench.files import require_free_space, write_json
+from feedbench.notes import Notes
 from feedbench.preparing.sample import read_sample
 from feedbench.preparing.sources.decoder import map_pictures
 from feedbench.preparing.sources.protocol import BrokenImageError
 from feedbench.studies.layouts.array_files import read_rows
 from feedbench.studies.layouts.pairing import Found, find_pairs
-from feedbench.workflow.generated import Job
+from feedbench.studies.layouts.settings import ArraySettings, ThumbnailSettings
 
 
-def _save(job: Job, arrays: np.ndarray, labels: np.ndarray, share: float, origin: str) -> None:
+def _save(out: Path, arrays: np.ndarray, labels: np.ndarray, share: float, origin: str) -> None:
     """`share` is the part of the real dataset that these samples are."""
-    require_free_space(job.out, arrays.nbytes + labels.nbytes, "the layout study's copy of the arrays")
-    np.save(job.out / "arrays.npy", arrays)
-    np.save(job.out / "labels.npy", labels)
-    write_json(job.out / "data.json", {"share": share, "origin": origin})
+    require_free_space(out, arrays.nbytes + labels.nbytes, "the layout study's copy of the arrays")
+    np.save(out / "arrays.npy", arrays)
+    np.save(out / "labels.npy", labels)
+    write_json(out / "data.json", {"share": share, "origin": origin})
 
 
 def draw_rows(found: Found, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -39,12 +40,15 @@ def draw_rows(found: Found, count: int, seed: int) -> tuple[np.ndarray, np.ndarr
     return np.concatenate(arrays), joined
 
 
-def gather_arrays(job: Job) -> None:
-    found, count = find_pairs([Path(path) for path in job.settings["paths"]]), job.settings["count"]
-    arrays, labels = draw_rows(found, count, job.settings["seed"])
+def gather_arrays(settings: ArraySettings, out: Path) -> Notes:
+    found, count, notes = find_pairs(settings.paths), settings.count, Notes()
+    arrays, labels = draw_rows(found, count, settings.seed)
     if found.pairs[0].labels is None:
-        job.warn(f"{found.pairs[0].arrays} comes without labels, so the layout study labels each sample by its number.")
-    _save(job, arrays, labels, count / found.count, "" if count == found.count else f"drawn from {found.count:,}")
+        notes.warn(
+            f"{found.pairs[0].arrays} comes without labels, so the layout study labels each sample by its number."
+        )
+    _save(out, arrays, labels, count / found.count, "" if count == found.count else f"drawn from {found.count:,}")
+    return notes
 
 
 def _thumbnails(pixels: np.ndarray, side: int, count: int, seed: list[int]) -> list[np.ndarray]:
@@ -56,17 +60,17 @@ def _thumbnails(pixels: np.ndarray, side: int, count: int, seed: list[int]) -> l
     return [np.asarray(reduced.resize((side, side), Image.Resampling.BILINEAR, box)) for box in boxes]
 
 
-def make_thumbnails(job: Job) -> None:
-    rows, facts = read_sample(job.input("sample"))
-    count, side, seed = (job.settings[key] for key in ("count", "side", "seed"))
+def make_thumbnails(settings: ThumbnailSettings, sample: Path, out: Path, threads: int) -> None:
+    rows, facts = read_sample(sample)
+    count, side, seed = settings.count, settings.side, settings.seed
     rows = rows.head(count)
     each = -(-count // len(rows))
     indices = iter(rows["index"])
     made = []
-    for pixels in map_pictures(facts.source, rows, lambda _, picture: picture.pixels, job.threads):
+    for pixels in map_pictures(facts.source, rows, lambda _, picture: picture.pixels, threads):
         if isinstance(pixels, BrokenImageError):
             raise UserError(f"{facts.source.path}: a sampled image changed during this run ({pixels}); run again.")
         made.append(_thumbnails(pixels, side, each, [seed, next(indices)]))
     arrays = np.stack(made, axis=1).reshape(-1, side, side, 3)[:count]
     # Thumbnails stand in for a dataset that is far larger than any chunk cache.
-    _save(job, arrays, np.tile(rows["class_id"].to_numpy(np.int64), each)[:count], 0, "thumbnails")
+    _save(out, arrays, np.tile(rows["class_id"].to_numpy(np.int64), each)[:count], 0, "thumbnails")

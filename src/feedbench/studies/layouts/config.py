@@ -29,21 +29,19 @@ class LayoutsConfig(Section):
     """Your own HDF5 files in one of the three layouts, or folders of them. They are measured in place, and only
     read."""
     samples: int | None = Field(None, ge=1, le=10_000_000)
-    """The samples in each written file. Default by effort: 500, 1,000 or 10,000 thumbnails; up to 2,000, 10,000 or
-    100,000 of your `arrays`, within 1 GiB."""
+    """The samples in each written file. Default: by effort, and at most 1 GiB of your `arrays`."""
     libraries: list[LibraryName] = Field(list(LIBRARIES), min_length=1)
     """Any of pytables, h5py."""
     layouts: list[Layout] = Field(list(LAYOUTS), min_length=1)
     """Any of single_array, node_per_sample, group_per_sample."""
     codecs: list[Codec] | None = Field(None, min_length=1)
     """Any of none, zlib (the same as gzip), blosc, blosc:lz4, blosc:zstd, for PyTables also bzip2 and blosc2, and for
-    h5py also lzf. Each is tried in every layout. Default: a selection by effort."""
+    h5py also lzf. Each is tried in every layout. Default: by effort."""
     levels: list[Annotated[int, Field(ge=1, le=9)]] = Field([5], min_length=1)
     """The compression levels, from 1 to 9."""
     chunk_rows: list[int | Literal["auto"]] | None = Field(None, min_length=1)
     """Samples per chunk of a single array, as in [1, 50, 1024, auto]. auto is the library's own choice, and no chunks
-    without a codec. Default: auto, and also 1 for none and zlib; quick tries auto, and
-    thorough all four."""
+    without a codec. Default: by effort."""
     pytables_attributes: bool = True
     """False leaves out the attributes that PyTables puts on every node, which makes a node per sample quicker to
     write."""
@@ -55,9 +53,9 @@ class LayoutsConfig(Section):
     """HDF5's cache of decoded chunks, such as 64MiB. Default: the library's own, scaled down when the file holds only
     a sample of the data."""
     repeats: int | None = Field(None, ge=1, le=1000)
-    """Timed repeats of each pattern. Default: 2, 3 or 5 by effort."""
+    """Timed repeats of each pattern. Default: by effort."""
     seconds: float | None = Field(None, gt=0, le=3600)
-    """The time limit of one repeat. Default: 0.1, 0.25 or 2 by effort, and about a tenth of that on the demo."""
+    """The time limit of one repeat. Default: by effort."""
 
     @field_validator("chunk_rows", mode="before")
     @classmethod

@@ -11,7 +11,7 @@ import numpy as np
 from feedbench.errors import UserError, one_line
 from feedbench.studies.layouts.choices import INPUT, NODE_NAMES, OUTPUT
 from feedbench.studies.layouts.contents import Contents
-from feedbench.workflow.generated import Job
+from feedbench.studies.layouts.settings import InspectSettings
 
 _FILTERS = {
     h5py.h5z.FILTER_DEFLATE: "gzip",
@@ -126,8 +126,8 @@ def inspect(path: Path) -> tuple[Contents, np.ndarray]:
         ) from None
 
 
-def inspect_file(job: Job) -> None:
-    contents, labels = inspect(Path(job.settings["path"]))
-    contents.save(job.out)
+def inspect_layout(settings: InspectSettings, out: Path) -> None:
+    contents, labels = inspect(settings.path)
+    contents.save(out)
     # Without h5py's notes on the type, which NumPy cannot save.
-    np.save(job.out / "labels.npy", labels.view(labels.dtype.str))
+    np.save(out / "labels.npy", labels.view(labels.dtype.str))

@@ -1,15 +1,17 @@
 """Joins the measurements into the study's tables, and says what to do."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from feedbench.files import read_json
 from feedbench.measuring.intervals import estimate
+from feedbench.notes import Notes
 from feedbench.studies.layouts.ranking import choose, describe, rounded
 from feedbench.tables.results import write_table
 from feedbench.units import counted, format_bytes
-from feedbench.workflow.generated import Job
 
 _FIRST = [
     *("library", "layout", "codec", "level", "chunk_rows", "pattern", "page_cache", "samples", "samples_per_s"),
@@ -113,14 +115,11 @@ def cautions(table: pd.DataFrame) -> list[str]:
     return notes
 
 
-def summarise(job: Job) -> None:
-    repeats = [row for folder in job.inputs("readings") for row in read_json(folder / "repeats.json")]
+def rank_layouts(readings: Sequence[Path], out: Path) -> Notes:
+    repeats = [row for folder in readings for row in read_json(folder / "repeats.json")]
     table = combine_repeats(repeats)
     choices = choose(table)
-    write_table(table, job.out / "layouts.csv")
-    write_table(_frame(repeats, [*_FIRST[:7], "repeat", *_FIRST[7:9]]), job.out / "layout_repeats.csv")
-    write_table(choices, job.out / "layout_choices.csv")
-    for line in advice(choices):
-        job.say(line)
-    for note in cautions(table):
-        job.warn(note)
+    write_table(table, out / "layouts.csv")
+    write_table(_frame(repeats, [*_FIRST[:7], "repeat", *_FIRST[7:9]]), out / "layout_repeats.csv")
+    write_table(choices, out / "layout_choices.csv")
+    return Notes(findings=advice(choices), warnings=cautions(table))

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ import numpy as np
 
 from feedbench.files import read_json, require_free_space
 from feedbench.measuring.processes import run_fresh
+from feedbench.notes import Notes
 from feedbench.studies.layouts.choices import NODE_BYTES, NODE_NAMES, Recipe
 from feedbench.studies.layouts.contents import Contents
 from feedbench.studies.layouts.libraries import Chunks, Library, Node, load_library
-from feedbench.workflow.generated import Job
 
 FILE_NAME = "layout.h5"
 
@@ -26,7 +27,7 @@ def _add_sample(library: Library, parent: Node, path: str, values: np.ndarray, f
     return library.add_array(library.add_group(parent, group) if group else parent, name, values, filters, chunks)
 
 
-def write_layout(path: Path, recipe: Recipe, arrays: np.ndarray, labels: np.ndarray) -> tuple[float, Chunks]:
+def write_file(path: Path, recipe: Recipe, arrays: np.ndarray, labels: np.ndarray) -> tuple[float, Chunks]:
     """Returns the seconds until the file is closed and on the disk, and its chunks. Labels are never compressed."""
     library = load_library(recipe.library)
     filters = library.filters(recipe.codec, recipe.level, shuffle=arrays.itemsize > 1)
@@ -51,14 +52,14 @@ def write_layout(path: Path, recipe: Recipe, arrays: np.ndarray, labels: np.ndar
 
 
 def write_in_fresh_process(path: Path, recipe: Recipe, data: Path) -> Iterator[tuple[float, Chunks]]:
-    yield write_layout(path, recipe, np.load(data / "arrays.npy"), np.load(data / "labels.npy"))
+    yield write_file(path, recipe, np.load(data / "arrays.npy"), np.load(data / "labels.npy"))
 
 
-def write_file(job: Job) -> None:
-    recipe, data, path = Recipe(**job.settings), job.input("data"), job.out / FILE_NAME
+def write_layout(recipe: Recipe, data: Path, out: Path) -> Notes:
+    path = out / FILE_NAME
     arrays, labels = (np.load(data / name, mmap_mode="r") for name in ("arrays.npy", "labels.npy"))
     nodes = 0 if recipe.layout == "single_array" else len(arrays)
-    require_free_space(job.out, arrays.nbytes + labels.nbytes + NODE_BYTES * nodes, f"the file {recipe.name}")
+    require_free_space(out, arrays.nbytes + labels.nbytes + NODE_BYTES * nodes, f"the file {recipe.name}")
     contents = Contents(
         recipe.layout,
         recipe.codec,
@@ -71,11 +72,11 @@ def write_file(job: Job) -> None:
         **read_json(data / "data.json"),
     )
     timeout_s = 120 + arrays.nbytes / 2e5 + nodes / 50
-    outcome = run_fresh(f"{__name__}:write_in_fresh_process", path, recipe, data, timeout_s=timeout_s, log=job.log)
+    outcome = run_fresh(partial(write_in_fresh_process, path, recipe, data), timeout_s=timeout_s)
     if outcome.status == "ok":
         ((write_s, chunks),) = outcome.values
-        replace(contents, write_s=write_s, chunks=chunks, file_bytes=path.stat().st_size).save(job.out)
+        replace(contents, write_s=write_s, chunks=chunks, file_bytes=path.stat().st_size).save(out)
     else:
         path.unlink(missing_ok=True)
-        replace(contents, status=f"not written: {outcome.status}").save(job.out)
-        job.retry_next_run()
+        replace(contents, status=f"not written: {outcome.status}").save(out)
+    return Notes(failed=outcome.status != "ok")

@@ -1,6 +1,6 @@
 """Plans the HDF5 layout study: one set of samples, then a task to write each file and a task to read it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
@@ -18,27 +18,20 @@ from feedbench.studies.layouts.choices import (
     codec_in,
 )
 from feedbench.studies.layouts.pairing import find_pairs, visible_files
+from feedbench.studies.layouts.settings import ArraySettings, InspectSettings, ReadSettings, ThumbnailSettings
 from feedbench.units import format_bytes
 from feedbench.workflow import efforts
 from feedbench.workflow.config import Config
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.dataset import Sample
-from feedbench.workflow.tasks import Cost, Stage, Task, register
+from feedbench.workflow.tasks import Cost, Stage, Task
 
-GATHER = register(
-    Stage("gather_arrays", "feedbench.studies.layouts.arrays:gather_arrays", libraries=("numpy",), bulk=True)
-)
-THUMBNAILS = register(
-    Stage(
-        "make_thumbnails", "feedbench.studies.layouts.arrays:make_thumbnails", libraries=("pillow", "numpy"), bulk=True
-    )
-)
-WRITE = register(Stage("write_layout", "feedbench.studies.layouts.writing:write_file", kind="timed", bulk=True))
-INSPECT = register(
-    Stage("inspect_layout", "feedbench.studies.layouts.existing:inspect_file", version=2, libraries=("h5py",))
-)
-READ = register(Stage("read_layout", "feedbench.studies.layouts.reading:read_file", kind="timed"))
-RANK = register(Stage("rank_layouts", "feedbench.studies.layouts.summary:summarise", version=2, kind="local"))
+GATHER = Stage("gather_arrays", libraries=("numpy",), bulk=True)
+THUMBNAILS = Stage("make_thumbnails", libraries=("pillow", "numpy"), bulk=True)
+WRITE = Stage("write_layout", timed=True, bulk=True)
+INSPECT = Stage("inspect_layout", version=2, libraries=("h5py",))
+READ = Stage("read_layout", timed=True)
+RANK = Stage("rank_layouts", version=2)
 
 THUMBNAIL_SIDE = 32
 _DEFAULT_BYTES = 2**30
@@ -103,40 +96,41 @@ def _plan_arrays(plan: Plan, paths: list[Path]) -> Data:
         more = f" and {len(found.left_out) - 3:,} more" if len(found.left_out) > 3 else ""
         plan.notices.append(f"The layout study leaves out {'; '.join(found.left_out[:3])}{more}.")
     files = list(dict.fromkeys(array.path for array in found.stored))
-    settings = {"content": [(str(file), fingerprint(file)) for file in files], "count": count, "seed": config.seed}
+    settings = ArraySettings(paths, [(file, fingerprint(file)) for file in files], count, config.seed)
     cost = Cost(1e9 + 2 * size, 10 + found.count * sample_bytes / 5e7)
-    return Data(plan.add(GATHER, paths[0].name, settings, cost=cost, unkeyed={"paths": paths}), count, size)
+    return Data(plan.add(GATHER, paths[0].name, settings, cost=cost), count, size)
 
 
 def _plan_thumbnails(plan: Plan, sample: Sample) -> Data:
     config = plan.config
     count = config.layouts.samples or config.by_effort(efforts.LAYOUT_THUMBNAILS)
     size = _within_memory(plan, count, 3 * THUMBNAIL_SIDE**2)
-    settings = {"count": count, "side": THUMBNAIL_SIDE, "seed": config.seed}
+    settings = ThumbnailSettings(count, THUMBNAIL_SIDE, config.seed)
     cost = Cost(3e9 + 2 * size, 10 + sample.dataset.decoding_seconds(min(count, sample.most)) + count / 5e3, threads=4)
     return Data(plan.add(THUMBNAILS, str(count), settings, {"sample": sample.task}, cost), count, size)
 
 
-def _plan_reading(plan: Plan, name: str, library: str, needs: dict[str, Task], size: int, **own: object) -> Task:
+def _plan_reading(
+    plan: Plan,
+    name: str,
+    library: str,
+    needs: dict[str, Task],
+    size: int,
+    *,
+    layout: str | None = None,
+    path: Path | None = None,
+) -> Task:
+    """Give the `layout` of a file that the study writes, or the `path` of a user's, whose layout is not yet known."""
     config, settings = plan.config, plan.config.layouts
     seconds = settings.seconds or config.by_effort(
         efforts.DEMO_LAYOUT_SECONDS if config.demo else efforts.LAYOUT_SECONDS
     )
     repeats = settings.repeats or config.by_effort(efforts.LAYOUT_REPEATS)
     states = [state for state in ("warm", "cold") if state in settings.page_cache]
-    keyed = {
-        "library": library,
-        "path": None,
-        "patterns": [pattern for pattern in PATTERNS if pattern in settings.patterns],
-        "page_cache": states,
-        "repeats": repeats,
-        "seconds": seconds,
-        "seed": config.seed,
-        "chunk_cache": settings.chunk_cache,
-        **own,
-    }
+    patterns = [each for each in PATTERNS if each in settings.patterns and (layout is None or applies(each, layout))]
+    reading = ReadSettings(library, path, patterns, states, repeats, seconds, config.seed, settings.chunk_cache)
     cost = Cost(3e9, 20 + len(settings.patterns) * len(states) * repeats * (2 * seconds + 1) + size / 5e7)
-    return plan.add(READ, name, keyed, needs, cost, DISTRIBUTIONS[library])
+    return plan.add(READ, name, reading, needs, cost, DISTRIBUTIONS[library])
 
 
 def _plan_written(plan: Plan, data: Data) -> list[Task]:
@@ -147,10 +141,9 @@ def _plan_written(plan: Plan, data: Data) -> list[Task]:
     for recipe in recipes(plan.config):
         nodes = 0 if recipe.layout == "single_array" else data.count
         cost = Cost(1e9 + data.bytes + 2000 * nodes, 10 + data.bytes / 3e6 + nodes / 500)
-        file = plan.add(WRITE, recipe.name, asdict(recipe), {"data": data.task}, cost, DISTRIBUTIONS[recipe.library])
-        patterns = [pattern for pattern in PATTERNS if pattern in settings.patterns and applies(pattern, recipe.layout)]
+        file = plan.add(WRITE, recipe.name, recipe, {"data": data.task}, cost, DISTRIBUTIONS[recipe.library])
         needs, size = {"file": file, "data": data.task}, data.bytes + NODE_BYTES * nodes
-        readings.append(_plan_reading(plan, recipe.name, recipe.library, needs, size, patterns=patterns))
+        readings.append(_plan_reading(plan, recipe.name, recipe.library, needs, size, layout=recipe.layout))
     return readings
 
 
@@ -165,11 +158,11 @@ def _hdf5_files(path: Path) -> list[Path]:
 def _plan_existing(plan: Plan, paths: list[Path]) -> list[Task]:
     readings = []
     for path in dict.fromkeys(file for each in paths for file in _hdf5_files(each)):
-        size, settings = path.stat().st_size, {"path": str(path), "content": fingerprint(path)}
+        size, settings = path.stat().st_size, InspectSettings(path, fingerprint(path))
         file = plan.add(INSPECT, path.name, settings, cost=Cost(2e9, 10 + size / 5e6))
         for library in dict.fromkeys(plan.config.layouts.libraries):
             name = f"{library}-{path.name}"
-            readings.append(_plan_reading(plan, name, library, {"file": file}, size, path=str(path)))
+            readings.append(_plan_reading(plan, name, library, {"file": file}, size, path=path))
     return readings
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,9 +48,17 @@ class Library(Protocol):
     def path_of(self, node: Node) -> str: ...
 
 
-_CLASSES = {"pytables": "with_pytables:PyTables", "h5py": "with_h5py:H5py"}
+def _pytables() -> Library:
+    from feedbench.studies.layouts.libraries.with_pytables import PyTables
+
+    return PyTables()
+
+
+def _h5py() -> Library:
+    from feedbench.studies.layouts.libraries.with_h5py import H5py
+
+    return H5py()
 
 
 def load_library(name: str) -> Library:
-    library: Library = resolve_name(f"{__name__}.{_CLASSES[name]}")()
-    return library
+    return {"pytables": _pytables, "h5py": _h5py}[name]()
