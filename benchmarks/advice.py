@@ -50,18 +50,18 @@ def repeated(images: Path, folder: Path) -> Path:
     return folder
 
 
-def trial_of(standing: dict[str, Any]) -> Trial:
+def trial_of(candidate: dict[str, Any]) -> Trial:
     tables = Task(**read_json(Path("results/cache/views/run/tables/ranking.csv.json"))["task"])
-    return confirmed_trial(closure([tables]), standing)
+    return confirmed_trial(closure([tables]), candidate)
 
 
-def gap(standing: dict[str, Any], load: float) -> float:
+def gap(candidate: dict[str, Any], load: float) -> float:
     """The forecast from a rate, against a consumer that wants about `load` times that rate.
 
     The machine's speed drifts within seconds, so the rate is the mean of one just before and one just after.
     """
-    trial = trial_of(standing)
-    workers, size, gaps = standing["workers"], standing["batch_size"], []
+    trial = trial_of(candidate)
+    workers, size, gaps = candidate["workers"], candidate["batch_size"], []
     rows, cores = [fresh_row(trial, workers, size)], usable_cores()
     for _ in range(PAIRS):
         demand = load * rows[-1]["samples_per_s"]

@@ -41,10 +41,10 @@ def run_workflow(folder: Path, *targets: str, **config: Any) -> float:
     return time.perf_counter() - started
 
 
-def confirmed_trial(tasks: list[Task], standing: Row) -> Trial:
+def confirmed_trial(tasks: list[Task], candidate: Row) -> Trial:
     (confirm,) = (task for task in tasks if task.stage == "confirm_finalists")
     trials = (Trial(**each["trial"]) for each in read_json(confirm.out / "measured.json")["trials"])
-    return next(each for each in trials if each.names.items() <= standing.items())
+    return next(each for each in trials if each.names.items() <= candidate.items())
 
 
 def fresh_row(trial: Trial, workers: int, batch_size: int) -> Row:

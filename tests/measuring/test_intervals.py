@@ -19,12 +19,11 @@ def test_the_interval_covers_the_true_median_19_times_in_20():
     assert np.mean([run.low <= 50 <= run.high for run in runs]) == pytest.approx(0.95, abs=0.015)
 
 
-def test_one_value_has_no_interval_and_ties_with_nothing():
+def test_one_value_has_no_interval():
     alone = estimate([7])
     assert alone.median == pytest.approx(7)
     assert math.isnan(alone.low)
     assert not alone.unstable
-    assert not alone.overlaps(estimate([6, 7, 8]))
 
 
 def test_the_interval_holds_the_median_of_skewed_values():
@@ -32,10 +31,9 @@ def test_the_interval_holds_the_median_of_skewed_values():
     assert found.low <= found.median == 1
 
 
-def test_scatter_makes_a_run_unstable_and_tied():
-    steady, scattered, faster = estimate([99, 100, 101]), estimate([80, 110, 150]), estimate([119, 120, 121])
+def test_scatter_makes_a_run_unstable():
+    steady, scattered = estimate([99, 100, 101]), estimate([80, 110, 150])
     assert (steady.unstable, scattered.unstable) == (False, True)
-    assert (steady.overlaps(scattered), steady.overlaps(faster), faster.overlaps(steady)) == (True, False, False)
 
 
 def test_pairing_cancels_what_slowed_both():

@@ -23,9 +23,6 @@ class Estimate:
     def unstable(self) -> bool:
         return self.spread > UNSTABLE_ABOVE
 
-    def overlaps(self, other: "Estimate") -> bool:
-        return self.low <= other.high and other.low <= self.high
-
 
 def estimate(values: Iterable[float]) -> Estimate:
     """The median of positive values, inside Student's interval on their logarithms. One value has no interval.

@@ -49,7 +49,7 @@ def test_epochs_differ_repeat_by_number_and_keep_their_batches(make):
     first = indices(batch for batch, _ in kept)
     assert (sorted(first), len(kept), len(engine)) == (list(range(27)), 14, 14)
     assert indices(engine.epoch(1)) != first == indices(engine.epoch(0))
-    assert Counter(indices(engine.epoch(0, laps=3))) == dict.fromkeys(range(27), 3)
+    assert Counter(indices(engine.epoch(0, cycles=3))) == dict.fromkeys(range(27), 3)
     assert all(torch.equal(batch.images, copy) for batch, copy in kept)
     assert (kept[0][0].images.dtype, kept[0][0].labels.dtype) == (torch.uint8, torch.int64)
 
@@ -66,7 +66,7 @@ def test_an_abandoned_iterator_leaves_no_thread_or_process(make):
     list(engine.epoch(0))
     engine.stop()
     before = set(psutil.Process().children()), set(threading.enumerate())
-    batches = engine.epoch(0, laps=50)
+    batches = engine.epoch(0, cycles=50)
     next(batches)
     del batches, engine
     gc.collect()
@@ -85,7 +85,7 @@ def test_the_batches_do_not_depend_on_the_workers_or_the_engine(stores):
 
 def test_a_long_epoch_keeps_its_pictures_with_their_labels(stores):
     threads, workers = (
-        list(engine_of(stores["hdf5_packed"], name, 100, 0, size=8).epoch(1, laps=90)) for name in ("threads", "torch")
+        list(engine_of(stores["hdf5_packed"], name, 100, 0, size=8).epoch(1, cycles=90)) for name in ("threads", "torch")
     )
     assert len(indices(threads)) == 27 * 90
     for ours, theirs in zip(threads, workers, strict=True):
@@ -93,7 +93,7 @@ def test_a_long_epoch_keeps_its_pictures_with_their_labels(stores):
 
 
 def test_a_kept_slice_of_a_batch_is_not_overwritten(stores):
-    batches = engine_of(stores["hdf5_packed"], "threads", batch_size=2).epoch(0, laps=4)
+    batches = engine_of(stores["hdf5_packed"], "threads", batch_size=2).epoch(0, cycles=4)
     kept = [(part := batch.images[1:, 0].numpy(), part.copy()) for batch in batches]
     assert all(np.array_equal(*pair) for pair in kept)
 
@@ -126,7 +126,7 @@ def test_ffcv_says_that_it_cannot_run_a_transform(stores):
 def test_ffcvs_order_and_cache_are_settings(stores, order, os_cache):
     pytest.importorskip("ffcv")
     engine = engine_of(stores["ffcv"], "ffcv", pipeline="square", order=order, os_cache=os_cache)
-    assert Counter(indices(engine.epoch(0, laps=2))) == dict.fromkeys(range(27), 2)
+    assert Counter(indices(engine.epoch(0, cycles=2))) == dict.fromkeys(range(27), 2)
     assert (verified(engine, stores["ffcv"]) == 0) == (order == "sequential")
 
 

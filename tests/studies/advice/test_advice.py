@@ -3,7 +3,7 @@ import math
 
 import pandas as pd
 import pytest
-from standings import BASELINE, ranked, repeats
+from rankings import BASELINE, ranked, repeats
 
 from feedbench.presenting.figures.forecast import forecast
 from feedbench.studies.advice.demand import Demand

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from standings import BASELINE, ranked, repeats
+from rankings import BASELINE, ranked, repeats
 
 from feedbench.fitting.loaders import fit_batch_time, fit_worker_scaling, held_out_error
 from feedbench.studies.loaders.cautions import cautions

@@ -54,8 +54,8 @@ class DataLoaderEngine(Engine):
         """DataLoader's `dataset` and, for a map-style one, its `sampler`."""
 
     @abstractmethod
-    def request(self, loader: DataLoader[Any], number: int, laps: int) -> None:
-        """Sets what the next iteration delivers. With no laps, that is a None from each worker."""
+    def request(self, loader: DataLoader[Any], number: int, cycles: int) -> None:
+        """Sets what the next iteration delivers. With no cycles, that is a None from each worker."""
 
     def _new_loader(self) -> DataLoader[Any]:
         settings = self.settings
@@ -78,10 +78,10 @@ class DataLoaderEngine(Engine):
         self.request(self._loader, 0, 0)
         deque(self._loader, maxlen=0)
 
-    def epoch(self, number: int, laps: int = 1) -> Batches:
+    def epoch(self, number: int, cycles: int = 1) -> Batches:
         # An iteration takes the workers for itself, so that a second one at the same time gets others.
         loader, self._loader = self._loader if self._loader is not None else self._new_loader(), None
-        self.request(loader, number, laps)
+        self.request(loader, number, cycles)
         try:
             for images, labels, indices in loader:
                 yield Batch(images, torch.from_numpy(labels), torch.from_numpy(indices))
@@ -106,7 +106,7 @@ _SMALL_SHM = (
 
 
 class MapEngine(DataLoaderEngine):
-    """For a dataset whose item is a batch: `dataset[epoch, tickets]` gives `Parts`, and `dataset[None]` None."""
+    """For a dataset whose item is a batch: `dataset[epoch, draws]` gives `Parts`, and `dataset[None]` None."""
 
     def __init__(self, dataset: Any, count: int, settings: Settings) -> None:
         super().__init__(count, settings)
@@ -115,9 +115,9 @@ class MapEngine(DataLoaderEngine):
     def source(self) -> dict[str, Any]:
         return {"dataset": self.dataset, "sampler": Requests()}
 
-    def request(self, loader: Any, number: int, laps: int) -> None:
-        batches = self.settings.batched(self.settings.tickets(self.count, number, laps)) if laps else []
-        loader.sampler.items = [(number, tickets) for tickets in batches] if laps else [None] * self.settings.workers
+    def request(self, loader: Any, number: int, cycles: int) -> None:
+        batches = self.settings.batched(self.settings.draws(self.count, number, cycles)) if cycles else []
+        loader.sampler.items = [(number, draws) for draws in batches] if cycles else [None] * self.settings.workers
 
     def files(self) -> list[Any]:
         return list(self.dataset.files())

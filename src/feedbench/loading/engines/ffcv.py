@@ -99,11 +99,11 @@ class FfcvEngine(Engine):
             self._compiled = True
             self.stop()
 
-    def epoch(self, number: int, laps: int = 1) -> Batches:
+    def epoch(self, number: int, cycles: int = 1) -> Batches:
         rows = self._samples.rows
         by_row = np.argsort(rows)
-        # FFCV chooses the order. Its own iterator could not repeat samples, for laps or for equal ranks.
-        orders = [self._loader.traversal_order.sample_order(number * laps + lap) for lap in range(laps)]
+        # FFCV chooses the order. Its own iterator could not repeat samples, for cycles or for equal ranks.
+        orders = [self._loader.traversal_order.sample_order(number * cycles + cycle) for cycle in range(cycles)]
         positions = by_row[np.searchsorted(rows[by_row], np.concatenate(orders).astype(np.int64))]
         return self._run(self.settings.own_part(positions), number)
 

@@ -63,15 +63,15 @@ class Settings:
         share = self.share(len(order))
         return order.take(np.arange(self.rank * share, (self.rank + 1) * share), mode="wrap")
 
-    def tickets(self, count: int, epoch: int, laps: int) -> np.ndarray:
-        """This rank's samples in order, each as `lap * count + position`."""
-        order = np.arange(laps * count).reshape(laps, count)
+    def draws(self, count: int, epoch: int, cycles: int) -> np.ndarray:
+        """This rank's samples in order, each as `cycle * count + position`. A cycle goes once through the data."""
+        order = np.arange(cycles * count).reshape(cycles, count)
         if self.shuffle:
             order = np.random.default_rng([self.seed, epoch]).permuted(order, axis=1)
         return self.own_part(order.reshape(-1))
 
-    def batched(self, tickets: np.ndarray) -> list[np.ndarray]:
-        return [tickets[start : start + self.batch_size] for start in range(0, len(tickets), self.batch_size)]
+    def batched(self, draws: np.ndarray) -> list[np.ndarray]:
+        return [draws[start : start + self.batch_size] for start in range(0, len(draws), self.batch_size)]
 
 
 class Engine(ABC):
@@ -96,8 +96,8 @@ class Engine(ABC):
         """Starts the workers, and leaves no file open."""
 
     @abstractmethod
-    def epoch(self, number: int, laps: int = 1) -> Batches:
-        """Passes over the data `laps` times without a break."""
+    def epoch(self, number: int, cycles: int = 1) -> Batches:
+        """Passes over the data `cycles` times without a break."""
 
     @abstractmethod
     def stop(self) -> None:

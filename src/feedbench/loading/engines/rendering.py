@@ -26,11 +26,11 @@ class Renderer:
     def __post_init__(self) -> None:
         self.transform = self.settings.user_transform()
 
-    def orders(self, tickets: np.ndarray, epoch: int) -> list[Order]:
+    def orders(self, draws: np.ndarray, epoch: int) -> list[Order]:
         split, settings = self.split, self.settings
-        laps, positions = np.divmod(tickets, len(split))
+        cycles, positions = np.divmod(draws, len(split))
         widths, heights = split.widths[positions], split.heights[positions]
-        names = split.indices[positions] + (laps << 32)
+        names = split.indices[positions] + (cycles << 32)
         boxes = crop_boxes(settings.pipeline, widths, heights, names, settings.seed, epoch)
         columns = (split.formats[positions], widths, heights, boxes)
         return list(zip(split.locate(positions), *(column.tolist() for column in columns), strict=True))

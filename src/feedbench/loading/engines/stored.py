@@ -20,11 +20,11 @@ T = TypeVar("T")
 _SHUFFLE_BUFFER = 1000
 
 
-def _render(renderer: Renderer, epoch: int, tickets: np.ndarray, contents: Any = None, labels: Any = None) -> Parts:
+def _render(renderer: Renderer, epoch: int, draws: np.ndarray, contents: Any = None, labels: Any = None) -> Parts:
     single_threaded_opencv()
-    split, pixels = renderer.split, empty_images(len(tickets), renderer.settings.size)
-    renderer.fill(pixels.numpy(), renderer.orders(tickets, epoch), contents)
-    positions = tickets % len(split)
+    split, pixels = renderer.split, empty_images(len(draws), renderer.settings.size)
+    renderer.fill(pixels.numpy(), renderer.orders(draws, epoch), contents)
+    positions = draws % len(split)
     labels = split.labels[positions] if labels is None else np.array(labels, np.int64)
     return pixels.permute(0, 3, 1, 2), labels, split.indices[positions]
 
@@ -66,54 +66,54 @@ class StreamedBatches(IterableDataset[Parts | None]):
     def __init__(self, split: StoredSplit, settings: Settings) -> None:
         self._renderer = Renderer(split, settings)
         self.wanted = torch.zeros(2, dtype=torch.int64).share_memory_()
-        """The epoch and the laps, which the main process sets for its persistent workers."""
+        """The epoch and the cycles, which the main process sets for its persistent workers."""
         blocks = (
             start + np.arange(0, len(shard), split.store.block_samples(len(shard)))
             for start, shard in zip(split.starts, split.shards, strict=False)
         )
         self._edges = np.concatenate([*blocks, [len(split)]])
 
-    def _own_tickets(self, epoch: int, laps: int, worker: int, workers: int) -> np.ndarray:
+    def _own_draws(self, epoch: int, cycles: int, worker: int, workers: int) -> np.ndarray:
         settings, edges = self._renderer.settings, self._edges
         chance, count = np.random.default_rng([settings.seed, epoch]), len(edges) - 1
         runs = [
-            lap * edges[-1] + np.arange(edges[block], edges[block + 1])
-            for lap in range(laps)
+            cycle * edges[-1] + np.arange(edges[block], edges[block + 1])
+            for cycle in range(cycles)
             for block in (chance.permutation(count) if settings.shuffle else range(count))
         ]
-        tickets = settings.own_part(np.concatenate(runs))
-        batches = -(-len(tickets) // settings.batch_size)
+        draws = settings.own_part(np.concatenate(runs))
+        batches = -(-len(draws) // settings.batch_size)
         first, last = (-(-batches * each // workers) * settings.batch_size for each in (worker, worker + 1))
-        return tickets[first:last]
+        return draws[first:last]
 
-    def read(self, tickets: np.ndarray) -> Iterator[tuple[int, np.ndarray, int]]:
-        """Each ticket with its content and label."""
+    def read(self, draws: np.ndarray) -> Iterator[tuple[int, np.ndarray, int]]:
+        """Each draw with its content and label."""
         split = self._renderer.split
-        positions = tickets % len(split)
+        positions = draws % len(split)
         breaks = np.flatnonzero((np.diff(positions) != 1) | np.isin(positions[1:], split.starts)) + 1
-        for run in np.split(tickets, breaks) if len(tickets) else []:
+        for run in np.split(draws, breaks) if len(draws) else []:
             ((number, start),) = split.locate(run[:1] % len(split))
             stream = split.store.stream(split.shards[number], start, start + len(run))
-            for place, ticket in enumerate(run.tolist(), start):
+            for place, draw in enumerate(run.tolist(), start):
                 sample = next(stream, None)
                 if sample is None:
                     raise UserError(f"{split.shards[number].path}: ends at sample {place}, before its catalogue does.")
-                yield ticket, *sample
+                yield draw, *sample
 
     def __iter__(self) -> Iterator[Parts | None]:
-        (epoch, laps), settings, info = self.wanted.tolist(), self._renderer.settings, get_worker_info()
-        if not laps:
+        (epoch, cycles), settings, info = self.wanted.tolist(), self._renderer.settings, get_worker_info()
+        if not cycles:
             yield None
             return
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        samples = self.read(self._own_tickets(epoch, laps, worker, workers))
+        samples = self.read(self._own_draws(epoch, cycles, worker, workers))
         if settings.shuffle:
             # A buffer that held most of a small sample would hide how a stream shuffles a large dataset.
             size = int(np.clip(len(self._renderer.split) // 8, 2, _SHUFFLE_BUFFER))
             samples = _shuffled(samples, size, random.Random(f"{settings.seed} {epoch} {settings.rank} {worker}"))
         while batch := list(islice(samples, settings.batch_size)):
-            tickets, contents, labels = zip(*batch, strict=True)
-            yield _render(self._renderer, epoch, np.array(tickets), contents, labels)
+            draws, contents, labels = zip(*batch, strict=True)
+            yield _render(self._renderer, epoch, np.array(draws), contents, labels)
 
 
 class StreamEngine(DataLoaderEngine):
@@ -124,8 +124,8 @@ class StreamEngine(DataLoaderEngine):
     def source(self) -> dict[str, Any]:
         return {"dataset": StreamedBatches(self._split, self.settings)}
 
-    def request(self, loader: Any, number: int, laps: int) -> None:
-        loader.dataset.wanted[:] = torch.tensor([number, laps])
+    def request(self, loader: Any, number: int, cycles: int) -> None:
+        loader.dataset.wanted[:] = torch.tensor([number, cycles])
 
     def files(self) -> list[Path]:
         return self._split.files()

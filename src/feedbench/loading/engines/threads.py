@@ -38,18 +38,18 @@ class ThreadsEngine(Engine):
     def start(self) -> None:
         single_threaded_opencv()
 
-    def _planned(self, number: int, laps: int) -> Iterator[tuple[list[Order], np.ndarray, np.ndarray]]:
+    def _planned(self, number: int, cycles: int) -> Iterator[tuple[list[Order], np.ndarray, np.ndarray]]:
         """The orders, labels and indices of each batch."""
         split, size = self._split, self.settings.batch_size
-        tickets, step = self.settings.tickets(len(split), number, laps), -(-_PLANNED_AT_ONCE // size) * size
-        for first in range(0, len(tickets), step):
-            block = tickets[first : first + step]
+        draws, step = self.settings.draws(len(split), number, cycles), -(-_PLANNED_AT_ONCE // size) * size
+        for first in range(0, len(draws), step):
+            block = draws[first : first + step]
             orders, positions = self._renderer.orders(block, number), block % len(split)
             for start in range(0, len(block), size):
                 own = positions[start : start + size]
                 yield orders[start : start + size], split.labels[own], split.indices[own]
 
-    def epoch(self, number: int, laps: int = 1) -> Batches:
+    def epoch(self, number: int, cycles: int = 1) -> Batches:
         self.start()
         pending: deque[tuple[list[Future[None]], np.ndarray, np.ndarray, np.ndarray]] = deque()
         pool = ThreadPoolExecutor(self._threads, "feedbench")
@@ -61,7 +61,7 @@ class ThreadsEngine(Engine):
             pending.append((parts, pixels, labels, indices))
 
         try:
-            waiting = self._planned(number, laps)
+            waiting = self._planned(number, cycles)
             while True:
                 for planned in islice(waiting, self.in_flight - len(pending)):
                     submit(*planned)

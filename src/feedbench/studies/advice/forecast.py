@@ -23,11 +23,11 @@ _TOLERANCE = 0.1
 
 
 def forecast_rows(
-    standing: Mapping[Any, Any], demand: Demand, node: Mapping[str, Any], counts: list[int], scaling: Mapping[int, Row]
+    candidate: Mapping[Any, Any], demand: Demand, node: Mapping[str, Any], counts: list[int], scaling: Mapping[int, Row]
 ) -> Iterator[Row]:
     """`scaling` has the network's efficiency and its basis for the counts at which it is known."""
-    supply, wanted = supply_of(standing), demand.samples_per_s
-    cores, python_s = node["cores"] or standing["cores"], node["python_share"] / wanted
+    supply, wanted = supply_of(candidate), demand.samples_per_s
+    cores, python_s = node["cores"] or candidate["cores"], node["python_share"] / wanted
     for count in counts:
         ranks, point = min(count, node["accelerators"]), scaling.get(count)
         rates = {"compute": count * wanted, "loader": count * supply.rate(cores, ranks, python_s)}
@@ -35,7 +35,7 @@ def forecast_rows(
         limit = min(rates, key=rates.__getitem__)
         needed = supply.cores_for(TARGET_UTILISATION * wanted, ranks, python_s)
         yield {
-            **{name: standing[name] for name in CANDIDATE},
+            **{name: candidate[name] for name in CANDIDATE},
             "accelerators": count,
             "nodes": -(-count // node["accelerators"]),
             **{f"{name}_samples_per_s": rate for name, rate in rates.items()},
@@ -43,16 +43,16 @@ def forecast_rows(
             "limit": limit,
             "cores_per_accelerator": cores / ranks,
             "cores_needed_per_accelerator": math.ceil(10 * needed) / 10 if math.isfinite(needed) else needed,
-            "disk_bytes": standing["whole_bytes"],
+            "disk_bytes": candidate["whole_bytes"],
             # Each rank's loader, and the page cache that the warm rate relies on.
             "memory_bytes": round(
-                ranks * standing["peak_memory_bytes"] + standing["whole_bytes"] * (standing["page_cache"] == "warm")
+                ranks * candidate["peak_memory_bytes"] + candidate["whole_bytes"] * (candidate["page_cache"] == "warm")
             ),
-            "convert_s": standing["whole_convert_s"] / cores,
+            "convert_s": candidate["whole_convert_s"] / cores,
             "compute_basis": demand.basis,
             "network_basis": point["basis"] if point else "not modelled",
-            "loader_basis": "fitted" if cores <= standing["cores"] else "assumed",
-            "size_basis": "measured" if standing["store"] == SOURCE else "fitted",
+            "loader_basis": "fitted" if cores <= candidate["cores"] else "assumed",
+            "size_basis": "measured" if candidate["store"] == SOURCE else "fitted",
         }
 
 
@@ -86,11 +86,11 @@ def _scaling(job: Job, demand: Demand) -> dict[int, Row]:
     return {point["ranks"]: point for point in scaling["points"] if point["efficiency"]} if scaling else {}
 
 
-def _checked(job: Job, standings: Mapping[tuple[str, ...], Mapping[Any, Any]], demand: Demand) -> pd.DataFrame:
+def _checked(job: Job, ranked: Mapping[tuple[str, ...], Mapping[Any, Any]], demand: Demand) -> pd.DataFrame:
     rows, wanted = read_json(job.input("check") / "check.json"), demand.samples_per_s
     for row in rows:
-        standing = standings[tuple(row[name] for name in CANDIDATE)]
-        rate = supply_of(standing, warm=True).rate(
+        candidate = ranked[tuple(row[name] for name in CANDIDATE)]
+        rate = supply_of(candidate, warm=True).rate(
             row["cores"], row["ranks"], job.settings["node"]["python_share"] / wanted
         )
         row["predicted_utilisation"] = min(rate / wanted, 1.0)
@@ -108,7 +108,7 @@ def _checked(job: Job, standings: Mapping[tuple[str, ...], Mapping[Any, Any]], d
 def make_forecast(job: Job) -> None:
     answer = read_json(job.input("recommendation") / "recommendation.json")
     ranking = read_table(job.input("loaders") / "ranking.csv").to_dict("records")
-    standings = {tuple(each[name] for name in CANDIDATE): each for each in ranking}
+    ranked = {tuple(each[name] for name in CANDIDATE): each for each in ranking}
     demand = Demand(**answer["demand"])
     scaling = _scaling(job, demand)
     if caution := network_caution(scaling):
@@ -126,8 +126,8 @@ def make_forecast(job: Job) -> None:
     rows = [
         {"role": role, **row}
         for names, role in shown.items()
-        for row in forecast_rows(standings[names], demand, job.settings["node"], job.settings["counts"], scaling)
+        for row in forecast_rows(ranked[names], demand, job.settings["node"], job.settings["counts"], scaling)
     ]
     table = pd.DataFrame(rows, columns=_COLUMNS).assign(demand_source=demand.source, demo=answer["demo"])
     write_table(table, job.out / "forecast.csv")
-    write_table(_checked(job, standings, demand), job.out / "forecast_check.csv")
+    write_table(_checked(job, ranked, demand), job.out / "forecast_check.csv")

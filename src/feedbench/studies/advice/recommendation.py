@@ -21,22 +21,22 @@ RECOMMENDATION_VERSION = 1
 _SAME_UTILISATION = 0.01
 # Noisy rounds tie candidates that are far apart, and size or simplicity is not worth that risk.
 _CLOSE_SHARE = 0.85
-Standing = Mapping[Any, Any]
+RankingRow = Mapping[Any, Any]
 _KEYS = (
     *("store", "encoding", "engine", "workers", "batch_size", "samples_per_s", "speedup", "page_cache"),
     *("whole_bytes", "whole_convert_s", "peak_memory_bytes", "psnr_min", "pixel_share", "shuffle_quality"),
 )
 
 
-def pick(candidates: pd.DataFrame, rows: pd.DataFrame) -> Standing | None:
+def pick(candidates: pd.DataFrame, rows: pd.DataFrame) -> RankingRow | None:
     """The smallest and simplest of the confirmed candidates that are tied with the fastest."""
     confirmed = candidates[(candidates["stage"] == "confirm") & (candidates["store"] != SOURCE)]
-    standings = confirmed.to_dict("records")
+    ranked = confirmed.to_dict("records")
     least = _CLOSE_SHARE * confirmed["samples_per_s"].max()
-    tied = [is_tied(rows, each, standings[0]) and each["samples_per_s"] >= least for each in standings]
+    tied = [is_tied(rows, each, ranked[0]) and each["samples_per_s"] >= least for each in ranked]
     # Noise makes ties, and must not cost a gain that another candidate has shown.
-    gaining = confirmed[tied & (confirmed["speedup_low"] > 1).to_numpy()] if standings else confirmed
-    return simplest(gaining if len(gaining) else confirmed[tied]).to_dict() if standings else None
+    gaining = confirmed[tied & (confirmed["speedup_low"] > 1).to_numpy()] if ranked else confirmed
+    return simplest(gaining if len(gaining) else confirmed[tied]).to_dict() if ranked else None
 
 
 def _plain(value: Any) -> Any:
@@ -46,8 +46,8 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _described(standing: Standing | None) -> dict[str, Any]:
-    known = standing or {}
+def _described(candidate: RankingRow | None) -> dict[str, Any]:
+    known = candidate or {}
     interval = [known["speedup_low"], known["speedup_high"]] if known.get("speedup_low", 0) > 0 else None
     return {key: _plain(known.get(key)) for key in _KEYS} | {"speedup_interval": interval}
 
@@ -65,35 +65,35 @@ def _binding_limit(ranking: pd.DataFrame, disk_budget: float | None, min_psnr: f
     return "disk_budget and min_psnr", f"disk_budget and min_psnr bind together, as {min_psnr:g} dB takes {least}"
 
 
-def _form(standing: Standing) -> str:
-    return f"{standing['store']} in {standing['encoding']} with the {standing['engine']} engine"
+def _form(candidate: RankingRow) -> str:
+    return f"{candidate['store']} in {candidate['encoding']} with the {candidate['engine']} engine"
 
 
-def _rate(standing: Standing) -> str:
-    text = f"{standing['samples_per_s']:,.0f} samples/s" + " from a cold cache" * (standing["page_cache"] == "cold")
-    if standing["speedup_low"] > 0 and standing["store"] != SOURCE:
-        low, high = standing["speedup_low"], standing["speedup_high"]
-        text += f", {standing['speedup']:.1f} times the baseline ({low:.1f} to {high:.1f})"
+def _rate(candidate: RankingRow) -> str:
+    text = f"{candidate['samples_per_s']:,.0f} samples/s" + " from a cold cache" * (candidate["page_cache"] == "cold")
+    if candidate["speedup_low"] > 0 and candidate["store"] != SOURCE:
+        low, high = candidate["speedup_low"], candidate["speedup_high"]
+        text += f", {candidate['speedup']:.1f} times the baseline ({low:.1f} to {high:.1f})"
     return text
 
 
-def _setting(standing: Standing) -> str:
-    return f"{counted(int(standing['workers']), 'worker')} and batches of {standing['batch_size']:.0f}"
+def _setting(candidate: RankingRow) -> str:
+    return f"{counted(int(candidate['workers']), 'worker')} and batches of {candidate['batch_size']:.0f}"
 
 
-def _loss(standing: Standing) -> str:
-    encoding, lost = parse_encoding(standing["encoding"]), 1 - standing["pixel_share"]
+def _loss(candidate: RankingRow) -> str:
+    encoding, lost = parse_encoding(candidate["encoding"]), 1 - candidate["pixel_share"]
     if encoding.keeps_pixels:
         return "keeps the original pixels"
     if lost < 0.005:
         pixels = f"the resolution of pictures above {encoding.side} pixels"
     else:
         pixels = f"{'over 99%' if lost > 0.99 else format(lost, '.0%')} of a median picture's pixels"
-    detail = f" and some detail to JPEG ({standing['psnr_min']:.0f} dB at worst)"
-    return f"gives up {pixels}" + detail * math.isfinite(standing["psnr_min"])
+    detail = f" and some detail to JPEG ({candidate['psnr_min']:.0f} dB at worst)"
+    return f"gives up {pixels}" + detail * math.isfinite(candidate["psnr_min"])
 
 
-def _price(choice: Standing, faithful: Standing | None, baseline: Standing | None, disk_budget: float | None) -> str:
+def _price(choice: RankingRow, faithful: RankingRow | None, baseline: RankingRow | None, disk_budget: float | None) -> str:
     cost = (
         f"It takes about {format_bytes(choice['whole_bytes'])} and {format_seconds(choice['whole_convert_s'])} of one "
         f"core to convert, and {_loss(choice)}"
@@ -109,23 +109,23 @@ def _price(choice: Standing, faithful: Standing | None, baseline: Standing | Non
     return f"{cost}; to keep the original pixels, use {_form(faithful)}{over}, at {_rate(faithful)}."
 
 
-def _fed(standing: Standing, demand: Demand, node: Mapping[str, Any]) -> float:
+def _fed(candidate: RankingRow, demand: Demand, node: Mapping[str, Any]) -> float:
     """The share of the time that a full node's accelerators would work."""
     python_s = node["python_share"] / demand.samples_per_s
-    rate = supply_of(standing).rate(node["cores"] or standing["cores"], node["accelerators"], python_s)
+    rate = supply_of(candidate).rate(node["cores"] or candidate["cores"], node["accelerators"], python_s)
     return min(1.0, rate / demand.samples_per_s)
 
 
-def _feeding(standing: Standing, baseline: Standing | None, demand: Demand, node: Mapping[str, Any]) -> str:
+def _feeding(candidate: RankingRow, baseline: RankingRow | None, demand: Demand, node: Mapping[str, Any]) -> str:
     """It speaks of the loader alone. The network is the forecast's matter."""
-    cores, measured = int(node["cores"] or standing["cores"]), int(standing["cores"])
-    before = f", against {_fed(baseline, demand, node):.0%} today" if baseline and baseline is not standing else ""
+    cores, measured = int(node["cores"] or candidate["cores"]), int(candidate["cores"])
+    before = f", against {_fed(baseline, demand, node):.0%} today" if baseline and baseline is not candidate else ""
     scaled = f", assuming that the rates scale up from the {counted(measured, 'core')} measured"
-    scaled += " and the disk keeps pace" * (standing["page_cache"] == "cold")
+    scaled += " and the disk keeps pace" * (candidate["page_cache"] == "cold")
     return (
         f"With {counted(cores, 'core')} for {counted(node['accelerators'], 'accelerator')} at "
         f"{demand.samples_per_s:,.0f} samples/s{' each' * (node['accelerators'] > 1)} ({demand.source}; "
-        f"{demand.basis}), the loader allows {_fed(standing, demand, node):.0%} utilisation{before}"
+        f"{demand.basis}), the loader allows {_fed(candidate, demand, node):.0%} utilisation{before}"
         f"{scaled * (cores > measured)}."
     )
 
@@ -133,7 +133,7 @@ def _feeding(standing: Standing, baseline: Standing | None, demand: Demand, node
 def decide(
     ranking: pd.DataFrame, rows: pd.DataFrame, demand: Demand, node: Mapping[str, Any], limits: Mapping[str, Any]
 ) -> dict[str, Any]:
-    baseline: Standing | None = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)
+    baseline: RankingRow | None = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)
     allowed = within_limits(ranking, **limits)
     # A loader that is faster alone can be slower beside a training loop, or on more cores.
     least = _fed(baseline, demand, node) - _SAME_UTILISATION if baseline else 0.0

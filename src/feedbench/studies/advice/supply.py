@@ -40,14 +40,14 @@ class Supply:
         return high
 
 
-def supply_of(standing: Mapping[Any, Any], warm: bool = False) -> Supply:
+def supply_of(candidate: Mapping[Any, Any], warm: bool = False) -> Supply:
     """From a row of the ranking. `warm` asks for the warm rate where the cold one decides."""
-    rate, threads = standing["warm_samples_per_s" if warm else "samples_per_s"], standing["engine"] == "threads"
-    cores = min(standing["cores"], max(standing["workers"], 1))
-    if rate * standing["cpu_s_per_sample"] >= _CPU_BOUND_FROM * cores:
-        if cores == standing["cores"]:
+    rate, threads = candidate["warm_samples_per_s" if warm else "samples_per_s"], candidate["engine"] == "threads"
+    cores = min(candidate["cores"], max(candidate["workers"], 1))
+    if rate * candidate["cpu_s_per_sample"] >= _CPU_BOUND_FROM * cores:
+        if cores == candidate["cores"]:
             return Supply(cores / rate, math.inf, math.inf, threads)
         # There were cores to spare, and more workers gained nothing. The main process worked on one of those.
-        return Supply(max(cores / rate, standing["cpu_s_per_sample"]), rate, math.inf, threads)
-    cold = standing["page_cache"] == "cold" and not warm
-    return Supply(standing["cpu_s_per_sample"], math.inf if cold else rate, rate if cold else math.inf, threads)
+        return Supply(max(cores / rate, candidate["cpu_s_per_sample"]), rate, math.inf, threads)
+    cold = candidate["page_cache"] == "cold" and not warm
+    return Supply(candidate["cpu_s_per_sample"], math.inf if cold else rate, rate if cold else math.inf, threads)

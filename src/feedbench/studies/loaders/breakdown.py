@@ -31,13 +31,13 @@ class Steps:
 
 def stored_steps(split: StoredSplit, settings: Settings, mapped: bool) -> Steps:
     renderer, target = Renderer(split, settings, mapped), np.empty((settings.size, settings.size, 3), np.uint8)
-    tickets = np.arange(min(len(split), 2048))
-    orders = renderer.orders(tickets, 0)
+    draws = np.arange(min(len(split), 2048))
+    orders = renderer.orders(draws, 0)
     stream = StreamedBatches(split, settings) if split.kind.streams else None
 
     def read() -> Iterator[tuple[Any, Any]]:
         while True:
-            contents = (content for _, content, _ in stream.read(tickets)) if stream else renderer.read(orders)
+            contents = (content for _, content, _ in stream.read(draws)) if stream else renderer.read(orders)
             yield from zip(contents, orders, strict=True)
 
     return Steps(read, renderer.decode, lambda pixels, order: renderer.finish(pixels, order, target))

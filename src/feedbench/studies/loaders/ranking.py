@@ -1,4 +1,4 @@
-"""From rows of repeats to one standing per candidate, and the choice among candidates that are tied."""
+"""From rows of repeats to one summary per candidate, and the choice among candidates that are tied."""
 
 import math
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ def is_tied(rows: pd.DataFrame, candidate: Mapping[Any, Any], best: Mapping[Any,
     return ratio is not None and ratio.high >= 1
 
 
-def _standing(rows: pd.DataFrame, fits_in_memory: bool) -> dict[Any, Any]:
+def _summary(rows: pd.DataFrame, fits_in_memory: bool) -> dict[Any, Any]:
     caches = set(rows["page_cache"])
     cache = "warm" if "warm" in caches and (fits_in_memory or "cold" not in caches) else "cold"
     deciding = rows[rows["page_cache"] == cache]
@@ -70,25 +70,25 @@ def rank(rows: pd.DataFrame, stores: pd.DataFrame, source_bytes: int, memory_byt
         "psnr_min": math.inf,
         "pixel_share": 1,
     }
-    standings = []
+    summaries = []
     # A finalist that failed in any round is not confirmed.
     failed = (rows["status"] != "ok").groupby([rows[name] for name in ("stage", *CANDIDATE)]).transform("any")
     rows = rows[~(failed & (rows["stage"] == "confirm"))]
     for (store, encoding, _), own in rows[rows["status"] == "ok"].groupby(CANDIDATE, sort=False):
         size = known[store, encoding]
-        standings.append(size | _standing(own, size["whole_bytes"] <= CACHEABLE_SHARE * memory_bytes))
+        summaries.append(size | _summary(own, size["whole_bytes"] <= CACHEABLE_SHARE * memory_bytes))
     # The machine's speed may drift between stages, so a rate is only ranked and divided within its own.
-    standings.sort(key=lambda each: (-STAGES.index(each["stage"]), -each["samples_per_s"]))
-    confirmed = [each for each in standings if each["stage"] == "confirm"]
-    baseline = next((each for each in standings if each["store"] == SOURCE), None)
+    summaries.sort(key=lambda each: (-STAGES.index(each["stage"]), -each["samples_per_s"]))
+    confirmed = [each for each in summaries if each["stage"] == "confirm"]
+    baseline = next((each for each in summaries if each["store"] == SOURCE), None)
     source = rows[(rows["store"] == SOURCE) & (rows["status"] == "ok")]
-    for each in standings:
+    for each in summaries:
         each["tied_with_best"] = each in confirmed and is_tied(rows, each, confirmed[0])
         if baseline and (ratio := confirmed_ratio(rows, each, baseline)):
             each |= {"speedup": ratio.median, "speedup_low": ratio.low, "speedup_high": ratio.high}
         elif baseline and len(peer := source[source["stage"] == each["stage"]]):
-            each["speedup"] = each["samples_per_s"] / _standing(peer, baseline["fits_in_memory"])["samples_per_s"]
-    return pd.DataFrame(standings, columns=COLUMNS)
+            each["speedup"] = each["samples_per_s"] / _summary(peer, baseline["fits_in_memory"])["samples_per_s"]
+    return pd.DataFrame(summaries, columns=COLUMNS)
 
 
 def simplest(candidates: pd.DataFrame) -> "pd.Series[Any]":
