@@ -82,7 +82,7 @@ version: 1
 #   # thorough adds jpeg-384-90 and mixed-500-0.5-90.
 #   encodings: null
 #   # The engines to try. The baseline always runs.
-#   engines: [torch, threads, ffcv]
+#   engines: [threads, torch, ffcv]
 #   # train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture.
 #   pipeline: train
 #   # The side of the delivered pictures.

@@ -13,6 +13,7 @@ import torch
 
 from feedbench.errors import UserError, nearest, one_line
 from feedbench.files import read_json
+from feedbench.loading.engines import ENGINES, engine_kind
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Engine, Settings, Transform
 from feedbench.loading.integrity import damage_of
@@ -89,6 +90,14 @@ def _default_workers(recommended: dict[str, Any], world_size: int) -> int:
     return int(max(1, round(cores * workers / measured if workers >= measured else min(workers, cores))))
 
 
+def _default_engine(store: str, recommended: dict[str, Any], transforms: bool) -> str:
+    """The recommended one. The simplest reads the same files where that is missing or cannot run the transform."""
+    simplest = STORES[store].engines[-1]
+    name: str = recommended.get("engine", simplest)
+    kind = engine_kind(name)
+    return name if all(map(find_spec, kind.requires)) and (kind.takes_transform or not transforms) else simplest
+
+
 def open_loader(
     path: str | os.PathLike[str],
     *,
@@ -141,13 +150,10 @@ def open_loader(
         rank=rank,
         world_size=world_size,
         start_method=recommended.get("start_method"),
-        **recommended.get("ffcv", {}),
+        **{key: value for name in ENGINES for key, value in recommended.get(name, {}).items()},
     )
     _refuse_damage(folder, description, split, checksums)
-    usual = "torch" if STORES[description.store].streams else "threads"
     uncached = sum(entry.bytes for entry in description.splits[split]) > CACHEABLE_SHARE * usable_memory_bytes()
-    # `threads` reads the same file where FFCV is missing or would have to run a transform.
-    without_ffcv = recommended.get("engine") == "ffcv" and (transform or not find_spec("ffcv"))
-    engine = engine or (usual if without_ffcv else recommended.get("engine", usual))
+    engine = engine or _default_engine(description.store, recommended, bool(transform))
     stored = StoredSplit(folder, split, {**recommended.get("hdf5", {}), "uncached": uncached})
     return Loader(make_engine(engine, stored, settings), description.classes, stored.indices)

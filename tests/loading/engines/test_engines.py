@@ -1,6 +1,7 @@
 import gc
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -12,16 +13,13 @@ from pictures import make_class_folders
 from PIL import Image
 
 from feedbench.errors import UserError
+from feedbench.loading.engines import ENGINES
 from feedbench.loading.engines.protocol import Settings, UnsupportedError
-from feedbench.studies.loaders.baseline import make_baseline
+from feedbench.loading.stores import STORES
+from feedbench.studies.loaders.baselines import baseline_for, load_baseline, traits_of
 
-KINDS = [
-    ("hdf5_packed", "threads"),
-    ("hdf5_packed", "torch"),
-    ("webdataset", "torch"),
-    ("parquet", "torch"),
-    ("ffcv", "ffcv"),
-]
+# Every engine, on a store of each kind that it reads.
+KINDS = [(store, name) for store in ("hdf5_packed", "webdataset", "parquet", "ffcv") for name in STORES[store].engines]
 
 
 @pytest.fixture(scope="module")
@@ -34,13 +32,26 @@ def stores(tmp_path_factory):
 @pytest.fixture(params=KINDS, ids="-".join)
 def make(request, stores):
     store, name = request.param
-    if name == "ffcv":
-        pytest.importorskip("ffcv")
+    for library in ENGINES[name].requires:
+        pytest.importorskip(library)
     return lambda **settings: engine_of(stores[store], name, **settings)
 
 
 def indices(batches):
     return [index for batch in batches for index in batch.indices.tolist()]
+
+
+def test_an_unknown_engine_is_refused(stores):
+    with pytest.raises(UserError, match="read by torch or threads, not by dali"):
+        engine_of(stores["hdf5_packed"], "dali")
+    with pytest.raises(UserError, match='unknown engine "thread"'):
+        traits_of("thread")
+
+
+def test_an_entry_in_the_registry_is_all_that_an_engine_needs(stores, monkeypatch):
+    monkeypatch.setitem(ENGINES, "other", replace(ENGINES["threads"], reads=("ffcv",)))
+    assert [store for store, kind in STORES.items() if "other" in kind.engines] == ["ffcv"]
+    assert sorted(indices(engine_of(stores["ffcv"], "other").epoch(0))) == list(range(27))
 
 
 def test_epochs_differ_repeat_by_number_and_keep_their_batches(make):
@@ -85,7 +96,8 @@ def test_the_batches_do_not_depend_on_the_workers_or_the_engine(stores):
 
 def test_a_long_epoch_keeps_its_pictures_with_their_labels(stores):
     threads, workers = (
-        list(engine_of(stores["hdf5_packed"], name, 100, 0, size=8).epoch(1, cycles=90)) for name in ("threads", "torch")
+        list(engine_of(stores["hdf5_packed"], name, 100, 0, size=8).epoch(1, cycles=90))
+        for name in ("threads", "torch")
     )
     assert len(indices(threads)) == 27 * 90
     for ours, theirs in zip(threads, workers, strict=True):
@@ -158,4 +170,5 @@ def test_the_baseline_reads_each_kind_of_source_in_place(kind, images, tmp_path)
         )
     encode(path, "original", tmp_path / "references")
     source, rows, _ = readable_rows(path)
-    assert verified(make_baseline(source, rows, Settings(5, 2, "eval", 32)), tmp_path / "references") > 0.5
+    engine = load_baseline(baseline_for(source.kind))(source, rows, Settings(5, 2, "eval", 32))
+    assert verified(engine, tmp_path / "references") > 0.5

@@ -1,1 +1,95 @@
-"""The loaders. Each delivers the same batches: see protocol.py."""
+"""The loaders. Each delivers the same batches: see protocol.py.
+
+A new engine is one module with a `make(split, settings)`, and one entry here.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from feedbench.errors import UserError, nearest
+
+Access = Literal["indexed", "stream", "ffcv"]
+"""How a store gives up its samples: by position, only from end to end, or through FFCV's page table."""
+
+
+@dataclass(frozen=True)
+class EngineKind:
+    """What planning, measuring and advising need to know of an engine without importing its library."""
+
+    module: str
+    """The module beside the registry that makes it."""
+    libraries: tuple[str, ...]
+    """The distributions whose versions shape its speed."""
+    reads: tuple[Access, ...] = ()
+    options: tuple[str, ...] = ()
+    """The keys under `loaders` that reach it beside the pipeline's. The last part of each is a field of `Settings`."""
+    requires: tuple[str, ...] = ()
+    """The optional libraries without which it cannot run."""
+    install_hint: str = ""
+    least_workers: int = 0
+    """0 if it can work in the caller's own thread."""
+    exceeds_cores: bool = True
+    """It can run more workers than there are cores."""
+    takes_transform: bool = True
+    known_crops: bool = False
+    """It takes the random crops of pixels/crops.py, so verification can check them."""
+    renders: bool = False
+    """It reads and decodes through rendering.py, with our JPEG decoder and our hints for uncached files."""
+    maps_files: bool = False
+    compiled: bool = False
+    """It compiles its steps into one when it first starts, so they cannot be timed apart."""
+    shares_the_gil: bool = False
+    """Its workers compete with the training loop for Python's lock."""
+    always_keyed: bool = False
+    """Its sweep is in the digest of choose_finalists even where it does not run. A new engine leaves this off, so
+    that adding it keeps users' caches."""
+
+
+_RENDERING = ("torch", "numpy", "opencv", "simplejpeg", "pillow")
+
+# Simplest first: this order breaks ties, and the first that reads a store is its default.
+ENGINES = {
+    "threads": EngineKind(
+        "threads",
+        _RENDERING,
+        reads=("indexed", "ffcv"),
+        least_workers=1,
+        known_crops=True,
+        renders=True,
+        maps_files=True,
+        shares_the_gil=True,
+        always_keyed=True,
+    ),
+    "torch": EngineKind(
+        "stored",
+        _RENDERING,
+        reads=("indexed", "stream"),
+        options=("start_method",),
+        known_crops=True,
+        renders=True,
+        always_keyed=True,
+    ),
+    "ffcv": EngineKind(
+        "ffcv",
+        ("ffcv", "numba", "torch", "opencv"),
+        reads=("ffcv",),
+        options=("ffcv.order", "ffcv.os_cache"),
+        requires=("ffcv", "numba"),
+        install_hint=(
+            "FFCV is not installed; run sudo apt-get install g++ pkg-config libopencv-dev libturbojpeg0-dev, "
+            "then ./run again (or feedbench install ffcv)"
+        ),
+        least_workers=1,
+        exceeds_cores=False,
+        takes_transform=False,
+        maps_files=True,
+        compiled=True,
+        always_keyed=True,
+    ),
+}
+
+
+def engine_kind(name: str) -> EngineKind:
+    if name not in ENGINES:
+        raise UserError(f'unknown engine "{name}"; {nearest(name, ENGINES)}')
+    return ENGINES[name]

@@ -20,6 +20,7 @@ from feedbench.loading.engines.buffers import BufferPool
 from feedbench.loading.engines.protocol import Batches, Engine, Settings, UnsupportedError, as_batch
 from feedbench.loading.engines.rendering import single_threaded_opencv
 from feedbench.loading.pixels.crops import CENTRE_SHARES, uniform
+from feedbench.loading.stores.dataset import StoredSplit
 
 _AHEAD = 3
 
@@ -147,3 +148,7 @@ class FfcvEngine(Engine):
         if self.settings.os_cache:
             self._loader.memory_manager.context.mmap = None
         self._buffers.clear()
+
+
+def make(split: StoredSplit, settings: Settings) -> Engine:
+    return FfcvEngine(FfcvSamples(split.shards[0].path, np.arange(len(split)), split.indices, split.labels), settings)

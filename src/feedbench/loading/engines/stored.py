@@ -11,8 +11,8 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from feedbench.errors import UserError
-from feedbench.loading.engines.dataloader import DataLoaderEngine, Parts, empty_images
-from feedbench.loading.engines.protocol import Settings
+from feedbench.loading.engines.dataloader import DataLoaderEngine, MapEngine, Parts, empty_images
+from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.engines.rendering import Renderer, single_threaded_opencv
 from feedbench.loading.stores.dataset import StoredSplit
 
@@ -129,3 +129,9 @@ class StreamEngine(DataLoaderEngine):
 
     def files(self) -> list[Path]:
         return self._split.files()
+
+
+def make(split: StoredSplit, settings: Settings) -> Engine:
+    if split.kind.streams:
+        return StreamEngine(split, settings)
+    return MapEngine(StoredBatches(split, settings), len(split), settings)

@@ -77,3 +77,7 @@ class ThreadsEngine(Engine):
     def stop(self) -> None:
         self._split.close()
         self._buffers.clear()
+
+
+def make(split: StoredSplit, settings: Settings) -> Engine:
+    return ThreadsEngine(split, settings)

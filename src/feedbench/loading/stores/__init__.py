@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from feedbench.loading.engines import ENGINES, Access
+
 if TYPE_CHECKING:
     from feedbench.loading.stores.protocol import Store
 
@@ -14,14 +16,19 @@ class StoreKind:
 
     suffix: str
     libraries: tuple[str, ...] = ()
-    engines: tuple[str, ...] = ("torch", "threads")
+    access: Access = "indexed"
     one_file: bool = False
     formats: tuple[str, ...] | None = None
     """The only image formats that it can hold. Other pictures are stored as raw pixels."""
 
     @property
     def streams(self) -> bool:
-        return "threads" not in self.engines
+        return self.access == "stream"
+
+    @property
+    def engines(self) -> tuple[str, ...]:
+        """Those that read it, with the simplest last. Candidates are planned in this order, which digests cover."""
+        return tuple(name for name in reversed(ENGINES) if self.access in ENGINES[name].reads)
 
 
 # Simplest first: this order breaks ties.
@@ -31,9 +38,9 @@ STORES = {
     "lmdb": StoreKind(".lmdb", ("lmdb",)),
     "hdf5": StoreKind(".h5", ("h5py",)),
     "pytables": StoreKind(".h5", ("tables",)),
-    "parquet": StoreKind(".parquet", ("pyarrow",), engines=("torch",)),
-    "webdataset": StoreKind(".tar", ("webdataset",), engines=("torch",)),
-    "ffcv": StoreKind(".ffcv", engines=("ffcv", "threads"), one_file=True, formats=("jpg", "ppm")),
+    "parquet": StoreKind(".parquet", ("pyarrow",), access="stream"),
+    "webdataset": StoreKind(".tar", ("webdataset",), access="stream"),
+    "ffcv": StoreKind(".ffcv", access="ffcv", one_file=True, formats=("jpg", "ppm")),
 }
 
 

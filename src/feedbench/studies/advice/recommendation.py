@@ -93,7 +93,9 @@ def _loss(candidate: RankingRow) -> str:
     return f"gives up {pixels}" + detail * math.isfinite(candidate["psnr_min"])
 
 
-def _price(choice: RankingRow, faithful: RankingRow | None, baseline: RankingRow | None, disk_budget: float | None) -> str:
+def _price(
+    choice: RankingRow, faithful: RankingRow | None, baseline: RankingRow | None, disk_budget: float | None
+) -> str:
     cost = (
         f"It takes about {format_bytes(choice['whole_bytes'])} and {format_seconds(choice['whole_convert_s'])} of one "
         f"core to convert, and {_loss(choice)}"

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from feedbench.studies.loaders.baselines import traits_of
+
 TARGET_UTILISATION = 0.9
 # A loader that kept fewer of the cores busy was held back by something that more cores will not mend.
 _CPU_BOUND_FROM = 0.75
@@ -42,12 +44,13 @@ class Supply:
 
 def supply_of(candidate: Mapping[Any, Any], warm: bool = False) -> Supply:
     """From a row of the ranking. `warm` asks for the warm rate where the cold one decides."""
-    rate, threads = candidate["warm_samples_per_s" if warm else "samples_per_s"], candidate["engine"] == "threads"
+    rate = candidate["warm_samples_per_s" if warm else "samples_per_s"]
+    gil = traits_of(candidate["engine"]).shares_the_gil
     cores = min(candidate["cores"], max(candidate["workers"], 1))
     if rate * candidate["cpu_s_per_sample"] >= _CPU_BOUND_FROM * cores:
         if cores == candidate["cores"]:
-            return Supply(cores / rate, math.inf, math.inf, threads)
+            return Supply(cores / rate, math.inf, math.inf, gil)
         # There were cores to spare, and more workers gained nothing. The main process worked on one of those.
-        return Supply(max(cores / rate, candidate["cpu_s_per_sample"]), rate, math.inf, threads)
+        return Supply(max(cores / rate, candidate["cpu_s_per_sample"]), rate, math.inf, gil)
     cold = candidate["page_cache"] == "cold" and not warm
-    return Supply(candidate["cpu_s_per_sample"], math.inf if cold else rate, rate if cold else math.inf, threads)
+    return Supply(candidate["cpu_s_per_sample"], math.inf if cold else rate, rate if cold else math.inf, gil)

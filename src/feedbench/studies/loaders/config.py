@@ -1,11 +1,17 @@
 """The keys under `loaders`."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from feedbench.loading.engines import ENGINES
 from feedbench.preparing.encoding.names import EncodingName, StoreName
 from feedbench.sections import Section, Size
+
+if TYPE_CHECKING:
+    EngineName = str
+else:
+    EngineName = Literal[tuple(ENGINES)]
 
 
 class Hdf5Config(Section):
@@ -42,7 +48,7 @@ class LoadersConfig(Section):
     """Any of original, raw, raw-<short side>, jpeg-<short side>-<quality> and, for FFCV,
     mixed-<long side>-<JPEG share>-<quality>. Default: original, jpeg-256-90 and raw-256; quick tries the last two
     in fewer stores, and thorough adds jpeg-384-90 and mixed-500-0.5-90."""
-    engines: list[Literal["torch", "threads", "ffcv"]] = Field(["torch", "threads", "ffcv"], min_length=1)
+    engines: list[EngineName] = Field(list(ENGINES), min_length=1)
     """The engines to try. The baseline always runs."""
     pipeline: Literal["train", "eval", "resize"] = "train"
     """train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture."""

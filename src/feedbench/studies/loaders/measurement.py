@@ -3,21 +3,22 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.importing import import_quickly
-from feedbench.loading.engines.choice import make_engine
+from feedbench.importing import quick_imports
+from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.pixels.jpeg import decoder_name
 from feedbench.loading.stores.dataset import StoredSplit
 from feedbench.studies.loaders import breakdown
+from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of
 from feedbench.studies.loaders.timing import busy_memory_bytes, single_passes, steady_repeats
 from feedbench.studies.loaders.trial import SOURCE, Row, Sweep, Trial, best_setting, next_setting
 from feedbench.studies.loaders.verification import verify
 
 Message = tuple[str, Any] | None
-_LIBRARIES = {"ffcv": "ffcv", "imagefolder": "torchvision", "h5py": "torchvision"}
 
 
 def _split(trial: Trial, uncached: bool = False) -> StoredSplit:
@@ -26,21 +27,21 @@ def _split(trial: Trial, uncached: bool = False) -> StoredSplit:
 
 def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], Engine]:
     """Does the imports, which no clock should see."""
-    if trial.engine in _LIBRARIES:
-        import_quickly(_LIBRARIES[trial.engine])
     if trial.store != SOURCE:
-        split = _split(trial, uncached)
-        return lambda settings: make_engine(trial.engine, split, settings)
-    from feedbench.preparing.sample import read_sample
-    from feedbench.studies.loaders.baseline import make_baseline
+        with quick_imports():
+            load_engine(trial.engine)
+        return partial(make_engine, trial.engine, _split(trial, uncached))
+    with quick_imports():
+        from feedbench.preparing.sample import read_sample
 
+        make = load_baseline(trial.engine)
     rows, facts = read_sample(Path(trial.data))
-    return lambda settings: make_baseline(facts.source, rows, settings)
+    return partial(make, facts.source, rows)
 
 
 def _verification(trial: Trial, make: Callable[[Settings], Engine], settings: Settings) -> Iterator[Message]:
     # FFCV and torchvision do not tell which random crop they took, and a user's transform may do anything.
-    known_crops = trial.engine in ("threads", "torch") or settings.pipeline != "train"
+    known_crops = traits_of(trial.engine).known_crops or settings.pipeline != "train"
     pipeline = settings.pipeline if known_crops else "square"
     engine = make(replace(settings, seed=0, transform=None, pipeline=pipeline))
     quality = yield from verify(engine.epoch(0), trial.references, pipeline, settings.size)
@@ -69,16 +70,15 @@ def _repeats(engine: Engine, cold_engine: Engine, sweep: Sweep, setup_s: float) 
 
 
 def _profile(trial: Trial, engine: Any, seconds: float) -> Row:
-    settings = engine.settings
+    settings, traits = engine.settings, traits_of(trial.engine)
     if trial.store == SOURCE:
-        # An HDF5 or FFCV source holds far more than the sample, so reading it through says nothing.
-        limit = breakdown.disk_limit(engine) if trial.engine == "imagefolder" else None
-        steps = None if trial.engine == "ffcv" else breakdown.source_steps(engine.dataset)
+        limit = breakdown.disk_limit(engine) if BASELINES[trial.engine].own_files else None
+        steps = None if traits.compiled else breakdown.source_steps(engine.dataset)
     else:
         limit = breakdown.disk_limit(engine)
-        steps = breakdown.stored_steps(_split(trial), settings, mapped=trial.engine != "torch")
+        steps = breakdown.stored_steps(_split(trial), settings, mapped=traits.maps_files)
     times = breakdown.step_times(steps, engine.count, seconds) if steps else {}
-    if trial.engine == "ffcv":
+    if traits.compiled:
         # Its steps are fused in compiled code. The limit of bare decoding holds for it all the same.
         times = {name: value for name, value in times.items() if "limit" in name}
     return {**times, "disk_limit_samples_per_s": limit}
@@ -89,20 +89,20 @@ def measure(trial: Trial, sweep: Sweep, earlier: Sequence[Row]) -> Iterator[Mess
 
     It goes on from the `earlier` rows.
     """
-    rows, make = list(earlier), engine_maker(trial)
-    if trial.engine in ("threads", "torch"):
+    rows, traits, make = list(earlier), traits_of(trial.engine), engine_maker(trial)
+    if traits.renders:
         yield "facts", {"jpeg_decoder": decoder_name()}
     while setting := next_setting(sweep, rows):
         yield "setting", setting
         settings = Settings(setting[1], setting[0], **trial.options)
         started = time.perf_counter()
         engine = make(settings)
-        if trial.engine == "ffcv":
+        if traits.compiled:
             engine.start()  # It compiles once, which counts toward the first batch of every repeat.
         setup_s = time.perf_counter() - started
         if sweep.verify and not rows:
             yield from _verification(trial, make, settings)
-        ours = trial.engine in ("threads", "torch") and "cold" in sweep.page_cache
+        ours = traits.renders and "cold" in sweep.page_cache
         for row in _repeats(engine, engine_maker(trial, uncached=True)(settings) if ours else engine, sweep, setup_s):
             if row:
                 rows.append({"workers": setting[0], "batch_size": setting[1], **row, "status": "ok"})

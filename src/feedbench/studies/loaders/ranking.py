@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from feedbench.loading.engines import ENGINES
 from feedbench.loading.stores import STORES
 from feedbench.measuring.hardware import CACHEABLE_SHARE
 from feedbench.measuring.intervals import Estimate, estimate, paired_ratio
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, best_setting
 
 STAGES = ("screen", "tune", "confirm")
-_ENGINES = ("threads", "torch", "ffcv")
 # Containers add a few percent to the same pictures, and that should not outweigh simplicity.
 _SAME_SIZE = 1.1
 COLUMNS = [
@@ -95,7 +95,7 @@ def simplest(candidates: pd.DataFrame) -> "pd.Series[Any]":
     """Among those of the least size, the one whose store and engine are the simplest."""
     small = candidates[candidates["whole_bytes"] <= _SAME_SIZE * candidates["whole_bytes"].min()]
     places = [
-        (list(STORES).index(store), _ENGINES.index(engine))
+        (list(STORES).index(store), list(ENGINES).index(engine))
         for store, engine in zip(small["store"], small["engine"], strict=True)
     ]
     return small.iloc[places.index(min(places))]

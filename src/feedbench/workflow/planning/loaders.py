@@ -1,12 +1,15 @@
 """Plans the loader study: a screening task for each candidate, the choice of finalists, the tables and the figures."""
 
 from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.engines import ENGINES
 from feedbench.loading.stores import STORES
 from feedbench.plugins import source_digest
+from feedbench.studies.loaders.baselines import BASELINES, baseline_for, traits_of
 from feedbench.studies.loaders.trial import SOURCE, Row, Sweep
 from feedbench.units import counted, format_seconds
 from feedbench.workflow import efforts
@@ -26,20 +29,6 @@ CHOOSE = register(Stage("choose_finalists", "feedbench.studies.loaders.finalists
 CONFIRM = register(Stage("confirm_finalists", "feedbench.studies.loaders.jobs:confirm_finalists", kind="timed"))
 TABULATE = register(Stage("tabulate_loaders", "feedbench.studies.loaders.results:tabulate_loaders", kind="local"))
 
-_OURS = ("torch", "numpy", "opencv", "simplejpeg", "pillow")
-_LIBRARIES = {
-    "threads": _OURS,
-    "torch": _OURS,
-    "ffcv": ("ffcv", "numba", "torch", "opencv"),
-    "imagefolder": ("torch", "torchvision", "pillow"),
-    "h5py": ("torch", "torchvision", "pillow", "h5py"),
-}
-_BASELINES = {"hdf5": "h5py", "ffcv": "ffcv"}
-_NO_FFCV = (
-    "not measured: FFCV is not installed; run sudo apt-get install g++ pkg-config libopencv-dev libturbojpeg0-dev, "
-    "then ./run again (or pip install ffcv numba)"
-)
-
 
 @dataclass(frozen=True)
 class LoaderStudy:
@@ -56,11 +45,10 @@ def sweep_cost(sweep: Sweep, memory_bytes: float) -> Cost:
 
 
 def _worker_counts(plan: Plan, engine: str) -> list[int]:
-    cores, given = plan.site.cores, plan.config.loaders.workers
-    more = [] if engine == "ffcv" else [cores + max(1, cores // 2)]
+    cores, given, traits = plan.site.cores, plan.config.loaders.workers, traits_of(engine)
+    more = [cores + max(1, cores // 2)] if traits.exceeds_cores else []
     counts = given or [*(2**power for power in range(cores.bit_length())), cores, *more]
-    # Only a DataLoader can work without workers.
-    return sorted({max(count, int(engine in ("threads", "ffcv"))) for count in counts})
+    return sorted({max(count, traits.least_workers) for count in counts})
 
 
 def _page_cache(plan: Plan, sample: Sample) -> list[str]:
@@ -91,10 +79,7 @@ def _candidate(plan: Plan, store: str, encoding: str, engine: str) -> Row:
     """Holds only the settings that reach this candidate, so that no other setting measures it again."""
     given = plan.config.loaders
     options = given.model_dump(include={"pipeline", "size", "interpolation", "transform"}) | {"seed": plan.config.seed}
-    if engine == "ffcv":
-        options |= given.ffcv.model_dump()
-    elif engine != "threads":
-        options["start_method"] = given.start_method
+    options |= {key.rpartition(".")[2]: attrgetter(key)(given) for key in traits_of(engine).options}
     hdf5 = given.hdf5.model_dump(exclude={"compression"}) if store in ("hdf5", "hdf5_packed") else {}
     return {"store": store, "encoding": encoding, "engine": engine, "options": options, "hdf5": hdf5}
 
@@ -106,7 +91,10 @@ def _plan_screening(plan: Plan, sample: Sample, candidate: Row, needs: Needs, tr
     if given.search == "staged":
         sweep = replace(sweep, workers=[sweep.usual_workers], batch_sizes=sweep.batch_sizes[:1], profile=False)
         stage = SCREEN
-    libraries = [*_LIBRARIES[engine], *(STORES[candidate["store"]].libraries if candidate["store"] in STORES else ())]
+    libraries = [
+        *traits_of(engine).libraries,
+        *(STORES[candidate["store"]].libraries if candidate["store"] in STORES else ()),
+    ]
     settings = {
         "stage": "screen" if stage is SCREEN else "tune",
         "candidate": candidate,
@@ -124,7 +112,7 @@ def _plan_candidates(plan: Plan, sample: Sample) -> tuple[list[Task], list[Row],
     converted, stores = plan_conversion(plan, sample)
     cost = Cost(4e9, 10 + sample.dataset.decoding_seconds(sample.most), threads=4)
     described = plan.add(DESCRIBE, "baseline", needs={"sample": sample.task}, cost=cost)
-    baseline = _BASELINES.get(sample.dataset.source.kind, "imagefolder")
+    baseline = baseline_for(sample.dataset.source.kind)
     field: list[tuple[str, str, str, Needs, str]] = [
         (each.store, each.encoding, engine, {"pack": each.pack, "references": each.parts}, each.problem)
         for each in converted
@@ -136,14 +124,14 @@ def _plan_candidates(plan: Plan, sample: Sample) -> tuple[list[Task], list[Row],
     field.append((SOURCE, "original", baseline, {"sample": sample.task, "references": described}, ""))
     transform, tasks, missing = source_digest(given.transform) if given.transform else [], [], []
     for store, encoding, engine, needs, problem in field:
-        if problem or (engine == "ffcv" and missing_libraries(plan, ("ffcv", "numba"))):
+        if problem or missing_libraries(plan, traits_of(engine).requires):
             missing.append(
                 {
                     "stage": "screen",
                     "store": store,
                     "encoding": encoding,
                     "engine": engine,
-                    "status": problem or _NO_FFCV,
+                    "status": problem or f"not measured: {traits_of(engine).install_hint}",
                 }
             )
         else:
@@ -154,7 +142,10 @@ def _plan_candidates(plan: Plan, sample: Sample) -> tuple[list[Task], list[Row],
 def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     config, given = plan.config, plan.config.loaders
     screened, missing, stores = _plan_candidates(plan, sample)
-    sweep = _tuning(plan, sample, "threads")
+    sweep = _tuning(plan, sample, baseline := baseline_for(sample.dataset.source.kind))
+    engines = [
+        name for name in ENGINES | BASELINES if traits_of(name).always_keyed or name in (baseline, *given.engines)
+    ]
     needs: dict[str, Any] = {"screened": screened, "stores": stores, "sample": sample.task}
     memory = {"memory_bytes": round(plan.site.memory_bytes, -9) or plan.site.memory_bytes}
     choice = {
@@ -162,7 +153,7 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
         "timeout_s": given.timeout_s,
         "count": given.finalists or config.by_effort(efforts.FINALISTS),
         "limits": config.advice.model_dump(include={"disk_budget", "min_psnr"}),
-        "sweeps": {engine: asdict(_tuning(plan, sample, engine)) for engine in _LIBRARIES},
+        "sweeps": {engine: asdict(_tuning(plan, sample, engine)) for engine in engines},
         "confirm": {
             "rounds": given.rounds or config.by_effort(efforts.CONFIRM_ROUNDS),
             "seconds": sweep.seconds,

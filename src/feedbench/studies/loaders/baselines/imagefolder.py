@@ -1,8 +1,4 @@
-"""The baseline: the source read in place, as users read it today.
-
-Files go through ImageFolder's own loader and torchvision's transforms, an HDF5 file through h5py and the same
-transforms, and an FFCV file through FFCV.
-"""
+"""Image files, through ImageFolder's own loader and torchvision's transforms."""
 
 import io
 from collections.abc import Callable
@@ -12,6 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from PIL import Image
+from torch.utils.data import default_collate
+from torchvision import transforms
+from torchvision.datasets.folder import default_loader
 
 from feedbench.loading.engines.dataloader import MapEngine, Parts
 from feedbench.loading.engines.protocol import Engine, Settings, transformed
@@ -22,8 +21,6 @@ from feedbench.preparing.sources.protocol import Source, entries_of
 
 
 def _pipeline(settings: Settings) -> Callable[[Image.Image], Any]:
-    from torchvision import transforms
-
     size = settings.size
     mode = transforms.InterpolationMode(settings.interpolation.replace("auto", "bilinear"))
     if settings.pipeline == "train":
@@ -59,8 +56,6 @@ class SourceBatches:
         return Image.fromarray(content if plain else decode(content, self.source.max_pixels).pixels).convert("RGB")
 
     def load(self, position: int) -> Image.Image:
-        from torchvision.datasets.folder import default_loader
-
         image: Image.Image = default_loader(self._files[position])
         return image
 
@@ -69,8 +64,6 @@ class SourceBatches:
         return transformed(self._transform, tensor) if self._transform else tensor
 
     def __getitem__(self, request: tuple[int, np.ndarray] | None) -> Parts | None:
-        from torch.utils.data import default_collate
-
         if request is None:
             return None
         positions = request[1] % len(self.entries)
@@ -81,39 +74,5 @@ class SourceBatches:
         """No file stays open."""
 
 
-class Hdf5SourceBatches(SourceBatches):
-    _file: Any = None
-
-    def files(self) -> list[Path]:
-        return [Path(self.source.path)]
-
-    def read(self, position: int) -> bytes | np.ndarray:
-        from feedbench.preparing.sources import hdf5_arrays, hdf5_file
-
-        entry = self.entries[position]
-        if self._file is None:
-            self._file = hdf5_file.open_file(self.source)
-            if entry.locator:
-                self._array = self._file[hdf5_arrays.image_arrays(self.source, self._file)[entry.split].images]
-        return hdf5_file.as_picture(self._array[int(entry.locator)] if entry.locator else self._file[entry.path][()])
-
-    def load(self, position: int) -> Image.Image:
-        return self.decode(self.read(position))
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-        self._file = self._array = None
-
-
-def make_baseline(source: Source, rows: pd.DataFrame, settings: Settings) -> Engine:
-    if source.kind != "ffcv":
-        dataset = (Hdf5SourceBatches if source.kind == "hdf5" else SourceBatches)(source, rows, settings)
-        return MapEngine(dataset, len(rows), settings)
-    from feedbench.loading.engines.ffcv import FfcvEngine, FfcvSamples
-    from feedbench.preparing.sources.ffcv_file import image_and_label_fields
-
-    # The manifest may number the classes differently from the file, so its labels are delivered.
-    image, _, fields, custom = image_and_label_fields(source)
-    places, indices, labels = (rows[name].to_numpy().astype(np.int64) for name in ("locator", "index", "class_id"))
-    return FfcvEngine(FfcvSamples(Path(source.path), places, indices, labels, image, None, fields, custom), settings)
+def make(source: Source, rows: pd.DataFrame, settings: Settings) -> Engine:
+    return MapEngine(SourceBatches(source, rows, settings), len(rows), settings)
