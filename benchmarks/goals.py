@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import yaml
 
 from feedbench.files import read_json
 from feedbench.measuring.processes import run_fresh
+from feedbench.studies.loaders.runs import measure_afresh
 from feedbench.studies.loaders.trial import Row, Sweep, Trial
 from feedbench.workflow.tasks import Task
 
@@ -50,6 +52,4 @@ def confirmed_trial(tasks: list[Task], candidate: Row) -> Trial:
 def fresh_row(trial: Trial, workers: int, batch_size: int) -> Row:
     """One warm repeat in a fresh process."""
     sweep = Sweep([workers], [batch_size], ["warm"], 1, 1.5)
-    return dict(
-        run_fresh("feedbench.studies.loaders.measurement:measure", trial, sweep, [], timeout_s=120).values[-1][1]
-    )
+    return dict(run_fresh(partial(measure_afresh, trial, sweep, []), timeout_s=120).values[-1][1])

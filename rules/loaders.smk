@@ -1,1 +1,98 @@
 # The loader study: screen every candidate, then tune and confirm the finalists.
+
+
+rule screen_loader:
+    """Verifies one candidate and times it briefly. The baseline reads the sample in place of a pack."""
+    input:
+        pack=needs("pack", rules.pack_store),
+        sample=needs("sample", rules.draw_sample),
+        references=needs("references", rules.encode_part, rules.describe_source),
+    output:
+        "results/cache/screen_loader/{key}/done.json",
+    log:
+        "results/cache/screen_loader/{key}/log.txt",
+    conda:
+        ENVIRONMENT
+    threads: all_cores
+    resources:
+        **WHOLE_MACHINE,
+    script:
+        "../scripts/screen_loader.py"
+
+
+rule tune_loader:
+    """Times one candidate at several worker counts and batch sizes, and profiles its best setting."""
+    input:
+        pack=needs("pack", rules.pack_store),
+        sample=needs("sample", rules.draw_sample),
+        references=needs("references", rules.encode_part, rules.describe_source),
+    output:
+        "results/cache/tune_loader/{key}/done.json",
+    log:
+        "results/cache/tune_loader/{key}/log.txt",
+    conda:
+        ENVIRONMENT
+    threads: all_cores
+    resources:
+        **WHOLE_MACHINE,
+    script:
+        "../scripts/tune_loader.py"
+
+
+checkpoint choose_finalists:
+    """Chooses the finalists from the screening, and adds the jobs that tune and confirm them."""
+    input:
+        screened=needs("screened", rules.screen_loader, rules.tune_loader),
+        stores=needs("stores", rules.list_stores),
+        sample=needs("sample", rules.draw_sample),
+    output:
+        "results/cache/choose_finalists/{key}/done.json",
+    log:
+        "results/cache/choose_finalists/{key}/log.txt",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: planned_cores
+    resources:
+        **SHARED_MACHINE,
+    script:
+        "../scripts/choose_finalists.py"
+
+
+rule confirm_finalists:
+    """Times the finalists side by side at their best settings, in shuffled rounds."""
+    input:
+        tuned=needs("tuned", rules.tune_loader),
+        packs=needs("packs", rules.pack_store),
+    output:
+        "results/cache/confirm_finalists/{key}/done.json",
+    log:
+        "results/cache/confirm_finalists/{key}/log.txt",
+    conda:
+        ENVIRONMENT
+    threads: all_cores
+    resources:
+        **WHOLE_MACHINE,
+    script:
+        "../scripts/confirm_finalists.py"
+
+
+rule tabulate_loaders:
+    """Ranks the candidates, fits their models, and writes the study's tables."""
+    input:
+        screened=needs("screened", rules.screen_loader, rules.tune_loader),
+        stores=needs("stores", rules.list_stores),
+        sample=needs("sample", rules.draw_sample),
+        finalists=needs("finalists", rules.choose_finalists, rules.tune_loader, rules.confirm_finalists),
+    output:
+        "results/cache/tabulate_loaders/{key}/done.json",
+    log:
+        "results/cache/tabulate_loaders/{key}/log.txt",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: planned_cores
+    resources:
+        **SHARED_MACHINE,
+    script:
+        "../scripts/tabulate_loaders.py"

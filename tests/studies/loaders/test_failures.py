@@ -61,3 +61,15 @@ def test_the_grid_goes_on_after_one_setting_fails(workspace, images):
     }
     assert set(rows.loc[rows["status"] == "ok", "batch_size"]) == {4, 8}
     assert set(rows.loc[rows["status"] == "ok", "samples"]) == {24}
+
+
+def test_a_run_that_measures_no_loader_fails_and_still_reports_why(workspace, images):
+    (workspace.folder / "mine.py").write_text("def augment(image):\n    raise RuntimeError('out of order')\n")
+    settings = {"images": images, "studies": ["loaders"], "loaders": TINY_LOADERS | {"transform": "mine:augment"}}
+    assert "No loader could be measured" in workspace.refusal(**settings)
+    assert set(workspace.table("loaders.csv")["status"]) == {"failed: RuntimeError: out of order"}
+    assert "out of order" in workspace.path("report.html").read_text()
+
+    screened = {task: time for task, time in workspace.done().items() if task.startswith("screen_loader")}
+    assert "No loader could be measured" in workspace.refusal("results/run/tables/loaders.csv", **settings)
+    assert [workspace.done()[task] != time for task, time in screened.items()] == [True, True]

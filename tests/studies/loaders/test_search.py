@@ -7,6 +7,7 @@ from rankings import BASELINE, ranked, repeats
 from feedbench.fitting.loaders import fit_batch_time, fit_worker_scaling, held_out_error
 from feedbench.studies.loaders.cautions import cautions
 from feedbench.studies.loaders.finalists import choose
+from feedbench.studies.loaders.settings import Limits
 from feedbench.studies.loaders.trial import Sweep, next_setting
 
 RAW, JPEG = ("lmdb", "raw-256", "threads"), ("lmdb", "jpeg-256-90", "threads")
@@ -45,7 +46,7 @@ def test_finalists_are_the_fastest_and_the_best_of_each_encoding_and_engine():
         ("lmdb", "jpeg-256-90", "torch"): 2000,
     }
     ranking, _ = ranked(*(repeats(each, [rate], "screen") for each, rate in rates.items()))
-    chosen = choose(ranking, 1, {"disk_budget": None, "min_psnr": None})
+    chosen = choose(ranking, 1, Limits())
     assert sorted(chosen["samples_per_s"]) == pytest.approx([500, 3000, 5000, 8900])
 
 

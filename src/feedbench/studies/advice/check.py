@@ -10,7 +10,7 @@ from feedbench.files import read_json, write_json
 from feedbench.measuring import hardware
 from feedbench.measuring.processes import Outcome, run_fresh
 from feedbench.studies.advice.demand import demand_of
-from feedbench.studies.loaders.jobs import MEASURED
+from feedbench.studies.loaders.runs import MEASURED
 from feedbench.studies.loaders.trial import SOURCE, Row, Trial
 from feedbench.workflow.generated import Job
 

@@ -1,7 +1,8 @@
-"""The job that writes the loader study's tables, its warnings and its ranked table."""
+"""Writes the loader study's tables, its warnings and its ranked table."""
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,14 @@ import pandas as pd
 
 from feedbench.files import read_json
 from feedbench.fitting.loaders import fit_batch_time, fit_worker_scaling, held_out_error
+from feedbench.notes import Notes
 from feedbench.studies.loaders.cautions import cautions
-from feedbench.studies.loaders.jobs import MEASURED
 from feedbench.studies.loaders.ranking import rank
+from feedbench.studies.loaders.runs import MEASURED
+from feedbench.studies.loaders.settings import TableSettings
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import format_bytes
-from feedbench.workflow.generated import Job
 
 _SETTING = ["stage", *CANDIDATE, "workers", "batch_size", "page_cache", "repeat"]
 _COLUMNS = [
@@ -41,9 +43,8 @@ def read_measured(folders: Sequence[Path], more: Sequence[Row] = ()) -> tuple[pd
     return rows, [profile for file in files for profile in file["profiles"]]
 
 
-def ranking_of(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
-    stores, facts = read_table(job.input("stores") / "stores.csv"), read_json(job.input("sample") / "sample.json")
-    return rank(rows, stores, facts["whole_bytes"], job.settings["memory_bytes"])
+def ranking_of(rows: pd.DataFrame, stores: Path, sample: Path, memory_bytes: int) -> pd.DataFrame:
+    return rank(rows, read_table(stores / "stores.csv"), read_json(sample / "sample.json")["whole_bytes"], memory_bytes)
 
 
 def _longest_line(points: pd.DataFrame, along: str, fixed: str) -> pd.DataFrame:
@@ -125,21 +126,23 @@ def _ranked_lines(ranking: pd.DataFrame) -> str:
     return "\n".join([*text, f"* The fastest, or tied with it. tables/ranking.csv has all {len(ranking)} candidates."])
 
 
-def tabulate_loaders(job: Job) -> None:
-    later = [*job.spawned_inputs("finalists", "tuned"), *job.spawned_inputs("finalists", "confirmed")]
-    rows, profiles = read_measured([*job.inputs("screened"), *later], job.settings["missing"])
-    ranking, demo = ranking_of(job, rows), job.settings["demo"]
+def tabulate_loaders(settings: TableSettings, measured: Sequence[Path], stores: Path, sample: Path, out: Path) -> Notes:
+    rows, profiles = read_measured(measured, [asdict(each) for each in settings.missing])
+    ranking, demo = ranking_of(rows, stores, sample, settings.memory_bytes), settings.demo
 
     times = rows.loc[rows["status"] == "ok", [*_SETTING, "batch_times_s"]].explode("batch_times_s")
     times = times.assign(batch=times.groupby(level=0).cumcount(), seconds=times.pop("batch_times_s").astype(float))
-    write_table(times.astype(dict.fromkeys(_WHOLE_NUMBERS[:3], "Int64")), job.out / "batch_times.parquet")
+    write_table(times.astype(dict.fromkeys(_WHOLE_NUMBERS[:3], "Int64")), out / "batch_times.parquet")
     rows = rows.drop(columns="batch_times_s").astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
-    write_table(rows.assign(pipeline=job.settings["pipeline"], demo=demo), job.out / "loaders.csv")
+    write_table(rows.assign(pipeline=settings.pipeline, demo=demo), out / "loaders.csv")
     whole = dict.fromkeys(("workers", "batch_size"), "Int64")
-    write_table(ranking.astype(whole | {"cores": "Int64"}).assign(demo=demo), job.out / "ranking.csv")
-    write_table(pd.DataFrame(fit_rows(rows), columns=_FITS).astype(whole), job.out / "loader_fits.csv")
-    write_table(_bottlenecks(ranking, profiles), job.out / "bottlenecks.csv")
+    write_table(ranking.astype(whole | {"cores": "Int64"}).assign(demo=demo), out / "ranking.csv")
+    write_table(pd.DataFrame(fit_rows(rows), columns=_FITS).astype(whole), out / "loader_fits.csv")
+    write_table(_bottlenecks(ranking, profiles), out / "bottlenecks.csv")
 
-    for caution in cautions(rows, ranking, job.settings["page_cache"]):
-        job.warn(caution)
-    job.say(_ranked_lines(ranking) if len(ranking) else "No loader could be measured; tables/loaders.csv says why.")
+    notes = Notes(warnings=list(cautions(rows, ranking, settings.page_cache)))
+    if ranking.empty:
+        notes.fail("No loader could be measured; tables/loaders.csv says why.")
+    else:
+        notes.say(_ranked_lines(ranking))
+    return notes

@@ -3,33 +3,64 @@
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NotRequired
+
+from pydantic import ConfigDict
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot read typing's.
 
 CANDIDATE = ["store", "encoding", "engine"]
 SOURCE = "source"
 Row = dict[str, Any]
 Setting = tuple[int, int]
 """Workers and batch size."""
+Number = int | float
+"""Stays the type that it was when settings are read back, since 2 and 2.0 give different digests."""
 
 # A gain this small is not worth more workers, another batch size or a less simple store.
 MARGIN = 0.03
 
 
+class EngineOptions(TypedDict):
+    """Fields of the engines' `Settings`. One that does not reach an engine is absent, and so not in its digest."""
+
+    pipeline: str
+    size: int
+    interpolation: str
+    transform: str | None
+    seed: int
+    start_method: NotRequired[str | None]
+    order: NotRequired[str]
+    os_cache: NotRequired[bool]
+
+
+class Hdf5Options(TypedDict, total=False):
+    """Empty for the stores that h5py does not read."""
+
+    chunk_cache: int | None
+    swmr: bool
+
+
 @dataclass(frozen=True)
-class Trial:
+class Candidate:
+    # An option that is missing above must be an error. It would otherwise be dropped, and measured as its default.
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
     store: str
     encoding: str
     engine: str
-    options: dict[str, Any]
-    """Fields of the engines' `Settings`."""
-    hdf5: dict[str, Any]
-    data: str
-    """The stored dataset or, for the baseline, the sample."""
-    references: list[str]
+    options: EngineOptions
+    hdf5: Hdf5Options
 
     @property
     def names(self) -> Row:
         return {"store": self.store, "encoding": self.encoding, "engine": self.engine}
+
+
+@dataclass(frozen=True)
+class Trial(Candidate):
+    data: str
+    """The stored dataset or, for the baseline, the sample."""
+    references: list[str]
 
 
 @dataclass(frozen=True)
@@ -38,7 +69,7 @@ class Sweep:
     batch_sizes: list[int]
     page_cache: list[str]
     repeats: int
-    seconds: float
+    seconds: Number
     whole_epochs: bool = False
     staged: bool = False
     """Try the other batch sizes only with the best worker count."""

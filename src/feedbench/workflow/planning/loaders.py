@@ -1,8 +1,11 @@
 """Plans the loader study: a screening task for each candidate, the choice of finalists, the tables and the figures."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from operator import attrgetter
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
@@ -10,24 +13,33 @@ from feedbench.loading.engines import ENGINES
 from feedbench.loading.stores import STORES
 from feedbench.plugins import source_digest
 from feedbench.studies.loaders.baselines import BASELINES, baseline_for, traits_of
-from feedbench.studies.loaders.trial import SOURCE, Row, Sweep
+from feedbench.studies.loaders.settings import (
+    ChoiceSettings,
+    ConfirmSettings,
+    Finalist,
+    Limits,
+    MeasureSettings,
+    Rounds,
+    TableSettings,
+    Unmeasured,
+)
+from feedbench.studies.loaders.trial import SOURCE, Candidate, Sweep
 from feedbench.units import counted, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.planner import Needs
+from feedbench.workflow.planner import Needs, Planner, cost_of, needs_of, settings_of
 from feedbench.workflow.planning.convert import missing_libraries, plan_conversion, rough_bytes
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
-from feedbench.workflow.tasks import Cost, Stage, Task, register
+from feedbench.workflow.tasks import Cost, Stage, Task
 
-_MEASURE = "feedbench.studies.loaders.jobs:measure_candidate"
-DESCRIBE = register(
-    Stage("describe_source", "feedbench.preparing.encoding.sample_parts:describe_source", libraries=("pillow",))
-)
-SCREEN = register(Stage("screen_loader", _MEASURE, kind="timed"))
-TUNE = register(Stage("tune_loader", _MEASURE, kind="timed"))
-CHOOSE = register(Stage("choose_finalists", "feedbench.studies.loaders.finalists:choose_finalists", kind="checkpoint"))
-CONFIRM = register(Stage("confirm_finalists", "feedbench.studies.loaders.jobs:confirm_finalists", kind="timed"))
-TABULATE = register(Stage("tabulate_loaders", "feedbench.studies.loaders.results:tabulate_loaders", kind="local"))
+DESCRIBE = Stage("describe_source", libraries=("pillow",))
+SCREEN = Stage("screen_loader", timed=True)
+TUNE = Stage("tune_loader", timed=True)
+CHOOSE = Stage("choose_finalists")
+CONFIRM = Stage("confirm_finalists", timed=True)
+TABULATE = Stage("tabulate_loaders")
+
+_CANDIDATE = TypeAdapter(Candidate)
 
 
 @dataclass(frozen=True)
@@ -75,38 +87,36 @@ def _tuning(plan: Plan, sample: Sample, engine: str) -> Sweep:
     )
 
 
-def _candidate(plan: Plan, store: str, encoding: str, engine: str) -> Row:
+def _candidate(plan: Plan, store: str, encoding: str, engine: str) -> Candidate:
     """Holds only the settings that reach this candidate, so that no other setting measures it again."""
     given = plan.config.loaders
     options = given.model_dump(include={"pipeline", "size", "interpolation", "transform"}) | {"seed": plan.config.seed}
     options |= {key.rpartition(".")[2]: attrgetter(key)(given) for key in traits_of(engine).options}
     hdf5 = given.hdf5.model_dump(exclude={"compression"}) if store in ("hdf5", "hdf5_packed") else {}
-    return {"store": store, "encoding": encoding, "engine": engine, "options": options, "hdf5": hdf5}
+    fields = {"store": store, "encoding": encoding, "engine": engine, "options": options, "hdf5": hdf5}
+    return _CANDIDATE.validate_python(fields)
 
 
-def _plan_screening(plan: Plan, sample: Sample, candidate: Row, needs: Needs, transform: list[str]) -> Task:
-    given, engine = plan.config.loaders, candidate["engine"]
-    sweep, stage = replace(_tuning(plan, sample, engine), verify=True), TUNE
+def _add_measurement(planner: Planner, settings: MeasureSettings, needs: Needs, memory_bytes: float) -> Task:
+    stage, name = SCREEN if settings.stage == "screen" else TUNE, "-".join(settings.candidate.names.values())
+    return planner.add(stage, name, settings, needs, sweep_cost(settings.sweep, memory_bytes), settings.libraries)
+
+
+def _plan_screening(plan: Plan, sample: Sample, candidate: Candidate, needs: Needs, transform: list[str]) -> Task:
+    given, engine, store = plan.config.loaders, candidate.engine, candidate.store
+    sweep, staged = replace(_tuning(plan, sample, engine), verify=True), given.search == "staged"
     memory = 3e9 + 1.5e8 * max(sweep.workers) + 15 * max(sweep.workers) * max(sweep.batch_sizes) * given.size**2
-    if given.search == "staged":
+    if staged:
         sweep = replace(sweep, workers=[sweep.usual_workers], batch_sizes=sweep.batch_sizes[:1], profile=False)
-        stage = SCREEN
     libraries = [
         *traits_of(engine).libraries,
-        *(STORES[candidate["store"]].libraries if candidate["store"] in STORES else ()),
+        *(STORES[store].libraries if store in STORES else ()),
     ]
-    settings = {
-        "stage": "screen" if stage is SCREEN else "tune",
-        "candidate": candidate,
-        "sweep": asdict(sweep),
-        "libraries": libraries,
-        "transform": transform,
-    }
-    name = "-".join(candidate[part] for part in ("store", "encoding", "engine"))
-    return plan.add(stage, name, settings, needs, sweep_cost(sweep, memory), libraries, {"timeout_s": given.timeout_s})
+    settings = MeasureSettings("screen" if staged else "tune", candidate, sweep, libraries, transform, given.timeout_s)
+    return _add_measurement(plan, settings, needs, memory)
 
 
-def _plan_candidates(plan: Plan, sample: Sample) -> tuple[list[Task], list[Row], Task]:
+def _plan_candidates(plan: Plan, sample: Sample) -> tuple[list[Task], list[Unmeasured], Task]:
     """The screening tasks, the rows of what is not installed, and the task that lists the stores."""
     given = plan.config.loaders
     converted, stores = plan_conversion(plan, sample)
@@ -125,15 +135,8 @@ def _plan_candidates(plan: Plan, sample: Sample) -> tuple[list[Task], list[Row],
     transform, tasks, missing = source_digest(given.transform) if given.transform else [], [], []
     for store, encoding, engine, needs, problem in field:
         if problem or missing_libraries(plan, traits_of(engine).requires):
-            missing.append(
-                {
-                    "stage": "screen",
-                    "store": store,
-                    "encoding": encoding,
-                    "engine": engine,
-                    "status": problem or f"not measured: {traits_of(engine).install_hint}",
-                }
-            )
+            status = problem or f"not measured: {traits_of(engine).install_hint}"
+            missing.append(Unmeasured(store, encoding, engine, status))
         else:
             tasks.append(_plan_screening(plan, sample, _candidate(plan, store, encoding, engine), needs, transform))
     return tasks, missing, stores
@@ -147,24 +150,24 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
         name for name in ENGINES | BASELINES if traits_of(name).always_keyed or name in (baseline, *given.engines)
     ]
     needs: dict[str, Any] = {"screened": screened, "stores": stores, "sample": sample.task}
-    memory = {"memory_bytes": round(plan.site.memory_bytes, -9) or plan.site.memory_bytes}
-    choice = {
-        # The tasks that the checkpoint adds get a new limit only if it runs again.
-        "timeout_s": given.timeout_s,
-        "count": given.finalists or config.by_effort(efforts.FINALISTS),
-        "limits": config.advice.model_dump(include={"disk_budget", "min_psnr"}),
-        "sweeps": {engine: asdict(_tuning(plan, sample, engine)) for engine in engines},
-        "confirm": {
-            "rounds": given.rounds or config.by_effort(efforts.CONFIRM_ROUNDS),
-            "seconds": sweep.seconds,
-            "whole_epochs": given.whole_epochs,
-            "prefetches": config.by_effort(efforts.CONFIRM_PREFETCHES),
-            "seed": config.seed,
-        },
-    }
-    finalists = plan.add(CHOOSE, "finalists", choice | memory, needs)
-    shown = {"missing": missing, "page_cache": sweep.page_cache, "pipeline": given.pipeline, "demo": config.demo}
-    tables = plan.add(TABULATE, "loaders", shown | memory, needs | {"finalists": finalists})
+    memory = round(plan.site.memory_bytes, -9) or plan.site.memory_bytes
+    choice = ChoiceSettings(
+        count=given.finalists or config.by_effort(efforts.FINALISTS),
+        limits=Limits(config.advice.disk_budget, config.advice.min_psnr),
+        memory_bytes=memory,
+        sweeps={engine: _tuning(plan, sample, engine) for engine in engines},
+        confirm=Rounds(
+            rounds=given.rounds or config.by_effort(efforts.CONFIRM_ROUNDS),
+            seconds=sweep.seconds,
+            whole_epochs=given.whole_epochs,
+            prefetches=config.by_effort(efforts.CONFIRM_PREFETCHES),
+            seed=config.seed,
+        ),
+        timeout_s=given.timeout_s,
+    )
+    finalists = plan.add(CHOOSE, "finalists", choice, needs)
+    shown = TableSettings(missing, sweep.page_cache, given.pipeline, config.demo, memory)
+    tables = plan.add(TABULATE, "loaders", shown, needs | {"finalists": finalists})
 
     plan.publish("loaders", tables, "tables/ranking.csv", "Every candidate at its best setting")
     plan.publish("loaders", tables, "tables/loader_fits.csv", "Fitted loader models")
@@ -182,3 +185,31 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
             "which the machine should do nothing else."
         )
     return LoaderStudy(sample.task, finalists, tables, sweep.seconds)
+
+
+def plan_tuning(
+    planner: Planner, choice: ChoiceSettings, finalists: Sequence[Finalist], screened: Sequence[Task]
+) -> list[Task]:
+    """From the checkpoint: a task for each finalist. A grid search has tuned them all already."""
+    known = ((task, settings_of(task, MeasureSettings)) for task in screened)
+    by_names = {tuple(settings.candidate.names.values()): (task, settings) for task, settings in known}
+    tuned = []
+    for finalist in finalists:
+        task, settings = by_names[finalist.store, finalist.encoding, finalist.engine]
+        if settings.stage == "screen":
+            sweep = replace(choice.sweeps[finalist.engine], page_cache=[finalist.page_cache])
+            tuning = replace(settings, stage="tune", sweep=sweep)
+            task = _add_measurement(planner, tuning, needs_of(task), cost_of(task).memory_bytes)
+        tuned.append(task)
+    return tuned
+
+
+def plan_confirming(
+    planner: Planner, choice: ChoiceSettings, finalists: Sequence[Finalist], tuned: Sequence[Task]
+) -> Task:
+    """From the checkpoint: the one task that times all finalists side by side."""
+    caches, costs = [each.page_cache for each in finalists], [cost_of(task) for task in tuned]
+    settings = ConfirmSettings(**asdict(choice.confirm), page_cache=caches, timeout_s=choice.timeout_s)
+    cost = Cost(max(each.memory_bytes for each in costs), settings.rounds * sum(each.seconds for each in costs) / 3)
+    packs = [pack for task in tuned for pack in needs_of(task).get("pack", [])]
+    return planner.add(CONFIRM, "finalists", settings, {"tuned": tuned, "packs": list(dict.fromkeys(packs))}, cost)
