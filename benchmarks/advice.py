@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -17,7 +18,9 @@ from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
 from feedbench.files import read_json
 from feedbench.measuring.hardware import usable_cores
 from feedbench.measuring.processes import run_fresh
+from feedbench.studies.advice.check import consume_afresh
 from feedbench.studies.advice.config import AdviceConfig
+from feedbench.studies.advice.ranks import Rank
 from feedbench.studies.advice.supply import supply_of
 from feedbench.studies.loaders.trial import Trial, label
 from feedbench.tables.results import read_table
@@ -66,8 +69,8 @@ def gap(candidate: dict[str, Any], load: float) -> float:
     for _ in range(PAIRS):
         demand = load * rows[-1]["samples_per_s"]
         with tempfile.TemporaryDirectory() as meeting:
-            arguments: tuple[Any, ...] = (trial, workers, size, (0, 1, [], Path(meeting)), demand, PYTHON_SHARE, 1.5)
-            (consumed,) = run_fresh("feedbench.studies.advice.consumer:consume", *arguments, timeout_s=120).values
+            consumer = partial(consume_afresh, trial, workers, size, Rank(0, 1, [], Path(meeting)))
+            (consumed,) = run_fresh(partial(consumer, demand, PYTHON_SHARE, 1.5), timeout_s=120).values
         rows.append(fresh_row(trial, workers, size))
         supplies = [supply_of(row | trial.names | {"cores": cores}) for row in rows[-2:]]
         rate = mean(supply.rate(cores, 1, PYTHON_SHARE / demand) for supply in supplies)

@@ -1,17 +1,20 @@
 import json
 import math
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from rankings import BASELINE, ranked, repeats
 
-from feedbench.presenting.figures.forecast import forecast
+from feedbench.presenting.figures.forecast import fig_forecast
 from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.forecast import forecast_rows, network_caution, unfit_network
 from feedbench.studies.advice.recommendation import decide
+from feedbench.studies.advice.settings import Node
 from feedbench.studies.advice.supply import supply_of
+from feedbench.studies.loaders.settings import Limits
 
-NODE = {"accelerators": 1, "cores": None, "python_share": 0.0}
+NODE = Node(accelerators=1, cores=None, python_share=0.0)
 ASSUMED = Demand(920, "assumed", "ResNet-50 on an A100", own=False)
 FIELD = {
     BASELINE: [500, 510, 490],
@@ -23,7 +26,7 @@ FIELD = {
 
 def answer(field=FIELD, demand=ASSUMED, disk_budget=None, min_psnr=None, node=NODE):
     ranking, rows = ranked(*(repeats(*each) for each in field.items()))
-    found = decide(ranking, rows, demand, node, {"disk_budget": disk_budget, "min_psnr": min_psnr})
+    found = decide(ranking, rows, demand, node, Limits(disk_budget, min_psnr))
     return json.loads(json.dumps(found, allow_nan=False))
 
 
@@ -78,7 +81,7 @@ def test_a_gain_that_is_not_confirmed_is_not_recommended():
 
 def test_the_forecast_names_the_limit_at_each_count():
     ranking, _ = ranked(repeats(("lmdb", "raw-256", "torch"), [1000, 1000]))
-    node, scaling = {"accelerators": 8, "cores": 12, "python_share": 0.0}, {64: {"efficiency": 0.5, "basis": "fitted"}}
+    node, scaling = Node(8, 12, 0.0), {64: {"efficiency": 0.5, "basis": "fitted"}}
     rows = list(forecast_rows(ranking.iloc[0], Demand(1000, "assumed", "", True), node, [1, 8, 64], scaling))
     # A core gives 500 samples/s, so a node gives 6,000.
     assert [row["limit"] for row in rows] == ["compute", "loader", "network"]
@@ -134,14 +137,14 @@ def test_an_alternative_is_named_with_what_it_gives_up():
 def test_shrinking_is_told_whatever_the_median_picture_loses(share, told):
     candidates = (BASELINE, ("lmdb", "jpeg-256-90", "threads"))
     ranking, rows = ranked(*(repeats(each, FIELD[each]) for each in candidates))
-    found = decide(ranking.assign(pixel_share=share), rows, ASSUMED, NODE, {"disk_budget": None, "min_psnr": None})
+    found = decide(ranking.assign(pixel_share=share), rows, ASSUMED, NODE, Limits())
     assert told in found["sentences"][1]
 
 
 def test_a_loader_that_would_feed_worse_than_the_baseline_is_passed_over():
     # On 4 cores the baseline gives 4 / (4 ms + 0.22 ms) = 948 samples/s, and these threads 1 / (0.91 + 0.22 ms) = 888.
     field = {BASELINE: [500, 501, 499], ("folder", "original", "threads"): [550, 551, 549]}
-    node = {"accelerators": 8, "cores": 32, "python_share": 0.2}
+    node = Node(accelerators=8, cores=32, python_share=0.2)
     assert answer(field, node=node)["decision"] == "keep"
     found = answer(field | {("lmdb", "original", "torch"): [540, 541, 539]}, node=node)
     assert (found["decision"], found["engine"]) == ("convert", "torch")
@@ -149,13 +152,13 @@ def test_a_loader_that_would_feed_worse_than_the_baseline_is_passed_over():
 
 def test_utilisation_on_more_cores_than_were_measured_is_marked_as_assumed():
     scaled = "assuming that the rates scale up from the 2 cores measured"
-    assert scaled in answer(node=NODE | {"cores": 32})["sentences"][2]
+    assert scaled in answer(node=replace(NODE, cores=32))["sentences"][2]
     assert scaled not in answer()["sentences"][2]
 
 
 def test_without_any_measurement_there_is_no_recommendation():
     ranking, rows = ranked(repeats(BASELINE, [500, 510]), repeats(("lmdb", "raw-256", "torch"), [900, 910]))
-    found = decide(ranking.iloc[:0], rows, ASSUMED, NODE, {"disk_budget": None, "min_psnr": None})
+    found = decide(ranking.iloc[:0], rows, ASSUMED, NODE, Limits())
     assert (found["decision"], found["sentences"][1]) == ("none", "The baseline failed too.")
 
 
@@ -178,5 +181,6 @@ def test_the_figure_promises_no_cores_where_the_network_is_the_limit(tmp_path):
     (tmp_path / "tables").mkdir()
     pd.DataFrame(rows).assign(role="recommended", demand_source="x").to_csv(tmp_path / "tables/forecast.csv")
     (tmp_path / "tables/forecast_check.csv").write_text("status\n")
-    title = " ".join(forecast(tmp_path).get_suptitle().split())
+    figure = fig_forecast(tmp_path / "tables/forecast.csv", tmp_path / "tables/forecast_check.csv")
+    title = " ".join(figure.get_suptitle().split())
     assert title.endswith("50% utilisation (limit: network) and cannot reach 90% with more cores")

@@ -4,26 +4,17 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
-from typing import NamedTuple
 
 import torch
 
 from feedbench.loading.engines.protocol import Settings
+from feedbench.studies.advice.ranks import Rank
 from feedbench.studies.loaders.measurement import engine_maker
 from feedbench.studies.loaders.timing import endless, warm_up
 from feedbench.studies.loaders.trial import Trial
 
 # With many workers and slow steps, waiting for several times the prefetched batches would take minutes.
 _LONG_S = 15
-
-
-class Rank(NamedTuple):
-    number: int
-    world_size: int
-    cores: list[int]
-    meeting: Path
-    """A folder in which the ranks wait for each other."""
 
 
 def take_step(step_s: float, python_share: float) -> None:
@@ -40,9 +31,8 @@ def _everyone_has(rank: Rank, state: str) -> bool:
 
 
 def consume(
-    trial: Trial, workers: int, batch_size: int, place: Rank, demand: float, python_share: float, seconds: float
+    trial: Trial, workers: int, batch_size: int, rank: Rank, demand: float, python_share: float, seconds: float
 ) -> Iterator[dict[str, object] | None]:
-    rank = Rank(*place)  # It arrives as a plain tuple, so that the sender need not import torch.
     if rank.cores:
         os.sched_setaffinity(0, rank.cores)
     engine = engine_maker(trial)(

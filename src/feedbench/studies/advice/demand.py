@@ -1,10 +1,11 @@
 """How many samples per second an accelerator wants, and how sure that is."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from feedbench.errors import UserError, nearest
 from feedbench.files import read_json
-from feedbench.workflow.generated import Job
+from feedbench.studies.advice.settings import DemandSettings
 
 # ResNet-50 in MLPerf Storage: a batch of 400 takes 0.435 s on an A100, and 0.224 s on an H100.
 PRESETS = {"resnet50-a100": (920.0, "ResNet-50 on an A100"), "resnet50-h100": (1786.0, "ResNet-50 on an H100")}
@@ -25,8 +26,8 @@ class Demand:
         return self.source.endswith(_ON_CPU)
 
 
-def demand_of(job: Job) -> Demand:
-    given, training = job.settings["demand"], job.optional_input("training")
+def demand_of(settings: DemandSettings, training: Path | None) -> Demand:
+    given = settings.demand
     if isinstance(given, int | float):
         return Demand(given, "assumed", "advice.demand", True)
     series = [each for each in read_json(training / "demand.json") if each["own"]] if training else []
@@ -34,7 +35,7 @@ def demand_of(job: Job) -> Demand:
         rate, name = PRESETS[given or "resnet50-a100"]
         return Demand(rate, "assumed", name, bool(given))
     networks = list(dict.fromkeys(each["network"] for each in series))
-    if wanted := job.settings["network"]:
+    if wanted := settings.network:
         if wanted not in networks:
             raise UserError(
                 f'config key advice.network: the training study has no "{wanted}"; {nearest(wanted, networks)}'

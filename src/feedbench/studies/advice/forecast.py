@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from feedbench.files import read_json
+from feedbench.notes import Notes
 from feedbench.studies.advice.demand import Demand
+from feedbench.studies.advice.settings import ForecastSettings, Node
 from feedbench.studies.advice.supply import TARGET_UTILISATION, supply_of
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
-from feedbench.workflow.generated import Job
 
 _COLUMNS = [
     *("role", *CANDIDATE, "accelerators", "nodes", "compute_samples_per_s", "network_samples_per_s"),
@@ -23,13 +25,13 @@ _TOLERANCE = 0.1
 
 
 def forecast_rows(
-    candidate: Mapping[Any, Any], demand: Demand, node: Mapping[str, Any], counts: list[int], scaling: Mapping[int, Row]
+    candidate: Mapping[Any, Any], demand: Demand, node: Node, counts: list[int], scaling: Mapping[int, Row]
 ) -> Iterator[Row]:
     """`scaling` has the network's efficiency and its basis for the counts at which it is known."""
     supply, wanted = supply_of(candidate), demand.samples_per_s
-    cores, python_s = node["cores"] or candidate["cores"], node["python_share"] / wanted
+    cores, python_s = node.cores or candidate["cores"], node.python_share / wanted
     for count in counts:
-        ranks, point = min(count, node["accelerators"]), scaling.get(count)
+        ranks, point = min(count, node.accelerators), scaling.get(count)
         rates = {"compute": count * wanted, "loader": count * supply.rate(cores, ranks, python_s)}
         rates |= {"network": count * wanted * point["efficiency"]} if point else {}
         limit = min(rates, key=rates.__getitem__)
@@ -37,7 +39,7 @@ def forecast_rows(
         yield {
             **{name: candidate[name] for name in CANDIDATE},
             "accelerators": count,
-            "nodes": -(-count // node["accelerators"]),
+            "nodes": -(-count // node.accelerators),
             **{f"{name}_samples_per_s": rate for name, rate in rates.items()},
             "utilisation": rates[limit] / rates["compute"],
             "limit": limit,
@@ -77,42 +79,44 @@ def network_caution(scaling: Mapping[int, Row]) -> str | None:
     )
 
 
-def _scaling(job: Job, demand: Demand) -> dict[int, Row]:
-    folder = job.optional_input("network")
-    scaling = read_json(folder / "scaling.json") if folder else None
+def _scaling(network: Path | None, demand: Demand, notes: Notes) -> dict[int, Row]:
+    scaling = read_json(network / "scaling.json") if network else None
     if scaling and (why := unfit_network(scaling, demand)):
-        job.warn(f"The forecast leaves out the network, since {why}.")
+        notes.warn(f"The forecast leaves out the network, since {why}.")
         return {}
     return {point["ranks"]: point for point in scaling["points"] if point["efficiency"]} if scaling else {}
 
 
-def _checked(job: Job, ranked: Mapping[tuple[str, ...], Mapping[Any, Any]], demand: Demand) -> pd.DataFrame:
-    rows, wanted = read_json(job.input("check") / "check.json"), demand.samples_per_s
+def _checked(
+    check: Path, ranked: Mapping[tuple[str, ...], Mapping[Any, Any]], demand: Demand, node: Node, notes: Notes
+) -> pd.DataFrame:
+    rows, wanted = read_json(check / "check.json"), demand.samples_per_s
     for row in rows:
         candidate = ranked[tuple(row[name] for name in CANDIDATE)]
-        rate = supply_of(candidate, warm=True).rate(
-            row["cores"], row["ranks"], job.settings["node"]["python_share"] / wanted
-        )
+        rate = supply_of(candidate, warm=True).rate(row["cores"], row["ranks"], node.python_share / wanted)
         row["predicted_utilisation"] = min(rate / wanted, 1.0)
         name, measured = label(*(row[name] for name in CANDIDATE)), row.get("measured_utilisation")
         if measured is None:
-            job.warn(f"The forecast could not be checked for {name}: {row['status'].rstrip('.')}.")
+            notes.warn(f"The forecast could not be checked for {name}: {row['status'].rstrip('.')}.")
         elif abs(measured - row["predicted_utilisation"]) > _TOLERANCE:
-            job.warn(
+            notes.warn(
                 f"The forecast gives {row['predicted_utilisation']:.0%} utilisation for {name}, but a consumer "
                 f"measured {measured:.0%}; see tables/forecast_check.csv."
             )
     return pd.DataFrame(rows, columns=[*_CHECKED, "status", "machine", "cpu", "cores", "file_system", "versions"])
 
 
-def make_forecast(job: Job) -> None:
-    answer = read_json(job.input("recommendation") / "recommendation.json")
-    ranking = read_table(job.input("loaders") / "ranking.csv").to_dict("records")
+def make_forecast(
+    settings: ForecastSettings, loaders: Path, recommendation: Path, check: Path, network: Path | None, out: Path
+) -> Notes:
+    notes = Notes()
+    answer = read_json(recommendation / "recommendation.json")
+    ranking = read_table(loaders / "ranking.csv").to_dict("records")
     ranked = {tuple(each[name] for name in CANDIDATE): each for each in ranking}
     demand = Demand(**answer["demand"])
-    scaling = _scaling(job, demand)
+    scaling = _scaling(network, demand, notes)
     if caution := network_caution(scaling):
-        job.warn(caution)
+        notes.warn(caution)
     converted = "recommended" if answer["decision"] == "convert" else "best converted"
     roles = {
         converted: answer["best_converted"],
@@ -126,8 +130,9 @@ def make_forecast(job: Job) -> None:
     rows = [
         {"role": role, **row}
         for names, role in shown.items()
-        for row in forecast_rows(ranked[names], demand, job.settings["node"], job.settings["counts"], scaling)
+        for row in forecast_rows(ranked[names], demand, settings.node, settings.counts, scaling)
     ]
     table = pd.DataFrame(rows, columns=_COLUMNS).assign(demand_source=demand.source, demo=answer["demo"])
-    write_table(table, job.out / "forecast.csv")
-    write_table(_checked(job, ranked, demand), job.out / "forecast_check.csv")
+    write_table(table, out / "forecast.csv")
+    write_table(_checked(check, ranked, demand, settings.node, notes), out / "forecast_check.csv")
+    return notes

@@ -3,19 +3,22 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from feedbench.files import write_json
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.notes import Notes
 from feedbench.studies.advice.demand import Demand, demand_of
+from feedbench.studies.advice.settings import Node, RecommendSettings
 from feedbench.studies.advice.supply import supply_of
 from feedbench.studies.loaders.ranking import is_tied, simplest, within_limits
+from feedbench.studies.loaders.settings import Limits
 from feedbench.studies.loaders.trial import SOURCE
 from feedbench.tables.results import read_table
 from feedbench.units import counted, format_bytes, format_seconds
-from feedbench.workflow.generated import Job
 
 RECOMMENDATION_VERSION = 1
 _SAME_UTILISATION = 0.01
@@ -111,41 +114,39 @@ def _price(
     return f"{cost}; to keep the original pixels, use {_form(faithful)}{over}, at {_rate(faithful)}."
 
 
-def _fed(candidate: RankingRow, demand: Demand, node: Mapping[str, Any]) -> float:
+def _fed(candidate: RankingRow, demand: Demand, node: Node) -> float:
     """The share of the time that a full node's accelerators would work."""
-    python_s = node["python_share"] / demand.samples_per_s
-    rate = supply_of(candidate).rate(node["cores"] or candidate["cores"], node["accelerators"], python_s)
+    python_s = node.python_share / demand.samples_per_s
+    rate = supply_of(candidate).rate(node.cores or candidate["cores"], node.accelerators, python_s)
     return min(1.0, rate / demand.samples_per_s)
 
 
-def _feeding(candidate: RankingRow, baseline: RankingRow | None, demand: Demand, node: Mapping[str, Any]) -> str:
+def _feeding(candidate: RankingRow, baseline: RankingRow | None, demand: Demand, node: Node) -> str:
     """It speaks of the loader alone. The network is the forecast's matter."""
-    cores, measured = int(node["cores"] or candidate["cores"]), int(candidate["cores"])
+    cores, measured = int(node.cores or candidate["cores"]), int(candidate["cores"])
     before = f", against {_fed(baseline, demand, node):.0%} today" if baseline and baseline is not candidate else ""
     scaled = f", assuming that the rates scale up from the {counted(measured, 'core')} measured"
     scaled += " and the disk keeps pace" * (candidate["page_cache"] == "cold")
     return (
-        f"With {counted(cores, 'core')} for {counted(node['accelerators'], 'accelerator')} at "
-        f"{demand.samples_per_s:,.0f} samples/s{' each' * (node['accelerators'] > 1)} ({demand.source}; "
+        f"With {counted(cores, 'core')} for {counted(node.accelerators, 'accelerator')} at "
+        f"{demand.samples_per_s:,.0f} samples/s{' each' * (node.accelerators > 1)} ({demand.source}; "
         f"{demand.basis}), the loader allows {_fed(candidate, demand, node):.0%} utilisation{before}"
         f"{scaled * (cores > measured)}."
     )
 
 
-def decide(
-    ranking: pd.DataFrame, rows: pd.DataFrame, demand: Demand, node: Mapping[str, Any], limits: Mapping[str, Any]
-) -> dict[str, Any]:
+def decide(ranking: pd.DataFrame, rows: pd.DataFrame, demand: Demand, node: Node, limits: Limits) -> dict[str, Any]:
     baseline: RankingRow | None = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)
-    allowed = within_limits(ranking, **limits)
+    allowed = within_limits(ranking, limits.disk_budget, limits.min_psnr)
     # A loader that is faster alone can be slower beside a training loop, or on more cores.
     least = _fed(baseline, demand, node) - _SAME_UTILISATION if baseline else 0.0
     feeding = allowed.loc[[_fed(each, demand, node) >= least for each in allowed.to_dict("records")]]
     best = pick(feeding, rows) or pick(allowed, rows)
     keeping = ranking.loc[[parse_encoding(name).keeps_pixels for name in ranking["encoding"]]]
-    faithful = pick(within_limits(keeping, **limits), rows) or pick(keeping, rows)
+    faithful = pick(within_limits(keeping, limits.disk_budget, limits.min_psnr), rows) or pick(keeping, rows)
     binding, choice, decision = None, baseline, "keep"
     if best is None:
-        binding, why = _binding_limit(ranking, **limits)
+        binding, why = _binding_limit(ranking, limits.disk_budget, limits.min_psnr)
         decision = "none"
         first = f"Nothing meets the limits: {why}." if binding else f"There is no recommendation: {why}."
         second = f"For now, keep what you have, at {_rate(baseline)}." if baseline else "The baseline failed too."
@@ -163,7 +164,7 @@ def decide(
     else:
         choice, decision = best, "convert"
         first = f"Use {_form(best)}, {_setting(best)}: {_rate(best)}."
-        second = _price(best, faithful, baseline, limits["disk_budget"])
+        second = _price(best, faithful, baseline, limits.disk_budget)
     third = [_feeding(choice, baseline, demand, node)] if choice else []
     return {
         "format_version": RECOMMENDATION_VERSION,
@@ -178,12 +179,12 @@ def decide(
     }
 
 
-def recommend(job: Job) -> None:
-    ranking, rows = (read_table(job.input("loaders") / f"{name}.csv") for name in ("ranking", "loaders"))
-    demand = demand_of(job)
-    answer = decide(ranking, rows, demand, job.settings["node"], job.settings["limits"])
-    write_json(job.out / "recommendation.json", answer | job.settings["context"])
+def recommend_loader(settings: RecommendSettings, loaders: Path, training: Path | None, out: Path) -> Notes:
+    ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
+    demand = demand_of(settings, training)
+    answer = decide(ranking, rows, demand, settings.node, settings.limits)
+    write_json(out / "recommendation.json", answer | asdict(settings.context))
+    notes = Notes(findings=answer["sentences"])
     if demand.on_cpu:
-        job.warn("The demand comes from training on the CPU. An accelerator will want more: set advice.demand.")
-    for sentence in answer["sentences"]:
-        job.say(sentence)
+        notes.warn("The demand comes from training on the CPU. An accelerator will want more: set advice.demand.")
+    return notes

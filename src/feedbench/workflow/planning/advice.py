@@ -1,14 +1,14 @@
 """Plans the recommendation, the forecast and its check."""
 
+from feedbench.studies.advice.settings import CheckSettings, Context, ForecastSettings, Node, RecommendSettings
+from feedbench.studies.loaders.settings import Limits
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.loaders import LoaderStudy
-from feedbench.workflow.tasks import Cost, Stage, Task, register
+from feedbench.workflow.tasks import Cost, Stage, Task
 
-RECOMMEND = register(
-    Stage("recommend_loader", "feedbench.studies.advice.recommendation:recommend", version=3, kind="local")
-)
-CHECK = register(Stage("check_forecast", "feedbench.studies.advice.check:check_forecast", kind="timed"))
-FORECAST = register(Stage("make_forecast", "feedbench.studies.advice.forecast:make_forecast", version=2, kind="local"))
+RECOMMEND = Stage("recommend_loader", version=3)
+CHECK = Stage("check_forecast", timed=True)
+FORECAST = Stage("make_forecast", version=2)
 
 
 def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network: Task | None) -> Task:
@@ -16,40 +16,38 @@ def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network
     config, given = plan.config, plan.config.advice
     # The demo's model and the demo's network say nothing about the user's, so they are not even waited for.
     training = training if config.training.own_input() and given.demand is None else None
-    demand = given.model_dump(include={"demand", "network"})
-    accelerators = given.accelerators_per_node or plan.site.gpus or 1
-    node = {"accelerators": accelerators, "cores": given.cores_per_node, "python_share": given.python_share}
-    context = {
-        "machine": plan.site.machine,
-        "demo": config.demo,
-        **config.loaders.model_dump(include={"pipeline", "size", "interpolation", "transform"}),
-    }
-    limits = given.model_dump(include={"disk_budget", "min_psnr"})
-    needs = {"loaders": loaders.tables, "training": training}
-    answer = plan.add(RECOMMEND, "answer", demand | {"node": node, "limits": limits, "context": context}, needs)
+    accelerators, measured = given.accelerators_per_node or plan.site.gpus or 1, config.loaders
+    node = Node(accelerators, given.cores_per_node, given.python_share)
+    context = Context(
+        plan.site.machine, config.demo, measured.pipeline, measured.size, measured.interpolation, measured.transform
+    )
+    wishes = RecommendSettings(given.demand, given.network, node, Limits(given.disk_budget, given.min_psnr), context)
+    answer = plan.add(RECOMMEND, "answer", wishes, {"loaders": loaders.tables, "training": training})
 
-    consumer = {
-        "accelerators": accelerators,
-        "python_share": given.python_share,
-        "seconds": 5 * loaders.seconds,
-        "fastest_only": config.effort == "quick",
-    }
+    consumer = CheckSettings(
+        demand=given.demand,
+        network=given.network,
+        accelerators=accelerators,
+        python_share=given.python_share,
+        seconds=5 * loaders.seconds,
+        fastest_only=config.effort == "quick",
+        timeout_s=measured.timeout_s,
+    )
     check = plan.add(
         CHECK,
         "consumers",
-        demand | consumer,
+        consumer,
         {"finalists": loaders.finalists, "training": training},
         Cost(
             4e9 * accelerators + 2e8 * plan.site.cores,
             300 + 100 * loaders.seconds,
             gpus=min(accelerators, plan.site.gpus),
         ),
-        unkeyed={"timeout_s": config.loaders.timeout_s},
     )
     forecast = plan.add(
         FORECAST,
         "forecast",
-        {"node": node, "counts": sorted(set(given.accelerators))},
+        ForecastSettings(node, sorted(set(given.accelerators))),
         {
             "loaders": loaders.tables,
             "recommendation": answer,

@@ -1,0 +1,11 @@
+from typing import Any
+
+from feedbench.studies.advice.forecast import make_forecast
+from feedbench.studies.advice.settings import ForecastSettings
+from feedbench.workflow.jobs import running
+
+snakemake: Any
+
+with running(snakemake, ForecastSettings) as job:
+    loaders, recommendation, check = job.input("loaders"), job.input("recommendation"), job.input("check")
+    job.note(make_forecast(job.settings, loaders, recommendation, check, job.optional_input("network"), out=job.out))

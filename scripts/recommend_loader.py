@@ -1,0 +1,11 @@
+from typing import Any
+
+from feedbench.studies.advice.recommendation import recommend_loader
+from feedbench.studies.advice.settings import RecommendSettings
+from feedbench.workflow.jobs import running
+
+snakemake: Any
+
+with running(snakemake, RecommendSettings) as job:
+    loaders, training = job.input("loaders"), job.optional_input("training")
+    job.note(recommend_loader(job.settings, loaders=loaders, training=training, out=job.out))
