@@ -121,7 +121,7 @@ def fig_bottleneck(bottlenecks_csv: Path) -> Figure:
         steps.barh(places, share, 0.62, left, color=colour, label=name)
         left += share
     if (fused := left == 0).any():
-        steps.barh(places[fused], 100, 0.62, color="#CCCCCC", label="fused by FFCV")
+        steps.barh(places[fused], 100, 0.62, color="#CCCCCC", label="fused steps")
     for place, total in enumerate(totals):
         steps.text(102, place, format_seconds(total), va="center", size=8.5)
     steps.set_yticks(places, [name_of(row) for row in table.itertuples()])
@@ -144,7 +144,7 @@ def fig_bottleneck(bottlenecks_csv: Path) -> Figure:
 
     known = table.dropna(subset=list(_STEPS))
     if known.empty:
-        return headline(figure, "FFCV's steps are fused, and cannot be timed apart")
+        return headline(figure, "The finalists' steps are fused, and cannot be timed apart")
     findings = []
     for _, row in known.iloc[sorted({0, len(known) - 1})].iterrows():
         step = str(row[list(_STEPS)].astype(float).idxmax())

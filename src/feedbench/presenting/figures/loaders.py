@@ -1,5 +1,6 @@
 """fig_throughput and fig_size_vs_speed, and the look that all loader figures share."""
 
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
+from feedbench.loading.engines import ENGINES
 from feedbench.loading.stores import STORES
-from feedbench.presenting.figures.style import BLACK, GREY, empty, headline, look, panels, plain_log
+from feedbench.presenting.figures.style import BLACK, GREY, MARKERS, empty, headline, look, panels, plain_log
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, label
 from feedbench.tables.results import read_table
 from feedbench.units import format_bytes
 
 NOTHING = "No loader could be measured; tables/loaders.csv says why"
-ENGINE_MARKERS = {"threads": "o", "torch": "s", "ffcv": "^"}
+ENGINE_MARKERS = dict(zip(ENGINES, cycle(MARKERS)))
 
 
 def candidate_look(row: Any) -> dict[str, Any]:
