@@ -13,7 +13,7 @@ slurm-init-seconds-before-status-checks: 8
 default-resources:
   # slurm_account: my-project
   # slurm_partition: gpu
-  # One node of that partition, as `sinfo -o "%P %c %m %G"` shows it. 0 cores asks sinfo for the smallest node.
+  # What one job can have of a node there. 0 asks Slurm for the smallest node, less what the site reserves.
   node_cores: 0
   node_memory_mb: 0
   node_gpus: 0

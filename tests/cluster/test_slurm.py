@@ -11,6 +11,9 @@ import pytest
 from pictures import make_class_folders
 from workflows import ROOT, TINY_LOADERS, Workspace
 
+from feedbench.files import read_json
+from feedbench.workflow.slurm import smallest_node
+
 SLURM = os.environ.get("FEEDBENCH_TEST_SLURM")
 on_slurm = pytest.mark.skipif(not SLURM, reason="run by ./check cluster")
 SAME = (
@@ -19,9 +22,9 @@ SAME = (
 )
 
 
-def submit(workspace, *targets, **settings):
+def submit(workspace, *targets, profile=ROOT / "profiles/slurm", **settings):
     workspace.command(**settings)
-    profile = ["--profile", str(ROOT / "profiles/slurm"), "--configfile", "settings.yaml"]
+    profile = ["--profile", str(profile), "--configfile", "settings.yaml"]
     command = [sys.executable, "-m", "feedbench", "run", *targets, "--seconds-between-status-checks", "2", *profile]
     done = subprocess.run(command, cwd=workspace.folder, capture_output=True, text=True, timeout=2400)
     assert done.returncode == 0, done.stderr[-6000:]
@@ -108,7 +111,7 @@ def test_a_job_that_is_killed_for_memory_is_tried_again_with_more(workspace, ima
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(
         "import sys, time\n"
-        "if sys.argv[0].endswith('run_task.py') and b'merge_audit' in open(sys.argv[0], 'rb').read():\n"
+        "if sys.argv[0].endswith('merge_audit.py'):\n"
         "    held = bytearray(b'x') * 1_300_000_000\n"
         "    time.sleep(8)\n"
     )
@@ -120,6 +123,30 @@ def test_a_job_that_is_killed_for_memory_is_tried_again_with_more(workspace, ima
         (False, "1001M"),
         (True, "2001M"),
     ]
+
+
+@on_slurm
+def test_a_profile_with_an_account_a_partition_and_a_label_gets_what_the_site_grants(workspace, images, tmp_path):
+    text = (ROOT / "profiles/slurm/config.yaml").read_text().replace("# slurm_", "slurm_").replace("# node_", "node_")
+    (tmp_path / "profile").mkdir()
+    (tmp_path / "profile/config.yaml").write_text(text.replace("partition: gpu", "partition: gpu-a100"))
+    before = {job["JobId"] for job in jobs()}
+    # Drawing the sample would like 3 GB, and this partition grants 2,500 MB.
+    submit(
+        workspace, "results/run/tables/stores.csv", profile=tmp_path / "profile", images=images, loaders=TINY_LOADERS
+    )
+    own = [job for job in jobs() if job["JobId"] not in before]
+    assert {(job["Account"], job["Partition"]) for job in own} == {("my-project", "gpu-a100")}
+    assert [job["MinMemoryNode"] for job in own if "draw_sample" in job["Comment"]] == ["2500M"]
+    (settings,) = workspace.folder.glob("results/cache/draw_sample/*/settings.json")
+    assert read_json(settings)["site"]["machine"].startswith("a100 node")
+
+
+@on_slurm
+def test_the_memory_that_the_site_reserves_is_not_asked_for():
+    listed = subprocess.run(["sinfo", "-h", "-p", "main", "-o", "%c %m"], capture_output=True, text=True, check=True)
+    cpus, memory_mb = map(int, listed.stdout.split())
+    assert smallest_node("") == (cpus, memory_mb - 500)
 
 
 def test_a_machine_with_its_own_slurm_is_left_alone(tmp_path):

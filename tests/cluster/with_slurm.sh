@@ -61,9 +61,11 @@ JobAcctGatherParams=OverMemoryKill,UsePss
 JobCompType=jobcomp/filetxt
 JobCompLoc=$state/jobs.txt
 MpiDefault=none
+PriorityType=priority/multifactor
 MinJobAge=3600
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=$(nproc) RealMemory=$(awk '/MemTotal/ {print int($2 / 1024 * 0.9)}' /proc/meminfo)
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=$(nproc) RealMemory=$(awk '/MemTotal/ {print int($2 / 1024 * 0.9)}' /proc/meminfo) MemSpecLimit=500
 PartitionName=main Nodes=localhost Default=YES State=UP
+PartitionName=gpu-a100 Nodes=localhost State=UP MaxMemPerNode=2500
 CONF
 
 mungekey --create --keyfile "$state/munge.key"
