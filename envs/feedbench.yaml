@@ -34,4 +34,5 @@ dependencies:
       - threadpoolctl==3.8.0
       - jinja2==3.1.6
       - tqdm==4.70.2
+      - pygments==2.21.1
       - pyyaml==6.0.5

@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
@@ -28,6 +29,9 @@ def snakemake_arguments(given: Sequence[str]) -> list[str]:
     words = [part for word in given for part in (word.split("=", 1) if word.startswith("--profile=") else [word])]
     profiles = [Path(name) for flag, name in pairwise(words) if flag == "--profile"]
     texts = [file.read_text() for profile in profiles for file in [*profile.glob("*.yaml"), profile] if file.is_file()]
+    slurm = any(re.search(r"^executor: *slurm", text, re.MULTILINE) for text in texts)
+    if slurm and not find_spec("snakemake_executor_plugin_slurm"):
+        raise UserError("the Slurm profile needs Snakemake's plug-in; run pip install snakemake-executor-plugin-slurm")
     decided = any(re.search(r"^(cores|executor):", text, re.MULTILINE) for text in texts) or (profiles and not texts)
     cores = [] if decided or any(map(_CORES.fullmatch, given)) else ["--cores", "all"]
     return ["--snakefile", str(workflow_folder() / "Snakefile"), *cores, *given]
@@ -87,6 +91,12 @@ def _compare(arguments: argparse.Namespace) -> None:
     print(f"Wrote {arguments.output}.")
 
 
+def _install(_: argparse.Namespace) -> None:
+    from feedbench.installing import install_ffcv
+
+    install_ffcv(workflow_folder() / "envs/ffcv.txt")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="feedbench", description="Find out how to keep the accelerators fed.")
     parser.add_argument("--version", action="version", version=version("feedbench"))
@@ -101,6 +111,9 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("results", nargs="+", type=Path, help="folders such as results/pets")
     compare.add_argument("-o", "--output", type=Path, default=Path("comparison.png"))
     compare.set_defaults(work=_compare)
+    install = commands.add_parser("install", help="add an optional package to this environment")
+    install.add_argument("package", choices=["ffcv"])
+    install.set_defaults(work=_install)
     return parser
 
 

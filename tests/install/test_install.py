@@ -31,6 +31,11 @@ def test_the_quick_demo_runs_to_a_report(kind, tmp_path):
     source = next((tmp_path / "dist").glob("*.whl")) if kind == "wheel" else f"git+file://{ROOT}"
     run(python, "-m", "pip", "install", "--ignore-installed", "--no-deps", source)
 
+    # The dependencies leave an older NumPy alone, and neither they nor the extra for FFCV bring a second OpenCV.
+    if kind == "wheel":
+        resolved = run(python, "-m", "pip", "install", "--dry-run", f"{source}[ffcv]", "numpy==2.2.6")
+        assert "opencv-python-4" not in resolved.rpartition("Would install")[2]
+
     (work := tmp_path / "empty").mkdir()
     assert run(python, "-c", "import feedbench; print(feedbench.__file__)", cwd=work).startswith(str(packages))
     run(feedbench, "init", cwd=work)
