@@ -6,7 +6,7 @@ from snakemake.utils import min_version
 
 from feedbench.workflow.resources import SHARED_MACHINE, SMALL, all_cores, planned_cores, whole_machine
 from feedbench.workflow.view import EXPORT, REPORT, stamp_of
-from feedbench.workflow.wiring import TARGETS, Wiring
+from feedbench.workflow.wiring import Wiring
 
 min_version("9.27")
 
@@ -24,9 +24,10 @@ WHOLE_MACHINE = whole_machine(wiring.cluster)
 
 
 rule all:
+    """Makes the report, and all that it shows."""
     default_target: True
     input:
-        f"{plan.view}/{REPORT}",
+        f"{VIEW}/{REPORT}",
         wiring.target(*plan.default_targets),
 
 
@@ -46,10 +47,6 @@ include: "rules/targets.smk"
 
 
 wiring.connect()
-
-
-onstart:
-    wiring.on_start()
 
 
 onsuccess:

@@ -1,16 +1,17 @@
-# results/<name>/: copies of cached tables, and the figures drawn from them.
+# results/<name>/: copies of cached tables, and the report.
 
 import re
 
 
 rule publish_file:
+    """Copies one cached file into results/<name>/."""
     input:
         done=lambda wildcards: wiring.wait_for(plan.published[wildcards.path].task),
         stamp=lambda wildcards: stamp_of(plan, wildcards.path),
     output:
-        f"{plan.view}/{{path}}",
+        f"{VIEW}/{{path}}",
     log:
-        f"results/cache/logs/{plan.view.name}/{{path}}.log",
+        f"{LOGS}/{{path}}.log",
     wildcard_constraints:
         path="|".join(map(re.escape, plan.published)) or "nothing",
     localrule: True
@@ -25,20 +26,21 @@ rule publish_file:
 
 
 rule report:
+    """Writes report.html, one page with every finding, figure and table."""
     input:
         results=wiring.target(*plan.default_targets),
         stamp=stamp_of(plan, REPORT),
     output:
-        f"{plan.view}/{REPORT}",
+        f"{VIEW}/{REPORT}",
     log:
-        f"results/cache/logs/{plan.view.name}/report.log",
+        f"{LOGS}/report.log",
     localrule: True
     conda:
         ENVIRONMENT
     resources:
         **SMALL,
     script:
-        "../scripts/write_report.py"
+        "../scripts/report.py"
 
 
 # The export is the user's data. Snakemake deletes outputs before a rerun, so it is shown only a marker.
@@ -47,9 +49,9 @@ rule export:
         done=wiring.export,
         stamp=stamp_of(plan, EXPORT),
     output:
-        f"results/cache/logs/{plan.view.name}/export.done",
+        f"{LOGS}/export.done",
     log:
-        f"results/cache/logs/{plan.view.name}/export.log",
+        f"{LOGS}/export.log",
     localrule: True
     conda:
         ENVIRONMENT

@@ -13,11 +13,11 @@ from feedbench.preparing.sample import read_sample
 from feedbench.tables.results import read_table
 from feedbench.workflow.config import load_config
 from feedbench.workflow.generated import execute
+from feedbench.workflow.outcomes import warnings_of
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, closure
 from feedbench.workflow.planning.annotations import plan_annotations
 from feedbench.workflow.planning.dataset import plan_dataset, plan_sample
-from feedbench.workflow.summary import warnings_of
 from feedbench.workflow.tasks import STAGES
 
 

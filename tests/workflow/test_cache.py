@@ -1,7 +1,11 @@
-"""The promises of the cache, shown on one workspace that each test takes a step further."""
+"""The promises of the cache. Each test starts from the same finished run."""
 
+import copy
 import os
+import re
 import shutil
+import subprocess
+import sys
 import time
 
 import pytest
@@ -10,7 +14,7 @@ from PIL import Image
 from workflows import TINY_LOADERS, Workspace, snapshot, stages
 
 from feedbench.cli import main
-from feedbench.files import read_json
+from feedbench.files import read_json, write_json
 from feedbench.workflow.planner import Planner, Site
 from feedbench.workflow.planning.training import PROFILE
 from feedbench.workflow.tasks import Cost
@@ -29,12 +33,24 @@ class Study(Workspace):
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory):
+def finished(tmp_path_factory):
     study = Study(tmp_path_factory.mktemp("cache"))
     study.source = snapshot(study.images)
-    study.printed = study.run("loaders", "--cores", "2", "--jobs", "2", **study.settings(page_cache=["warm", "cold"]))
     study.first = study.settings(page_cache=["warm", "cold"])
+    study.printed = study.run("loaders", "--cores", "2", "--jobs", "2", **study.first)
     return study
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    study = copy.copy(finished)
+    study.folder = shutil.copytree(finished.folder, tmp_path / "work")
+    return study
+
+
+def feedbench(study, *arguments):
+    command = [sys.executable, "-m", "feedbench", *arguments]
+    return subprocess.run(command, cwd=study.folder, capture_output=True, text=True, check=True).stdout
 
 
 def test_every_stage_has_rows_and_the_run_ends_with_the_ranking(study):
@@ -86,7 +102,7 @@ def test_a_key_for_another_engine_or_study_measures_nothing(study):
     assert stages(redone) == {"choose_finalists", "tabulate_loaders"}
 
 
-def test_a_new_store_is_screened_alone_and_changing_back_redoes_nothing(study):
+def test_a_new_store_is_screened_alone_changing_back_redoes_nothing_and_clean_removes_it(study):
     before = study.path("tables/loaders.csv").read_bytes()
     redone = study.redone(
         TABLE, **study.settings(page_cache=["warm", "cold"], stores=["hdf5_packed", "lmdb"], finalists=1)
@@ -97,23 +113,42 @@ def test_a_new_store_is_screened_alone_and_changing_back_redoes_nothing(study):
     assert study.redone(TABLE, **study.first) == []
     assert study.path("tables/loaders.csv").read_bytes() == before
 
-
-def test_clean_removes_only_what_the_results_do_not_use(study, monkeypatch, capsys):
-    def clean(*flags):
-        monkeypatch.chdir(study.folder)
-        monkeypatch.setattr("sys.argv", ["feedbench", "clean", *flags])
-        monkeypatch.setattr("feedbench.workflow.owner.claim", lambda _: None)
-        main()
-        return [path.name.split("-")[0] for path in sorted(study.folder.glob("results/cache/pack_store/*"))]
-
-    assert clean() == ["hdf5_packed", "lmdb"]
-    assert "pack_store" in capsys.readouterr().out
-    assert clean("--delete") == ["hdf5_packed"]
+    assert "pack_store" in feedbench(study, "clean")
+    assert len(list(study.folder.glob("results/cache/pack_store/*"))) == 2
+    feedbench(study, "clean", "--delete")
+    assert [path.name.split("-")[0] for path in study.folder.glob("results/cache/pack_store/*")] == ["hdf5_packed"]
     assert "Nothing to be done" in study.run(TABLE, **study.first)
 
 
+def test_a_dry_run_with_other_settings_changes_nothing_for_clean_or_the_next_run(study):
+    before = study.done()
+    study.run("loaders", "--dry-run", **study.settings(size=16))
+    feedbench(study, "clean", "--delete")
+    assert study.done() == before
+    assert "Nothing to be done" in study.run("loaders", **study.first)
+
+
+def test_clean_keeps_the_finalists_after_a_dry_run_found_a_failed_measurement(study):
+    marker = next(study.folder.glob("results/cache/screen_loader/*/done.json"))
+    write_json(marker, read_json(marker) | {"failed": True})
+    study.run("loaders", "--dry-run", **study.first)
+    feedbench(study, "clean", "--delete")
+    assert len(list(study.folder.glob("results/cache/confirm_finalists/*/out/measured.json"))) == 1
+
+
+def test_a_run_with_other_keys_says_what_it_removed(study):
+    printed = study.run("results/run/tables/quarantine.csv", **study.settings(size=16))
+    assert "Removed from results/run, as they came from other settings or images: 5 figures, " in printed
+    assert not study.path("figures/throughput.png").exists()
+    assert study.redone(TABLE, **study.first) == []
+
+
+def test_progress_names_the_work(finished):
+    assert re.search(r"^\[\d+/\d+\] screen_loader hdf5_packed-raw-32-threads", finished.printed, re.MULTILINE)
+    assert "Finished jobid" not in finished.printed
+
+
 def test_compare_draws_two_runs(study, monkeypatch, tmp_path):
-    study.run("results/run/tables/ranking.csv", **study.first)
     other = shutil.copytree(study.path(""), tmp_path / "other")
     monkeypatch.setattr(
         "sys.argv", ["feedbench", "compare", str(study.path("")), str(other), "-o", str(tmp_path / "c.png")]

@@ -26,7 +26,7 @@ def _used() -> set[str]:
     """The keys behind each folder under results/, as its last run configured it."""
     views = [stamps for stamps in VIEWS.glob("*") if (RESULTS / stamps.name).is_dir()]
     origins = (read_json(stamp) for stamps in views for stamp in files_under(stamps))
-    tasks = closure(Task(**origin["task"]) for origin in origins if "task" in origin)
+    tasks = closure((Task(**origin["task"]) for origin in origins if "task" in origin), or_cleared=True)
     # The demo's pictures are no task's input, but their path is in the settings.
     paths = (re.findall(r"results/cache/\w+/([\w.-]+)/out", task.description.read_text()) for task in tasks)
     return {task.key for task in tasks}.union(*paths)

@@ -1,8 +1,10 @@
-"""The commented config file and the table of keys, both made from the model.
+"""The parts of the docs that are made from the code.
 
-`python -m feedbench.workflow.config_reference`, in the checkout, rewrites config/config.yaml and docs/configuration.md.
+`python -m feedbench.workflow.config_reference`, in the checkout, rewrites config/config.yaml, the tables
+of docs/configuration.md and the graph of docs/architecture.md.
 """
 
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +13,17 @@ from typing import Any
 import yaml
 
 from feedbench.sections import Section
+from feedbench.workflow import efforts
 from feedbench.workflow.config import CONFIG_VERSION, Config
+from feedbench.workflow.rule_graph import rule_graph
 
 KEYS_HEADING = "## Keys\n"
+_EFFORT = """\
+## Effort
+
+`effort` chooses one column of these presets. A key that you set yourself wins over its preset. Among the codecs,
+`plain` means each library's codecs without Blosc's variants, and `blosc` adds Blosc to `none` for PyTables only.
+"""
 _INTRODUCTION = f"""\
 # feedbench's settings. Every key is optional, and is shown with its default; null is explained above it.
 # To set one, remove the `# ` in front of it and of its section. Paths start at the working directory.
@@ -56,10 +66,20 @@ def keys_table() -> str:
             lines.append(f"| `{'.'.join(path)}` | {'' if default is None else f'`{_as_yaml(default)}`'} | {text} |")
         elif len(path) == 1:
             lines.append(f"\n### `{path[0]}`\n\n{text}\n\n{head}")
-    return "\n".join([KEYS_HEADING, head, *lines]) + "\n"
+    return "\n".join([KEYS_HEADING, head, *lines, "", _effort_table()]) + "\n"
+
+
+def _effort_table() -> str:
+    lines = [_EFFORT, "| Key | Sets | quick | standard | thorough |\n|---|---|---|---|---|"]
+    for preset in (each for each in vars(efforts).values() if isinstance(each, efforts.Preset)):
+        values = (_as_yaml(value).strip("[]") for value in (preset.quick, preset.standard, preset.thorough))
+        lines.append(f"| {f'`{preset.key}`' if preset.key else ''} | {preset.meaning} | {' | '.join(values)} |")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":
     Path("config/config.yaml").write_text(commented_config(), encoding="utf-8")
     page = Path("docs/configuration.md")
     page.write_text(page.read_text(encoding="utf-8").partition(KEYS_HEADING)[0] + keys_table(), encoding="utf-8")
+    page = Path("docs/architecture.md")
+    page.write_text(re.sub(r"```mermaid\n.*?```\n", rule_graph(Path()), page.read_text(), count=1, flags=re.DOTALL))

@@ -12,6 +12,7 @@ from feedbench.notes import Notes
 from feedbench.workflow.tasks import Task
 
 CACHE_VERSION = 1
+_CLEARED = "cleared.json"
 
 
 @dataclass
@@ -25,9 +26,16 @@ class Marker(Notes):
         return [Task(**task) for tasks in self.spawned.values() for task in tasks]
 
 
-def read_marker(task: Task) -> Marker | None:
+def clear(task: Task) -> None:
+    """The task will run again. Until then its old marker still tells which tasks are behind the shown results."""
+    with suppress(FileNotFoundError):
+        task.marker.replace(task.folder / _CLEARED)
+
+
+def read_marker(task: Task, or_cleared: bool = False) -> Marker | None:
+    file = task.folder / _CLEARED if or_cleared and not task.marker.exists() else task.marker
     try:
-        return Marker(**read_json(task.marker))
+        return Marker(**read_json(file))
     except (FileNotFoundError, ValueError, TypeError):
         return None
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from feedbench.digests import digest, library_version, readable
 from feedbench.files import read_json, write_json
 from feedbench.settings import keyed_and_unkeyed
-from feedbench.workflow.markers import CACHE_VERSION, intact, read_marker
+from feedbench.workflow.markers import CACHE_VERSION, clear, intact, read_marker
 from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
 S = TypeVar("S")
@@ -57,7 +57,7 @@ def cost_of(task: Task) -> Cost:
     return Cost(**read_json(task.description)["cost"])
 
 
-def closure(tasks: Iterable[Task]) -> list[Task]:
+def closure(tasks: Iterable[Task], or_cleared: bool = False) -> list[Task]:
     """The tasks with all that they need and have spawned, inputs first."""
     seen: dict[Task, None] = {}
 
@@ -68,7 +68,7 @@ def closure(tasks: Iterable[Task]) -> list[Task]:
             for need in group:
                 visit(need)
         seen[task] = None
-        marker = read_marker(task)
+        marker = read_marker(task, or_cleared)
         for spawned in marker.spawned_tasks() if marker else []:
             visit(spawned)
 
@@ -147,12 +147,12 @@ class Planner:
             # Damage that keeps a file's size and time shows up as a failed measurement.
             for need in needs:
                 if (made := read_marker(need)) and not intact(need, made, thorough=True):
-                    need.marker.unlink()
+                    clear(need)
                     self._settled[need] = False
         ready = [self.settle(need) for need in needs]
         spawned = marker.spawned_tasks() if marker else []
         described = all(each.description.exists() for each in spawned)
         if marker and not marker.failed and all(ready) and described and intact(task, marker):
             return all([self.settle(each) for each in spawned])  # noqa: C419 (each one must be settled)
-        task.marker.unlink(missing_ok=True)
+        clear(task)
         return False

@@ -1,26 +1,39 @@
 """Keeps results/<name>/ in step with the configuration.
 
 Each file of the view has a stamp that says where it comes from. A stamp is rewritten only when that changes, so
-Snakemake refreshes the file by modification time alone, whatever its rerun triggers and metadata.
+Snakemake refreshes the file by modification time alone, whatever its rerun triggers and metadata. Planning writes
+proposed stamps, which only a run that starts a job adopts. So a dry run leaves the view and its record as they are.
 """
 
 import json
+import os
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from feedbench.digests import library_version
-from feedbench.files import files_under, read_json, write_json
+from feedbench.files import files_under, read_json, replacing, write_json
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.tasks import CACHE, Task
 
 VIEWS = CACHE / "views"
+PROPOSED = CACHE / "proposed_views"
 REPORT = "report.html"
 EXPORT = "export"
 
 
 def stamp_of(plan: Plan, path: str) -> Path:
+    return PROPOSED / plan.view.name / f"{path}.json"
+
+
+def _adopted(plan: Plan, path: str) -> Path:
     return VIEWS / plan.view.name / f"{path}.json"
+
+
+def _copy(stamp: Path, target: Path) -> None:
+    with replacing(target) as partial:
+        shutil.copy2(stamp, partial)
 
 
 def _origins(plan: Plan) -> dict[str, dict[str, Any]]:
@@ -44,15 +57,17 @@ def _origins(plan: Plan) -> dict[str, dict[str, Any]]:
     return origins
 
 
-def write_stamps(plan: Plan) -> None:
+def propose_stamps(plan: Plan) -> None:
     for path, origin in _origins(plan).items():
-        stamp, origin = stamp_of(plan, path), json.loads(json.dumps(origin))
+        stamp, origin = _adopted(plan, path), json.loads(json.dumps(origin))
         old = read_json(stamp) if stamp.exists() else {}
         revision = old.pop("revision", 0)
         waiting = "task" in origin and not plan.settle(Task(**origin["task"]))
         if old != origin or waiting or (path == EXPORT and not (plan.view / EXPORT).exists()):
             # Snakemake ignores a newer input whose checksum it has seen, so no stamp may ever repeat.
-            write_json(stamp, {**origin, "revision": revision + 1})
+            write_json(stamp_of(plan, path), {**origin, "revision": revision + 1})
+        else:
+            _copy(stamp, stamp_of(plan, path))
 
 
 def export_is_current(plan: Plan) -> bool:
@@ -60,15 +75,19 @@ def export_is_current(plan: Plan) -> bool:
     return link.exists() and stamp.exists() and link.lstat().st_mtime_ns >= stamp.stat().st_mtime_ns
 
 
-def remove_outdated(plan: Plan) -> None:
-    """Removes what an earlier configuration left in the view. Files that the user put there have no stamp."""
-    current, stamps = _origins(plan), VIEWS / plan.view.name
+def adopt_stamps(plan: Plan) -> list[str]:
+    """Removes what an earlier configuration left in the view, and returns it. The user's own files have no stamp."""
+    current, stamps, removed = _origins(plan), VIEWS / plan.view.name, []
+    for path in current:
+        _copy(stamp_of(plan, path), _adopted(plan, path))
     for stamp in files_under(stamps):
         path = str(stamp.relative_to(stamps)).removesuffix(".json")
         shown = plan.view / path
+        # The link to the export is no file, and stays for the training that uses it until another export replaces it.
+        outdated = shown.is_file() and shown.stat().st_mtime_ns < stamp.stat().st_mtime_ns
+        if outdated or (path not in current and os.path.lexists(shown)):
+            shown.unlink()
+            removed.append(path)
         if path not in current:
             stamp.unlink()
-            shown.unlink(missing_ok=True)
-        # The link to the export is no file, and stays for the training that uses it until another export replaces it.
-        elif shown.is_file() and shown.stat().st_mtime_ns < stamp.stat().st_mtime_ns:
-            shown.unlink()
+    return removed

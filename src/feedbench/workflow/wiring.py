@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping
@@ -14,26 +13,23 @@ from snakemake.io import ancient
 
 from feedbench.errors import UserError
 from feedbench.measuring.processes import remove_openmp_leftovers
+from feedbench.presenting.summary import removal_notice, summarise
 from feedbench.workflow import owner
 from feedbench.workflow.config import Config, load_config
 from feedbench.workflow.edges import DriftError, Edge, Edges, Shown, figure_of, stage_of
 from feedbench.workflow.generated import ERRORS
 from feedbench.workflow.markers import read_marker
+from feedbench.workflow.outcomes import errors_of, outcome_of
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, needs_of, reads_of
 from feedbench.workflow.planning.run import make_plan
+from feedbench.workflow.progress import Progress
 from feedbench.workflow.resources import MACHINE_SHARES, SHARED_MACHINE, all_cores, planned_cores, whole_machine
 from feedbench.workflow.site import find_site, on_a_cluster
-from feedbench.workflow.summary import summarise
 from feedbench.workflow.tasks import CACHE, STAGES, Stage, Task, task_named
-from feedbench.workflow.view import remove_outdated, stamp_of, write_stamps
+from feedbench.workflow.view import adopt_stamps, propose_stamps, stamp_of
 
-TARGETS = ("audit", "annotations", "convert", "loaders", "layouts", "training", "network", "advice")
 _LOCAL_KINDS = ("local", "checkpoint")
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    return not re.fullmatch(r"Select jobs to execute\.\.\.|Execute \d+ jobs\.\.\.", str(record.msg))
 
 
 def refuse(message: object) -> NoReturn:
@@ -52,7 +48,6 @@ class Wiring:
             # A cluster job finds all that it needs in its settings.json, so it lists and plans nothing.
             self.plan = Plan(Config(), Site("", 1, 0, 0))
             return
-        logging.getLogger("snakemake.logging").addFilter(_is_news)
         try:
             settings = load_config(config)
             owner.claim(CACHE.absolute())
@@ -61,6 +56,8 @@ class Wiring:
             refuse(error)
         except OSError as error:
             refuse(f"{error.filename or CACHE}: {error.strerror}.")
+        self._removed: list[str] = []
+        logging.getLogger("snakemake.logging").addFilter(Progress(workflow, self.plan.site.cores, self._on_first_job))
         if workflow.modifier.is_main_snakefile():
             logging.getLogger("snakemake.logging").addFilter(self._summarise_when_idle)
         if not self.cluster:
@@ -71,7 +68,7 @@ class Wiring:
     def _summarise_when_idle(self, record: logging.LogRecord) -> bool:
         """Snakemake calls no handler when it has nothing to do, but the user still came for the answer."""
         if str(record.msg).startswith("Nothing to be done") and not self._workflow.dryrun:
-            atexit.register(print, summarise(self.plan))
+            atexit.register(print, summarise(outcome_of(self.plan, [])))
         return True
 
     def wait_for(self, task: Task) -> list[str]:
@@ -129,7 +126,7 @@ class Wiring:
         try:
             for task in self.plan.tasks:
                 self.edges.check(task)
-            write_stamps(self.plan)
+            propose_stamps(self.plan)
         except DriftError as error:
             refuse(error)
         except OSError as error:
@@ -171,15 +168,20 @@ class Wiring:
             refuse(f"nothing to export: {self.plan.skipped.get('export')}.")
         return self.wait_for(self.plan.export)
 
-    def on_start(self) -> None:
+    def _on_first_job(self) -> None:
+        """Not the `onstart` handler, which Snakemake does not call for a module."""
         shutil.rmtree(ERRORS, ignore_errors=True)
-        remove_outdated(self.plan)
+        self._removed = adopt_stamps(self.plan)
 
     def on_success(self) -> None:
         remove_openmp_leftovers()
-        print(summarise(self.plan), flush=True)
+        print(summarise(outcome_of(self.plan, self._removed)), flush=True)
+        if errors := errors_of(each.task for each in self.plan.published.values()):
+            refuse(" ".join(errors))
 
     def on_error(self) -> None:
         remove_openmp_leftovers()
+        if removed := outcome_of(self.plan, self._removed).removed:
+            print(removal_notice(self.plan.view, removed), file=sys.stderr)
         for cause in dict.fromkeys(file.read_text(encoding="utf-8") for file in sorted(ERRORS.glob("*.txt"))):
             print(f"feedbench: error: {cause}", file=sys.stderr)

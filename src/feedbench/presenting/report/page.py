@@ -12,11 +12,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from feedbench.files import read_json, replacing
+from feedbench.presenting.report.contents import Contents, Section
 from feedbench.tables.results import read_table
 from feedbench.units import format_bytes
-from feedbench.workflow.planner import closure
-from feedbench.workflow.summary import findings_of, warnings_of
-from feedbench.workflow.tasks import Task
 
 _TITLES = {
     "advice": "Forecast",
@@ -76,22 +74,14 @@ def _figure(file: Path, caption: str) -> dict[str, Any]:
     return {**facts, "caption": caption, "data": base64.b64encode(file.read_bytes()).decode()}
 
 
-def _tasks(origins: dict[str, Any]) -> list[Task]:
-    return [Task(**origin["task"]) for origin in origins.values() if "task" in origin]
-
-
-def _section(view: Path, target: str, origins: dict[str, Any], captions: dict[str, str]) -> dict[str, Any]:
+def _section(view: Path, target: str, section: Section) -> dict[str, Any]:
     return {
         "id": target,
         "title": _TITLES[target],
         # The advice's findings open the page, and the loaders' are a table for the terminal.
-        "findings": [] if target in ("advice", "loaders") else findings_of(_tasks(origins)),
-        "figures": [
-            _figure(view / path, each["figure"]["caption"]) for path, each in origins.items() if "figure" in each
-        ],
-        "tables": [
-            _table(view, path, captions[path]) for path in origins if path in captions and path.endswith(".csv")
-        ],
+        "findings": [] if target in ("advice", "loaders") else section.findings,
+        "figures": [_figure(view / path, caption) for path, caption in section.figures.items()],
+        "tables": [_table(view, path, caption) for path, caption in section.tables.items()],
     }
 
 
@@ -112,29 +102,24 @@ def _code(answer: dict[str, Any], view: Path) -> str | None:
     )
 
 
-def write_report(stamp: Path, report: Path) -> None:
-    facts, view = read_json(stamp), report.parent
-    targets = facts["targets"]
-    tasks = [task for origins in targets.values() for task in _tasks(origins)]
+def write_report(contents: Contents, report: Path) -> None:
+    view, targets = report.parent, contents.sections
     answer = read_json(view / "recommendation.json") if "advice" in targets else None
-    sections = [_section(view, target, origins, facts["captions"]) for target, origins in targets.items()]
-    versions = {"feedbench": facts["version"]}
-    for task in closure(tasks):
-        versions |= read_json(task.description)["libraries"]
+    sections = [_section(view, target, section) for target, section in targets.items()]
     environment = Environment(
         loader=PackageLoader("feedbench.presenting.report", ""), autoescape=True, undefined=StrictUndefined
     )
     page = environment.get_template("page.html").render(
         name=view.name,
-        demo=facts["demo"],
+        demo=contents.demo,
         sentences=answer["sentences"] if answer else _conclusions(view, targets),
         code=_code(answer, view) if answer else None,
         sections=sections,
-        warnings=facts["notices"] + warnings_of(tasks),
-        site=facts["site"] | {"memory": format_bytes(facts["site"]["memory_bytes"])},
-        versions={name: version for name, version in sorted(versions.items()) if version},
-        config=yaml.safe_dump(facts["config"], allow_unicode=True, sort_keys=False)
-        if facts["config"]
+        warnings=contents.warnings,
+        site=contents.site | {"memory": format_bytes(contents.site["memory_bytes"])},
+        versions={name: version for name, version in sorted(contents.versions.items()) if version},
+        config=yaml.safe_dump(contents.config, allow_unicode=True, sort_keys=False)
+        if contents.config
         else "# All defaults",
     )
     with replacing(report) as partial:

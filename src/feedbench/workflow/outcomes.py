@@ -1,0 +1,74 @@
+"""Gathers what the tasks said, for the summary in the terminal and for the report."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from feedbench.files import read_json
+from feedbench.presenting.report.contents import Contents, Section
+from feedbench.presenting.summary import Outcome
+from feedbench.workflow.markers import Marker, read_marker
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.planner import closure
+from feedbench.workflow.tasks import Task
+from feedbench.workflow.view import EXPORT, export_is_current
+
+# Data first and the answer last, where the eye lands.
+_ORDER = ("audit", "annotations", "layouts", "training", "network", "convert", "loaders", "advice")
+
+
+def _markers(tasks: Iterable[Task]) -> list[Marker]:
+    return [marker for task in dict.fromkeys(tasks) if (marker := read_marker(task))]
+
+
+def findings_of(tasks: Iterable[Task]) -> list[str]:
+    """What these tasks themselves said."""
+    return [finding for marker in _markers(tasks) for finding in marker.findings]
+
+
+def warnings_of(tasks: Iterable[Task]) -> list[str]:
+    """The warnings of these tasks and of all that led to them."""
+    return list(dict.fromkeys(warning for marker in _markers(closure(tasks)) for warning in marker.warnings))
+
+
+def errors_of(tasks: Iterable[Task]) -> list[str]:
+    """Planning clears a task that failed, so these are all from this run."""
+    return [error for marker in _markers(closure(tasks)) for error in marker.errors]
+
+
+def outcome_of(plan: Plan, removed: Iterable[str]) -> Outcome:
+    shown = [each for path, each in plan.published.items() if (plan.view / path).exists()]
+    exported = [plan.export] if plan.export and export_is_current(plan) else []
+    findings = {target: findings_of(each.task for each in shown if each.target == target) for target in _ORDER}
+    made = {*plan.default_targets, *(each.target for each in shown)}
+    return Outcome(
+        view=plan.view,
+        demo=plan.config.demo,
+        warnings=plan.notices + warnings_of([*(each.task for each in shown), *exported]),
+        findings=findings | {"export": findings_of(exported)},
+        skipped={target: plan.skipped.get(target, "not among the studies") for target in _ORDER if target not in made},
+        removed=[path for path in removed if not (plan.view / path).exists()],
+        old_export=not exported and (plan.view / EXPORT).exists(),
+    )
+
+
+def _tasks(origins: dict[str, Any]) -> list[Task]:
+    return [Task(**origin["task"]) for origin in origins.values() if "task" in origin]
+
+
+def report_contents(stamp: Path) -> Contents:
+    facts = read_json(stamp)
+    sections = {
+        target: Section(
+            findings_of(_tasks(origins)),
+            {path: origin["figure"]["caption"] for path, origin in origins.items() if "figure" in origin},
+            {path: facts["captions"][path] for path in origins if path in facts["captions"] and path.endswith(".csv")},
+        )
+        for target, origins in facts["targets"].items()
+    }
+    tasks = [task for origins in facts["targets"].values() for task in _tasks(origins)]
+    versions = {"feedbench": facts["version"]}
+    for task in closure(tasks):
+        versions |= read_json(task.description)["libraries"]
+    warnings = errors_of(tasks) + facts["notices"] + warnings_of(tasks)
+    return Contents(sections, warnings, facts["demo"], facts["site"], versions, facts["config"])
