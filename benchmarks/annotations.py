@@ -26,12 +26,14 @@ from PIL import Image
 
 from feedbench.measuring.hardware import cpu_model, usable_cores
 from feedbench.measuring.page_cache import evict, resident_pages
-from feedbench.preparing.annotations.records import Request, read_records
+from feedbench.preparing.annotations.records import Request, read_annotations, read_records
+from feedbench.preparing.annotations.selection import filter_samples
+from feedbench.preparing.annotations.settings import FilterSettings, ReadingSettings, WorkerSettings
+from feedbench.preparing.annotations.workers import summarise_workers
 from feedbench.tables.results import read_table
 from feedbench.workflow.config import Config
-from feedbench.workflow.generated import execute
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.planner import Site, closure
+from feedbench.workflow.planner import Site, needs_of, settings_of
 from feedbench.workflow.planning.annotations import plan_annotations
 
 RECORDS, WORKERS, LOOP_RECORDS, XML_FILES, REPEATS = 1_281_167, 1_705, 10_000, 20_000, 5
@@ -124,8 +126,12 @@ def our_tasks(path: Path) -> tuple[float, list[int], pd.DataFrame]:
         plan = Plan(Config(annotations=path), Site("benchmark", 1, 0, 0))
         plan_annotations(plan, None)
         rejected, writers = plan.published["not_selected.npy"], plan.published["writer_statistics.csv"]
-        for task in closure([rejected.task, writers.task]):
-            execute(task)
+        (records,) = needs_of(writers.task)["records"]
+        reading = settings_of(records, ReadingSettings)
+        flags, rules = settings_of(writers.task, WorkerSettings), settings_of(rejected.task, FilterSettings)
+        plan.make_now(records, lambda out: read_annotations(reading, out, processes=1))
+        plan.make_now(rejected.task, lambda out: filter_samples(rules, records.out, None, None, out))
+        plan.make_now(writers.task, lambda out: summarise_workers(flags, records.out, out))
         return time.perf_counter() - start, np.load(rejected.source).tolist(), read_table(Path(writers.source))
 
 

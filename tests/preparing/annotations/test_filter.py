@@ -13,6 +13,7 @@ from feedbench.preparing.annotations.config import FilterConfig
 from feedbench.preparing.annotations.matching import Matched
 from feedbench.preparing.annotations.records import as_rows
 from feedbench.preparing.annotations.rules import KEPT, RULES, judge_records, judge_samples
+from feedbench.preparing.annotations.settings import FlagLimits
 from feedbench.preparing.annotations.workers import Times, time_histogram, worker_table
 from feedbench.presenting.figures.annotations import annotation_times_figure, filter_figure, workers_figure
 from feedbench.tables.results import write_table
@@ -65,7 +66,7 @@ def test_the_rules_agree_with_a_plain_loop(records, rules):
 @given(RECORDS)
 def test_quartiles_agree_with_numpy(records):
     rows = rows_of(records)
-    for worker in worker_table(rows, Times(rows), FilterConfig()).itertuples():
+    for worker in worker_table(rows, Times(rows), FlagLimits.of(FilterConfig())).itertuples():
         own = [record for record in records if record[3] == worker.worker_id]
         times = [time for _, _, time, _ in own if time > 0] or [np.nan]
         quartiles = [worker.time_q1_ms, worker.time_median_ms, worker.time_q3_ms]

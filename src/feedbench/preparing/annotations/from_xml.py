@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from tqdm import tqdm
 
 from feedbench.errors import UserError
 from feedbench.preparing.annotations.records import NO_TIME, Records, Request, as_rows
@@ -23,6 +22,7 @@ from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.protocol import MAX_IMAGES
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.tables.user_values import BadValueError, parse_booleans, parse_numbers
+from feedbench.terminal import progress
 
 _BATCH_FILES, _BATCH_BYTES = 500, 2**23
 Batch = list[tuple[str, bytes | None]]
@@ -98,7 +98,7 @@ def _batches(request: Request) -> Iterator[Batch]:
     in_folder = request.kind == "folder"
     files = ((name, None) for name in files_in_folder(request.path)) if in_folder else files_in_archive(request.path)
     batch, size = Batch(), 0
-    for number, (name, content) in enumerate(tqdm(files, "XML", unit=" files", delay=10, mininterval=10, leave=False)):
+    for number, (name, content) in enumerate(progress(files, "XML files")):
         if number >= MAX_IMAGES:
             raise UserError(f"{request.path}: more than {MAX_IMAGES:,} XML files, which is the limit; give a part.")
         batch.append((name, content))

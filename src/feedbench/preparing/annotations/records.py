@@ -1,4 +1,4 @@
-"""The records of any format, in one shape, and the task that reads them."""
+"""The records of any format, in one shape, and the stage that reads them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from pyarrow import feather
 
-from feedbench.workflow.generated import Job
+from feedbench.notes import Notes
+from feedbench.preparing.annotations.settings import ReadingSettings
 
 NO_TIME = -1.0
 Texts = pd.Series | pd.Categorical | list[str]
@@ -69,11 +70,10 @@ def read_records(request: Request) -> Records:
     return records
 
 
-def read_annotations(job: Job) -> None:
-    path = Path(job.settings["path"])
-    records = read_records(Request(path, job.settings["kind"], job.settings["columns"], job.threads))
-    records.save(job.out)
-    for warning in records.warnings:
-        job.warn(warning)
+def read_annotations(settings: ReadingSettings, out: Path, processes: int) -> Notes:
+    records = read_records(Request(settings.path, settings.kind, settings.columns, processes))
+    records.save(out)
+    notes = Notes(warnings=list(records.warnings))
     if (records.rows["time_ms"] < 0).all():
-        job.warn(f"No record of {path} has a time. Such records fail unless filter.min_time_ms is -1.")
+        notes.warn(f"No record of {settings.path} has a time. Such records fail unless filter.min_time_ms is -1.")
+    return notes

@@ -1,4 +1,4 @@
-"""The tasks that write the index lists. Only the second one waits for the audit."""
+"""The stages that write the index lists. Only the second one waits for the audit."""
 
 from pathlib import Path
 
@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
+from feedbench.notes import Notes
 from feedbench.preparing.annotations import matching
-from feedbench.preparing.annotations.config import FilterConfig
 from feedbench.preparing.annotations.records import Records
 from feedbench.preparing.annotations.rules import (
     KEPT,
@@ -17,25 +17,24 @@ from feedbench.preparing.annotations.rules import (
     judge_samples,
     unannotated_splits,
 )
+from feedbench.preparing.annotations.settings import FilterSettings, SelectionSettings
 from feedbench.preparing.listing import read_listing, read_summary
-from feedbench.preparing.sources.protocol import Source
 from feedbench.tables.results import read_table, write_table
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
-from feedbench.workflow.generated import Job
 
 
-def _match(job: Job, records: Records) -> matching.Matched:
-    folder, origin = job.optional_input("listing"), Path(job.settings["path"])
-    if folder is None:
+def _match(settings: FilterSettings, records: Records, folder: Path | None, notes: Notes) -> matching.Matched:
+    source, origin = settings.source, settings.path
+    if folder is None or source is None:
         matching.refuse_contrary_indices(records, origin)
-        if job.settings["kind"] == "table" and records.names is None and "index" not in records.rows:
-            job.warn(f"{origin} has no column path or index, so each row is the next image; see filter.columns.")
+        if settings.kind == "table" and records.names is None and "index" not in records.rows:
+            notes.warn(f"{origin} has no column path or index, so each row is the next image; see filter.columns.")
         return matching.in_their_own_order(records)
-    source, summary = Source(**job.settings["source"]), read_summary(folder)
+    summary = read_summary(folder)
     if records.names is not None and summary.has_paths:
         listing = read_listing(folder, [*matching.LISTING_COLUMNS, "path", "locator"])
-        return matching.by_name(records, origin, source, listing, of_xml_files=job.settings["kind"] != "table")
+        return matching.by_name(records, origin, source, listing, of_xml_files=settings.kind != "table")
     listing = read_listing(folder, matching.LISTING_COLUMNS)
     if "index" in records.rows:
         matching.refuse_contrary_indices(records, origin)
@@ -48,31 +47,34 @@ def _match(job: Job, records: Records) -> matching.Matched:
     return matching.by_position(records, origin, source, listing, summary.splits)
 
 
-def filter_samples(job: Job) -> None:
-    records, config = Records.load(job.input("records")), FilterConfig(**job.settings["rules"])
-    matched, flagged = _match(job, records), []
-    if folder := job.optional_input("workers"):
-        workers = read_table(folder / "workers.csv", ["worker_id"])
-        flagged = workers.loc[workers["flagged"].astype(bool), "worker_id"].tolist()
-    verdicts = judge_samples(matched, judge_records(records.rows, config, flagged), config)
+def filter_samples(
+    settings: FilterSettings, records: Path, listing: Path | None, workers: Path | None, out: Path
+) -> Notes:
+    loaded, config, notes = Records.load(records), settings.rules, Notes()
+    matched, flagged = _match(settings, loaded, listing, notes), []
+    if workers:
+        table = read_table(workers / "workers.csv", ["worker_id"])
+        flagged = table.loc[table["flagged"].astype(bool), "worker_id"].tolist()
+    verdicts = judge_samples(matched, judge_records(loaded.rows, config, flagged), config)
     classes = count_by_class(matched.samples, verdicts)
-    np.save(job.out / "not_selected.npy", np.flatnonzero(verdicts != KEPT).astype(np.int64))
-    write_table(classes, job.out / "filter.csv")
-    write_table(matched.unused, job.out / "unused_annotations.csv")
+    np.save(out / "not_selected.npy", np.flatnonzero(verdicts != KEPT).astype(np.int64))
+    write_table(classes, out / "filter.csv")
+    write_table(matched.unused, out / "unused_annotations.csv")
 
     removed = ", ".join(f"{classes[rule].sum():,} {rule.replace('_', ' ')}" for rule in RULES if classes[rule].any())
     kept = classes["kept"].sum()
-    job.say(
+    notes.say(
         f"The filter keeps {kept:,} of {counted(len(verdicts), 'sample')} ({kept / len(verdicts):.1%})"
         + (f"; removed: {removed}." if removed else ".")
     )
     for warning in (*matched.warnings, *_warnings(matched, classes)):
-        job.warn(warning)
-    if unknown := sorted(set(config.exclude_workers).difference(records.rows["worker"].cat.categories)):
-        job.warn(
+        notes.warn(warning)
+    if unknown := sorted(set(config.exclude_workers).difference(loaded.rows["worker"].cat.categories)):
+        notes.warn(
             f"filter.exclude_workers names {', '.join(map(quoted, unknown[:5]))}, and no record has that worker. "
             "YAML changes an identifier that looks like a number unless it has quotes."
         )
+    return notes
 
 
 def _warnings(matched: matching.Matched, classes: pd.DataFrame) -> list[str]:
@@ -97,22 +99,27 @@ def _warnings(matched: matching.Matched, classes: pd.DataFrame) -> list[str]:
     return warnings
 
 
-def list_selected(job: Job) -> None:
-    if audit := job.optional_input("manifest"):
-        samples = pd.read_parquet(audit / "manifest.parquet", columns=["path", "status", "split", "split_index"])
+def list_selected(
+    settings: SelectionSettings, filtered: Path, manifest: Path | None, records: Path | None, out: Path
+) -> Notes:
+    """The samples are those of the audit's `manifest` or, where there are no images, those of the `records`."""
+    if manifest:
+        samples = pd.read_parquet(manifest / "manifest.parquet", columns=["path", "status", "split", "split_index"])
         passing, paths = (samples["status"] == "kept").to_numpy(copy=True), samples["path"]
     else:
-        records = Records.load(job.input("records"))
-        matched = matching.in_their_own_order(records)
-        passing, paths = np.ones(len(matched.samples), bool), matching.names_of_samples(records, matched)
-    usable = np.count_nonzero(passing)
-    passing[np.load(job.input("filter") / "not_selected.npy")] = False
-    np.save(job.out / "selected.npy", np.flatnonzero(passing).astype(np.int64))
-    if job.settings["has_paths"]:
+        assert records
+        loaded = Records.load(records)
+        matched = matching.in_their_own_order(loaded)
+        passing, paths = np.ones(len(matched.samples), bool), matching.names_of_samples(loaded, matched)
+    usable, notes = np.count_nonzero(passing), Notes()
+    passing[np.load(filtered / "not_selected.npy")] = False
+    np.save(out / "selected.npy", np.flatnonzero(passing).astype(np.int64))
+    if settings.has_paths:
         lines = paths[passing].str.replace("\n", "\\n").tolist()
-        (job.out / "selected.txt").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    for split in job.settings["splits"]:
+        (out / "selected.txt").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    for split in settings.splits:
         own = samples.loc[passing & (samples["split"] == split).to_numpy(), "split_index"]
-        np.save(job.out / f"selected_{split}.npy", own.to_numpy(np.int64))
+        np.save(out / f"selected_{split}.npy", own.to_numpy(np.int64))
     if usable < len(passing):
-        job.say(f"selected.npy lists the {counted(int(passing.sum()), 'sample')} that also pass the audit.")
+        notes.say(f"selected.npy lists the {counted(int(passing.sum()), 'sample')} that also pass the audit.")
+    return notes

@@ -1,13 +1,15 @@
 """What the records say about each worker, and about the times as a whole."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
-from feedbench.preparing.annotations.config import FilterConfig
+from feedbench.notes import Notes
 from feedbench.preparing.annotations.records import Records
+from feedbench.preparing.annotations.settings import FlagLimits, WorkerSettings
 from feedbench.tables.results import write_table
 from feedbench.units import counted, format_seconds
-from feedbench.workflow.generated import Job
 
 _BINS_PER_DECADE = 8
 
@@ -68,7 +70,7 @@ def _workers_of_assignments(workers: np.ndarray, assignments: pd.Series) -> np.n
     return np.concatenate([owners[named & (owners >= 0)], others])
 
 
-def worker_table(rows: pd.DataFrame, times: Times, config: FilterConfig) -> pd.DataFrame:
+def worker_table(rows: pd.DataFrame, times: Times, limits: FlagLimits) -> pd.DataFrame:
     """A row for each worker, in the order first seen. Records without a worker belong to none."""
     workers, codes = rows["worker"].cat.categories, rows["worker"].cat.codes.to_numpy()
     time_ms = rows["time_ms"].to_numpy()
@@ -80,17 +82,17 @@ def worker_table(rows: pd.DataFrame, times: Times, config: FilterConfig) -> pd.D
     # A time of 0 counts here: whoever never hovers is the fastest of all.
     measured, fast = (
         per_worker(codes[time_ms >= 0]),
-        per_worker(codes[(time_ms >= 0) & (time_ms < config.flag_fast_ms)]),
+        per_worker(codes[(time_ms >= 0) & (time_ms < limits.flag_fast_ms)]),
     )
-    enough, divisor = records >= config.flag_min_records, np.maximum(records, 1)
+    enough, divisor = records >= limits.flag_min_records, np.maximum(records, 1)
     flags = (
-        ((measured >= config.flag_min_records) & (2 * fast > measured), fast, measured, "implausibly fast"),
-        (enough & (selected / divisor >= config.flag_share), selected, records, "selects everything"),
-        (enough & ((records - selected) / divisor >= config.flag_share), selected, records, "selects nothing"),
+        ((measured >= limits.flag_min_records) & (2 * fast > measured), fast, measured, "implausibly fast"),
+        (enough & (selected / divisor >= limits.flag_share), selected, records, "selects everything"),
+        (enough & ((records - selected) / divisor >= limits.flag_share), selected, records, "selects nothing"),
     )
     reasons: list[list[str]] = [[] for _ in workers]
     for raised, part, whole, reason in flags:
-        what = f"times under {config.flag_fast_ms:g} ms" if part is fast else "selected"
+        what = f"times under {limits.flag_fast_ms:g} ms" if part is fast else "selected"
         for code in np.flatnonzero(raised):
             reasons[code].append(f"{reason} ({part[code]} of {whole[code]} {what})")
     table = pd.DataFrame(
@@ -136,22 +138,24 @@ def totals(rows: pd.DataFrame, times: Times, workers: pd.DataFrame) -> pd.DataFr
     return pd.DataFrame([values])
 
 
-def summarise_workers(job: Job) -> None:
-    rows = Records.load(job.input("records")).rows
+def summarise_workers(settings: WorkerSettings, records: Path, out: Path) -> Notes:
+    rows = Records.load(records).rows
     times = Times(rows)
-    workers = worker_table(rows, times, FilterConfig(**job.settings["flags"]))
+    workers = worker_table(rows, times, settings.flags)
     overall = totals(rows, times, workers)
-    write_table(writer_statistics(rows, times), job.out / "writer_statistics.csv")
-    write_table(workers, job.out / "workers.csv")
-    write_table(time_histogram(rows), job.out / "annotation_times.csv")
-    write_table(overall, job.out / "annotation_totals.csv")
+    write_table(writer_statistics(rows, times), out / "writer_statistics.csv")
+    write_table(workers, out / "workers.csv")
+    write_table(time_histogram(rows), out / "annotation_times.csv")
+    write_table(overall, out / "annotation_totals.csv")
 
     median_ms, flagged = overall["time_median_ms"].iloc[0], workers[workers["flagged"]]
     timing = f", with a median time of {format_seconds(median_ms / 1000)}" if median_ms > 0 else ""
-    job.say(f"{counted(len(rows), 'record')} by {counted(len(workers), 'worker')}{timing}.")
+    notes = Notes()
+    notes.say(f"{counted(len(rows), 'record')} by {counted(len(workers), 'worker')}{timing}.")
     if len(flagged):
         busiest = flagged.nlargest(1, "records").iloc[0]
-        job.say(
+        notes.say(
             f"Flagged: {counted(len(flagged), 'worker')} with {counted(flagged['records'].sum(), 'record')}, such as "
             f"{busiest['worker_id']}: {busiest['reason']}. Flags exclude nobody unless filter.exclude_flagged is true."
         )
+    return notes

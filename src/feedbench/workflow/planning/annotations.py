@@ -1,25 +1,34 @@
 """Plans the filter and the worker statistics."""
 
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 
 from feedbench.digests import digest, fingerprint
 from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
+from feedbench.preparing.annotations.config import FilterConfig
+from feedbench.preparing.annotations.records import read_annotations
+from feedbench.preparing.annotations.settings import (
+    FilterSettings,
+    FlagLimits,
+    ReadingSettings,
+    SelectionSettings,
+    WorkerSettings,
+)
 from feedbench.preparing.annotations.xml_files import folder_digest
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.protocol import format_of
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.dataset import Dataset, table_cost
-from feedbench.workflow.tasks import CACHE, Cost, Stage, Task, register
+from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
-READ = register(Stage("read_annotations", "feedbench.preparing.annotations.records:read_annotations", version=2))
-WORKERS = register(Stage("summarise_workers", "feedbench.preparing.annotations.workers:summarise_workers"))
-FILTER = register(Stage("filter_samples", "feedbench.preparing.annotations.selection:filter_samples", version=2))
-SELECT = register(Stage("list_selected", "feedbench.preparing.annotations.selection:list_selected"))
+READ = Stage("read_annotations", version=2)
+WORKERS = Stage("summarise_workers")
+FILTER = Stage("filter_samples", version=2)
+SELECT = Stage("list_selected")
 
 _TARGET = "annotations"
-_FLAGS = {"flag_fast_ms", "flag_share", "flag_min_records"}
+_NOT_RULES = {"enabled", "columns", *(field.name for field in fields(FlagLimits))}
 # Without images the count is not known before reading. These bound it from the size of the input.
 _BYTES_PER_RECORD, _IMAGENET_COUNT = 50, 1_281_167
 
@@ -52,21 +61,23 @@ def _plan_reading(plan: Plan, path: Path, kind: str, dataset: Dataset | None, ta
     columns = plan.config.filter.columns
     if dataset and str(path) == dataset.source.path:
         columns = {key: name for key, name in plan.config.source.columns.items() if key in ("path", "label")} | columns
-    settings = {"path": str(path), "kind": kind, "columns": columns, "content": _content_digest(plan, path)}
+    settings = ReadingSettings(path, kind, columns, _content_digest(plan, path))
     # An archive is unpacked by one process, which keeps only a few parsers busy.
     threads = {"folder": 16, "archive": 4}.get(kind, 1)
     memory_bytes = table.memory_bytes + (8 * path.stat().st_size if kind == "table" else 0)
-    return plan.add(READ, path.name, settings, cost=Cost(memory_bytes, 10 * table.seconds, threads))
+    records = plan.add(READ, path.name, settings, cost=Cost(memory_bytes, 10 * table.seconds, threads))
+    if dataset is None and kind == "table":
+        # Only its columns tell whether there is a selected.txt.
+        plan.make_now(records, lambda out: read_annotations(settings, out, threads))
+    return records
 
 
 def _plan_lists(plan: Plan, dataset: Dataset | None, kind: str, records: Task, filtered: Task, cost: Cost) -> None:
-    if dataset is None and kind == "table":
-        plan.make_now(records)  # Only its columns tell whether there is a selected.txt.
     own_paths = (records.out / "names.arrow").exists() if kind == "table" else kind != "ffcv"
     splits = [split for split in dataset.summary.splits if split and len(dataset.summary.splits) > 1] if dataset else []
     has_paths = dataset.summary.has_paths if dataset else own_paths
     needs = {"filter": filtered, **({"manifest": dataset.manifest} if dataset else {"records": records})}
-    selected = plan.add(SELECT, "selected", {"has_paths": has_paths, "splits": splits}, needs, cost)
+    selected = plan.add(SELECT, "selected", SelectionSettings(has_paths, splits), needs, cost)
     for name in ("selected.npy", *["selected.txt"] * has_paths, *(f"selected_{split}.npy" for split in splits)):
         plan.publish(_TARGET, selected, name)
 
@@ -86,17 +97,15 @@ def plan_annotations(plan: Plan, dataset: Dataset | None) -> Task | None:
     cost = table_cost(dataset.summary.count if dataset else guess)
 
     records = _plan_reading(plan, path, kind, dataset, cost)
-    workers = plan.add(WORKERS, "workers", {"flags": config.model_dump(include=_FLAGS)}, {"records": records}, cost)
-    settings = {
-        "rules": config.model_dump(exclude={*_FLAGS, "columns", "enabled"}, exclude_defaults=True),
-        "source": asdict(dataset.source) if dataset else None,
-    }
+    workers = plan.add(WORKERS, "workers", WorkerSettings(FlagLimits.of(config)), {"records": records}, cost)
+    rules = FilterConfig(**config.model_dump(exclude=_NOT_RULES, exclude_defaults=True))
+    settings = FilterSettings(rules, dataset.source if dataset else None, path, kind)
     needs = {
         "records": records,
         "listing": dataset.listing if dataset else None,
         "workers": workers if config.exclude_flagged else None,
     }
-    filtered = plan.add(FILTER, config.vote, settings, needs, cost, unkeyed={"path": str(path), "kind": kind})
+    filtered = plan.add(FILTER, config.vote, settings, needs, cost)
 
     plan.publish(_TARGET, workers, "writer_statistics.csv")
     plan.publish(_TARGET, workers, "tables/annotation_totals.csv", "The annotations as a whole")
