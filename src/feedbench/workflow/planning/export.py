@@ -1,21 +1,28 @@
 """Plans the export. Its shards are added by a checkpoint, once the form is known."""
 
-from typing import Any
-
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.stores import STORES
-from feedbench.settings import as_plain
-from feedbench.workflow.plan import Plan
-from feedbench.workflow.planning.convert import rough_bytes, write_options
-from feedbench.workflow.planning.dataset import Dataset, table_cost
-from feedbench.workflow.tasks import CACHE, RESULTS, Cost, Stage, Task, register
-
-CHOOSE = register(
-    Stage("choose_export", "feedbench.preparing.export.choice:choose_export", version=2, kind="checkpoint")
+from feedbench.preparing.export.settings import (
+    Choice,
+    ExportSettings,
+    FfcvDefaults,
+    FormLimits,
+    Hdf5Defaults,
+    LoaderDefaults,
+    ShardSettings,
 )
-SHARD = register(Stage("export_shard", "feedbench.preparing.export.writing:export_shard"))
-FINISH = register(Stage("finish_export", "feedbench.preparing.export.writing:finish_export"))
+from feedbench.terminal import tell
+from feedbench.units import format_bytes, format_seconds
+from feedbench.workflow.plan import Plan
+from feedbench.workflow.planner import Planner
+from feedbench.workflow.planning.convert import rough_bytes, write_options
+from feedbench.workflow.planning.dataset import LONG_SECONDS, Dataset, decoding_seconds, table_cost
+from feedbench.workflow.tasks import CACHE, RESULTS, Cost, Stage, Task
+
+CHOOSE = Stage("choose_export", version=2)
+SHARD = Stage("export_shard")
+FINISH = Stage("finish_export")
 
 
 def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Task, answer: Task) -> None:
@@ -26,22 +33,46 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
     parent = given.dir or RESULTS / "exports"
     if given.dir and any(given.dir.is_relative_to(each) for each in (dataset.source.path, CACHE.absolute())):
         raise UserError(f"config key export.dir: {given.dir} lies inside the images or the cache; choose another.")
-    settings = {
-        **given.model_dump(include={"store", "encoding", "shard_samples"}),
-        "parent": str(parent),
-        "name": config.run_name,
-        "seed": config.seed,
-        "source": vars(dataset.source),
-        "options": {store: as_plain(write_options(config, store)) for store in STORES},
-        "limits": config.advice.model_dump(include={"disk_budget", "min_psnr"}),
-        "loader": config.loaders.model_dump(
-            include={"pipeline", "size", "interpolation", "start_method", "hdf5", "ffcv"}
-        ),
-    }
-    needs: dict[str, Any] = {"listing": dataset.listing, "manifest": dataset.manifest, "filter": filtered}
+    loaders = config.loaders
+    hdf5 = Hdf5Defaults(loaders.hdf5.compression, loaders.hdf5.chunk_cache, loaders.hdf5.swmr)
+    ffcv = FfcvDefaults(loaders.ffcv.order, loaders.ffcv.os_cache)
+    settings = ExportSettings(
+        store=given.store,
+        encoding=given.encoding,
+        shard_samples=given.shard_samples,
+        parent=parent,
+        name=config.run_name,
+        seed=config.seed,
+        source=dataset.source,
+        options={store: write_options(config, store) for store in STORES},
+        limits=FormLimits(config.advice.disk_budget, config.advice.min_psnr),
+        loader=LoaderDefaults(loaders.pipeline, loaders.size, loaders.interpolation, loaders.start_method, hdf5, ffcv),
+    )
+    needs: dict[str, Task | None] = {"listing": dataset.listing, "manifest": dataset.manifest, "filter": filtered}
     needs |= {} if named else {"loaders": tables, "recommendation": answer}
     choice = plan.add(CHOOSE, "form", settings, needs, table_cost(summary.count))
     # At worst it packs every part into FFCV's one file.
     size = rough_bytes(parse_encoding(given.encoding or "raw-256"), summary.count, summary.bytes)
     cost = Cost(table_cost(summary.count).memory_bytes + 1e9, 30 + size / 1e8)
     plan.export = plan.add(FINISH, "export", needs={"choice": choice}, cost=cost)
+
+
+def plan_shards(planner: Planner, settings: ExportSettings, choice: Choice, chooser: Task) -> list[Task]:
+    """What the checkpoint `chooser` spawns."""
+    memory_bytes = 2e9 + 12 * settings.source.max_pixels
+    return [
+        planner.add(
+            SHARD,
+            shard.name,
+            ShardSettings(choice.folder, shard.split, shard.name, chooser.out),
+            cost=Cost(memory_bytes, 20 + 2 * decoding_seconds(shard.count, shard.source_bytes), threads=4),
+        )
+        for shard in choice.shards
+    ]
+
+
+def tell_estimate(choice: Choice, cores: int) -> None:
+    seconds = 1.5 * sum(decoding_seconds(shard.count, shard.source_bytes) for shard in choice.shards)
+    if seconds > LONG_SECONDS and not choice.finished:
+        time, size = format_seconds(seconds / cores), format_bytes(choice.expected_bytes)
+        tell(f"Estimate: the export takes about {time} on {cores} cores, and {size}.")

@@ -1,0 +1,34 @@
+"""What `choose_export` has settled, as the stages that write the export read it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from feedbench.files import read_json, write_json
+from feedbench.preparing.encoding.settings import WriteOptions
+from feedbench.preparing.sources.protocol import Source
+from feedbench.settings import as_plain
+
+
+@dataclass(frozen=True)
+class Recipe:
+    store: str
+    encoding: str
+    classes: list[str]
+    options: WriteOptions
+    seed: int
+    folder: Path
+    source: Source
+    splits: dict[str, list[str]]
+    """The names of each split's shards."""
+    loader: dict[str, Any]
+    """Copied, unread, into the file from which `open_loader` takes its defaults."""
+
+    def write(self, choice: Path) -> None:
+        write_json(choice / "export.json", as_plain(self))
+
+    @classmethod
+    def read(cls, choice: Path) -> "Recipe":
+        return TypeAdapter(cls).validate_python(read_json(choice / "export.json"))

@@ -1,0 +1,47 @@
+"""Chooses the export's store and encoding: what the user names, and the rest from the measurements."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from feedbench.errors import UserError
+from feedbench.files import read_json
+from feedbench.notes import Notes
+from feedbench.preparing.export.settings import ExportForm, ExportSettings, Tuning
+from feedbench.studies.advice.recommendation import pick
+from feedbench.studies.loaders.ranking import within_limits
+from feedbench.studies.loaders.trial import SOURCE
+from feedbench.tables.results import read_table
+
+
+def choose_form(
+    settings: ExportSettings, loaders: Path | None, recommendation: Path | None
+) -> tuple[ExportForm, Notes]:
+    """A form that the user names in full needs neither of the inputs."""
+    if settings.store and settings.encoding:
+        return ExportForm(settings.store, settings.encoding), Notes()
+    assert loaders
+    assert recommendation
+    if settings.store or settings.encoding:
+        return _best_matching(settings, loaders), Notes()
+    answer, notes = read_json(recommendation / "recommendation.json"), Notes()
+    if not answer["best_converted"]:
+        raise UserError(f"nothing to export. {answer['sentences'][0]} Or set export.store and export.encoding.")
+    if answer["decision"] == "keep":
+        notes.warn("The advice is to keep what you have. The export is the best of the converted forms.")
+    return _form_of(answer["best_converted"]), notes
+
+
+def _best_matching(settings: ExportSettings, loaders: Path) -> ExportForm:
+    ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
+    key, value = ("store", settings.store) if settings.store else ("encoding", settings.encoding)
+    named = ranking[(ranking[key] == value) & (ranking["store"] != SOURCE)]
+    matching = within_limits(named, settings.limits.disk_budget, settings.limits.min_psnr)
+    if matching.empty:
+        raise UserError(f"config key export.{key}: no measured {value} is within the limits; name store and encoding.")
+    return _form_of(pick(matching, rows) or matching.iloc[0].to_dict())
+
+
+def _form_of(row: Mapping[Any, Any]) -> ExportForm:
+    tuning = Tuning(row["engine"], row["workers"], row["batch_size"])
+    return ExportForm(row["store"], row["encoding"], row["whole_bytes"], tuning)
