@@ -15,7 +15,7 @@ from feedbench.preparing.annotations.records import as_rows
 from feedbench.preparing.annotations.rules import KEPT, RULES, judge_records, judge_samples
 from feedbench.preparing.annotations.settings import FlagLimits
 from feedbench.preparing.annotations.workers import Times, time_histogram, worker_table
-from feedbench.presenting.figures.annotations import annotation_times_figure, filter_figure, workers_figure
+from feedbench.presenting.figures.annotations import fig_annotation_times, fig_filter, fig_workers
 from feedbench.tables.results import write_table
 from feedbench.workflow.config import load_config
 
@@ -159,8 +159,13 @@ def test_figures_state_their_finding_even_for_odd_annotations(tmp_path, records,
     (tmp_path / "tables").mkdir()
     for name in ("annotation_times.csv", "annotation_totals.csv", "workers.csv", "filter.csv"):
         write_table(run.table(name), tmp_path / "tables" / name)
-    for draw, title in zip((annotation_times_figure, workers_figure, filter_figure), titles, strict=True):
-        figure = draw(tmp_path)
+    tables = tmp_path / "tables"
+    figures = (
+        fig_annotation_times(tables / "annotation_times.csv", tables / "annotation_totals.csv"),
+        fig_workers(tables / "workers.csv"),
+        fig_filter(tables / "filter.csv"),
+    )
+    for figure, title in zip(figures, titles, strict=True):
         figure.draw_without_rendering()
         assert title in figure.get_label()
 
@@ -170,7 +175,7 @@ def test_the_names_of_flagged_workers_stay_inside_their_panel(tmp_path):
     (tmp_path / "tables").mkdir()
     run = InProcess(tmp_path, annotations=save_records(tmp_path / "a.csv", *records, key="index"))
     write_table(run.table("workers.csv"), tmp_path / "tables/workers.csv")
-    figure = workers_figure(tmp_path)
+    figure = fig_workers(tmp_path / "tables/workers.csv")
     figure.draw_without_rendering()
     (name,) = figure.axes[0].texts
     assert name.get_window_extent().x0 > figure.axes[0].get_window_extent().x0
