@@ -11,20 +11,24 @@ from contextlib import contextmanager
 import numpy as np
 
 from feedbench.errors import UserError
+from feedbench.loading.stores.ffcv_format import (
+    ALLOCATION,
+    DESCRIPTOR,
+    HEADER,
+    JPEG_MODE,
+    MAX_SIDE,
+    RAW_MODE,
+    VERSION,
+    Header,
+    Kind,
+    row_type,
+    rows_start,
+)
 from feedbench.loading.stores.protocol import RAW, RandomAccessStore, Read, Shard, map_file, mapped_reader
 
-_HEADER = np.dtype([("version", "<u2"), ("fields", "<u2"), ("page", "<u4"), ("samples", "<u8"), ("table", "<u8")])
-_FIELDS = np.array([(2, b"image", b""), (1, b"label", b"")], [("type", "u1"), ("name", "S16"), ("arguments", "S1024")])
-_ROW = np.dtype(
-    {
-        "names": ["raw", "width", "height", "start", "label"],
-        "formats": ["u1", "<u2", "<u2", "<u8", "<i8"],
-        "offsets": [0, 1, 3, 5, 16],
-    }
-)
-_ALLOCATION = np.dtype([("sample", "<u8"), ("start", "<u8"), ("size", "<u8")])
-_ROWS_AT = _HEADER.itemsize + _FIELDS.nbytes
-_STOCK_PAGE, _MAX_PAGE, _MAX_SIDE = 2**23, 2**31, 65535
+_FIELDS = (("image", Kind.IMAGE), ("label", Kind.INTEGER))
+_ROW, _ROWS_AT = row_type(_FIELDS), rows_start(len(_FIELDS))
+_STOCK_PAGE, _MAX_PAGE = 2**23, 2**31
 
 
 def _whole_pages(size: int, page: int) -> int:
@@ -32,9 +36,9 @@ def _whole_pages(size: int, page: int) -> int:
 
 
 def _tables(whole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    header = whole[: _HEADER.itemsize].view(_HEADER)[0]
-    rows = whole[_ROWS_AT : _ROWS_AT + int(header["samples"]) * _ROW.itemsize].view(_ROW)
-    return rows, whole[int(header["table"]) :].view(_ALLOCATION)
+    header = Header(*HEADER.unpack_from(whole.data))
+    rows = whole[_ROWS_AT : _ROWS_AT + header.sample_count * _ROW.itemsize].view(_ROW)
+    return rows, whole[header.table_at :].view(ALLOCATION)
 
 
 class FfcvStore(RandomAccessStore):
@@ -42,13 +46,13 @@ class FfcvStore(RandomAccessStore):
         catalogue, count = shard.catalogue, len(shard)
         raw = catalogue["format"] == RAW.encode()
         sizes = np.where(raw, 3 * catalogue["width"] * catalogue["height"], catalogue["nbytes"])
-        unfit = (np.maximum(catalogue["width"], catalogue["height"]) > _MAX_SIDE) | (sizes > _MAX_PAGE)
+        unfit = (np.maximum(catalogue["width"], catalogue["height"]) > MAX_SIDE) | (sizes > _MAX_PAGE)
         if unfit.any():
             path = catalogue["path"][unfit.argmax()].decode()
             raise UserError(f"{path}: FFCV cannot hold a side above 65,535 pixels; choose an encoding that resizes.")
         page = max(_STOCK_PAGE, 1 << int(sizes.max() - 1).bit_length())
 
-        allocations = np.zeros(count, _ALLOCATION)
+        allocations = np.zeros(count, ALLOCATION)
         end = _whole_pages(_ROWS_AT + count * _ROW.itemsize, page)
         with shard.path.open("wb") as file:
             for position, (size, content) in enumerate(zip(sizes.tolist(), contents, strict=True)):
@@ -60,22 +64,24 @@ class FfcvStore(RandomAccessStore):
             file.write(allocations.tobytes())
 
             rows = np.zeros(count, _ROW)
-            rows["raw"], rows["width"], rows["height"] = raw, catalogue["width"], catalogue["height"]
-            rows["start"], rows["label"] = allocations["start"], catalogue["class_id"]
+            images, rows["label"] = rows["image"], catalogue["class_id"]
+            images["mode"], images["offset"] = np.where(raw, RAW_MODE, JPEG_MODE), allocations["offset"]
+            images["width"], images["height"] = catalogue["width"], catalogue["height"]
             file.seek(0)
-            file.write(np.array((2, len(_FIELDS), page, count, table_at), _HEADER).tobytes())
-            file.write(_FIELDS.tobytes() + rows.tobytes())
+            file.write(HEADER.pack(*Header(VERSION, len(_FIELDS), page, count, table_at)))
+            file.writelines(DESCRIPTOR.pack(kind, name.encode(), b"") for name, kind in _FIELDS)
+            file.write(rows.tobytes())
 
     def fixed_bytes(self, shard: Shard) -> int:
         whole = map_file(shard.path)
         rows, allocations = _tables(whole)
-        used = int(allocations["start"][-1] + allocations["size"][-1] - allocations["start"][0])
+        used = int(allocations["offset"][-1] + allocations["size"][-1] - allocations["offset"][0])
         return len(whole) - used - rows.nbytes - allocations.nbytes
 
     @contextmanager
     def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
         allocations = _tables(map_file(shard.path, mmap.MADV_RANDOM))[1].copy()
-        starts = allocations["start"].astype(np.int64)
+        starts = allocations["offset"].astype(np.int64)
         yield mapped_reader(shard, starts, starts + allocations["size"].astype(np.int64))
 
     def labels(self, shard: Shard) -> list[int]:

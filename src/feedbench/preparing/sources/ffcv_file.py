@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from feedbench.errors import UserError
+from feedbench.loading.stores.ffcv_format import ALLOCATION, JPEG_MODE, RAW_MODE, Kind
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.container import refuse_if_changed, stamp_of
-from feedbench.preparing.sources.ffcv_layout import ALLOCATION, Field, Kind, Layout, read_layout
+from feedbench.preparing.sources.ffcv_layout import Field, Layout, read_layout
 from feedbench.preparing.sources.ffcv_values import holds_a_number, read_cells, read_values
 from feedbench.preparing.sources.labels import LABEL_NAMES, entries_by_row, number_classes
 from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Listing, Read, Source, refuse_too_many
 from feedbench.tables.user_columns import quoted
 
-_JPEG, _RAW = 0, 1
 _ALLOCATIONS_AT_ONCE = 2**19
 
 
@@ -65,7 +65,8 @@ def _picture_sizes(layout: Layout, image: Field) -> np.ndarray:
             sizes[part["sample"]] = part["size"]
     raw_sizes = 3 * cells["width"].astype(np.int64) * cells["height"]
     inside = (offsets >= layout.rows_end) & (offsets.astype(np.float64) + sizes <= layout.table_at)
-    return np.where(inside & ((cells["mode"] == _JPEG) | ((cells["mode"] == _RAW) & (sizes == raw_sizes))), sizes, -1)
+    plausible = (cells["mode"] == JPEG_MODE) | ((cells["mode"] == RAW_MODE) & (sizes == raw_sizes))
+    return np.where(inside & plausible, sizes, -1)
 
 
 def list_entries(source: Source) -> Listing:
@@ -93,7 +94,7 @@ def open_reader(source: Source) -> Iterator[Read]:
         content = os.pread(file.fileno(), row.itemsize, rows_at + int(entry.locator) * row.itemsize)
         mode, width, height, offset = np.frombuffer(content, row)[0][image.key].item()
         content = os.pread(file.fileno(), entry.size, offset)
-        return content if mode == _JPEG else np.frombuffer(content, np.uint8).reshape(height, width, 3)
+        return content if mode == JPEG_MODE else np.frombuffer(content, np.uint8).reshape(height, width, 3)
 
     with layout.path.open("rb", buffering=0) as file:
         yield read

@@ -3,43 +3,25 @@
 import json
 import math
 import os
-import struct
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
 
 from feedbench.errors import UserError
+from feedbench.loading.stores.ffcv_format import (
+    ALLOCATION,
+    ARRAY_ARGUMENTS,
+    CELLS,
+    DESCRIPTOR,
+    HEADER,
+    NAME_BYTES,
+    VERSION,
+    Kind,
+    row_type,
+    rows_start,
+)
 from feedbench.tables.user_columns import plain_name, quoted
-
-NAME_BYTES = 16
-ALLOCATION = np.dtype([("sample", "<u8"), ("offset", "<u8"), ("size", "<u8")])
-_HEADER = struct.Struct("<HHIQQ")
-_DESCRIPTOR = struct.Struct(f"<B{NAME_BYTES}s1024s")
-_ARRAY_ARGUMENTS = struct.Struct("<33Q")
-_VERSION = 2
-
-
-class Kind(IntEnum):
-    FLOAT = 0
-    INTEGER = 1
-    IMAGE = 2
-    BYTES = 3
-    ARRAY = 4
-    JSON = 5
-    TENSOR = 6
-    CUSTOM = 255
-
-
-_SPAN = np.dtype([("offset", "<u8"), ("size", "<u8")])
-_CELLS = {
-    Kind.FLOAT: np.dtype("<f8"),
-    Kind.INTEGER: np.dtype("<i8"),
-    Kind.IMAGE: np.dtype([("mode", "u1"), ("width", "<u2"), ("height", "<u2"), ("offset", "<u8")]),
-    Kind.BYTES: _SPAN,
-    Kind.JSON: _SPAN,
-}
 
 
 @dataclass(frozen=True)
@@ -70,11 +52,11 @@ class Layout:
 
     @property
     def row(self) -> np.dtype:
-        return np.dtype([(field.key, _CELLS.get(field.kind, "<u8")) for field in self.fields], align=True)
+        return row_type((field.key, field.kind) for field in self.fields)
 
     @property
     def rows_at(self) -> int:
-        return _HEADER.size + _DESCRIPTOR.size * len(self.fields)
+        return rows_start(len(self.fields))
 
     @property
     def rows_end(self) -> int:
@@ -106,20 +88,20 @@ class Layout:
 def read_layout(path: Path) -> Layout:
     """Refuses a file that is foreign, unfinished or shorter than its header says."""
     with path.open("rb", buffering=0) as file:
-        size, header = os.fstat(file.fileno()).st_size, file.read(_HEADER.size)
-        if size < _HEADER.size:
+        size, header = os.fstat(file.fileno()).st_size, file.read(HEADER.size)
+        if size < HEADER.size:
             raise _cut_short(path, size, "header")
-        version, field_count, page_size, count, table_at = _HEADER.unpack(header)
+        version, field_count, page_size, count, table_at = HEADER.unpack(header)
         if not field_count or page_size.bit_count() != 1 or version > 99:
             raise UserError(f"{path}, byte 0: this is not the header of an FFCV file; check the path.")
-        if version != _VERSION:
+        if version != VERSION:
             raise UserError(f"{path}, byte 0: FFCV format version {version}, not 2; write it again with FFCV 1.")
         if not table_at:
             raise UserError(f"{path}, byte 16: FFCV's writer never finished this file; write it again.")
-        descriptors = file.read(_DESCRIPTOR.size * field_count)
-    if len(descriptors) < _DESCRIPTOR.size * field_count:
+        descriptors = file.read(DESCRIPTOR.size * field_count)
+    if len(descriptors) < DESCRIPTOR.size * field_count:
         raise _cut_short(path, size, "list of fields")
-    fields = [_field(path, position, *values) for position, values in enumerate(_DESCRIPTOR.iter_unpack(descriptors))]
+    fields = [_field(path, position, *values) for position, values in enumerate(DESCRIPTOR.iter_unpack(descriptors))]
     layout = Layout(path, count, fields, table_at)
     if layout.rows_end > table_at:
         raise UserError(f"{path}, byte 8: {count:,} samples do not fit in the file, which is damaged; copy it again.")
@@ -141,7 +123,7 @@ def _field(path: Path, position: int, code: int, padded_name: bytes, arguments: 
     place = f"{path}, field {position} ({quoted(name)})"
     if code not in list(Kind):
         raise UserError(f"{place}: FFCV has no type {code}, so the file is damaged or foreign; copy it again.")
-    if code in _CELLS:
+    if code in CELLS:
         return Field(position, name, Kind(code))
     array = _array_type(arguments)
     if array is None and code == Kind.CUSTOM:
@@ -155,10 +137,10 @@ def _field(path: Path, position: int, code: int, padded_name: bytes, arguments: 
 
 
 def _array_type(arguments: bytes) -> np.dtype | None:
-    *shape, length = _ARRAY_ARGUMENTS.unpack_from(arguments)
+    *shape, length = ARRAY_ARGUMENTS.unpack_from(arguments)
     shape = np.trim_zeros(shape, "b")
     try:
-        members = json.loads(arguments[_ARRAY_ARGUMENTS.size :][:length])
+        members = json.loads(arguments[ARRAY_ARGUMENTS.size :][:length])
         element = np.dtype([tuple(member) for member in members])[0]
         return None if element.hasobject or not math.prod(shape) else np.dtype((element, tuple(shape)))
     except (ValueError, TypeError, IndexError, KeyError):

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from feedbench.preparing.sources.ffcv_layout import Field, Kind, Layout
+from feedbench.loading.stores.ffcv_format import Kind
+from feedbench.preparing.sources.ffcv_layout import Field, Layout
 
 MAX_TEXT_BYTES = 256
 _ROWS_AT_ONCE = 2**15
