@@ -19,23 +19,21 @@ rule draw_sample:
         "../scripts/draw_sample.py"
 
 
-if "describe_source" not in [stage.name for stage in wiring.stages]:
-
-    rule describe_source:
-        """Makes the thumbnails against which the baseline is verified."""
-        input:
-            sample=needs("sample", rules.draw_sample),
-        output:
-            "results/cache/describe_source/{key}/done.json",
-        log:
-            "results/cache/describe_source/{key}/log.txt",
-        conda:
-            ENVIRONMENT
-        threads: planned_cores
-        resources:
-            **SHARED_MACHINE,
-        script:
-            "../scripts/describe_source.py"
+rule describe_source:
+    """Makes the thumbnails against which the baseline is verified."""
+    input:
+        sample=needs("sample", rules.draw_sample),
+    output:
+        "results/cache/describe_source/{key}/done.json",
+    log:
+        "results/cache/describe_source/{key}/log.txt",
+    conda:
+        ENVIRONMENT
+    threads: planned_cores
+    resources:
+        **SHARED_MACHINE,
+    script:
+        "../scripts/describe_source.py"
 
 
 rule encode_part:

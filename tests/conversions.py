@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.engines import ENGINES
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.stores import STORES
@@ -73,4 +74,4 @@ def verified(engine, references):
 
 def engines_of(store):
     """The engines that can be tested here: FFCV may not be installed."""
-    return [name for name in STORES[store].engines if name != "ffcv" or find_spec("ffcv")]
+    return [name for name in STORES[store].engines if all(map(find_spec, ENGINES[name].requires))]

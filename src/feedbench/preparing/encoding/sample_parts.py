@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -11,7 +10,6 @@ import pandas as pd
 
 from feedbench.files import require_free_space
 from feedbench.loading.encoding_names import Encoding, parse_encoding
-from feedbench.preparing.encoding import source_references
 from feedbench.preparing.encoding.codec import EncodedPicture, psnr
 from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.references import Reference, reference_of, write_references
@@ -78,8 +76,3 @@ def encode_part(settings: PartSettings, sample: Path, out: Path, threads: int) -
         pixel_share=[each.pixel_share for each in found],
         previews=np.stack([each.preview for each in found if each.preview is not None]),
     )
-
-
-def describe_source(job: Any) -> None:
-    """For the generated rule, which runs while the stage is registered."""
-    source_references.describe_source(job.input("sample"), job.out, job.threads)
