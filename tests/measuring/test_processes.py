@@ -3,39 +3,23 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
+from measuring.subjects import facts, one_then, second_fails, with_a_worker
 
-from feedbench.measuring.processes import FreshProcess, run_fresh
+from feedbench.measuring.processes import ForkedProcess, FreshProcess, ran_out_of_memory, run_fresh
+from feedbench.measuring.ranks import run_ranks
 
-SUBJECTS = """
-import os, signal, subprocess, sys, time
-from feedbench.errors import UserError
-
-def facts(word):
-    print("printed by the subject")
-    yield None
-    yield word, os.getpid(), os.environ["OMP_NUM_THREADS"], os.environ["EXTRA"], "pytest" in sys.modules
-
-def one_then(statement):
-    yield 1
-    exec(statement)
-
-def with_a_worker(statement):
-    worker = os.fork()
-    if not worker:
-        time.sleep(60)
-        os._exit(0)
-    yield os.getpid(), worker
-    exec(statement)
-"""
+# Earlier tests leave threads in this process, which the subjects do not use.
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
 
 
-@pytest.fixture(autouse=True)
-def subjects(tmp_path, monkeypatch):
-    (tmp_path / "subjects.py").write_text(SUBJECTS)
-    monkeypatch.syspath_prepend(tmp_path)
+@pytest.fixture(params=[FreshProcess, ForkedProcess])
+def start(request):
+    return request.param
 
 
 def all_end(pids):
@@ -51,12 +35,22 @@ def all_end(pids):
     return False
 
 
-def test_a_fresh_process_gets_its_arguments_and_threads_and_logs_its_output(tmp_path):
-    outcome = run_fresh("subjects:facts", "été", timeout_s=60, threads=3, env={"EXTRA": "x"}, log=tmp_path / "log")
+def test_a_fresh_process_gets_its_arguments_and_threads_and_passes_its_output_on(capfd):
+    outcome = run_fresh(partial(facts, "été"), timeout_s=60, threads=3, env={"EXTRA": "x"})
     ((word, pid, threads, extra, inherited),) = outcome.values
     assert (outcome.status, word, threads, extra, inherited) == ("ok", "été", "3", "x", False)
     assert pid != os.getpid()
-    assert (tmp_path / "log").read_text() == "printed by the subject\n"
+    assert capfd.readouterr().err == "printed by the subject\n"
+
+
+def test_a_forked_process_keeps_our_imports_and_passes_its_output_and_signs_of_life_on(capfd, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setenv("EXTRA", "x")
+    with ForkedProcess(lambda: facts("été"), timeout_s=60) as process:
+        sign, (word, pid, threads, extra, inherited) = process.with_signs_of_life()
+    assert (process.status, sign, word, threads, extra, inherited) == ("ok", None, "été", "3", "x", True)
+    assert pid != os.getpid()
+    assert capfd.readouterr().err == "printed by the subject\n"
 
 
 @pytest.mark.parametrize(
@@ -65,6 +59,7 @@ def test_a_fresh_process_gets_its_arguments_and_threads_and_logs_its_output(tmp_
         ("raise KeyError('a')", "failed: KeyError: 'a'"),
         ("raise UserError('mend it')", "mend it"),
         ("raise MemoryError", "out of memory"),
+        ("raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')", "out of memory"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "killed, most likely out of memory"),
         ("os.kill(os.getpid(), signal.SIGUSR1)", "crashed with SIGUSR1"),
         ("os.kill(os.getpid(), signal.SIGRTMIN + 1)", "crashed with signal 35"),
@@ -72,38 +67,48 @@ def test_a_fresh_process_gets_its_arguments_and_threads_and_logs_its_output(tmp_
         ("sys.exit('gave up')", "crashed with exit code 1: gave up"),
     ],
 )
-def test_a_failure_becomes_a_status_and_keeps_earlier_values(statement, status):
-    outcome = run_fresh("subjects:one_then", statement, timeout_s=60)
-    assert (outcome.values, outcome.status) == ([1], status)
+def test_a_failure_becomes_a_status_and_keeps_earlier_values(start, statement, status):
+    with start(partial(one_then, statement), timeout_s=60) as process:
+        assert (list(process), process.status) == ([1], status)
+    assert process.refused == ("UserError" in statement)
+    assert ran_out_of_memory(process.status) == ("memory" in status)
 
 
-def test_a_hang_becomes_a_status():
-    assert run_fresh("time:sleep", 60, timeout_s=0.2).status == "hung: no progress for 0.2 s"
+def test_a_hang_becomes_a_status(start):
+    with start(partial(time.sleep, 60), timeout_s=0.2) as process:
+        assert (list(process), process.status) == ([], "hung: no progress for 0.2 s")
 
 
 def test_a_process_that_cannot_start_becomes_a_status(tmp_path):
-    outcome = run_fresh("subjects:one_then", "#" * 2**22, timeout_s=60, env={"PYTHONHOME": str(tmp_path)})
+    outcome = run_fresh(partial(one_then, "#" * 2**22), timeout_s=60, env={"PYTHONHOME": str(tmp_path)})
     assert outcome.status.startswith("crashed with exit code 1")
 
 
-def test_a_crash_is_seen_while_a_worker_lives_on_and_the_worker_is_ended():
-    outcome = run_fresh("subjects:with_a_worker", "os._exit(2)", timeout_s=30)
-    assert outcome.status == "crashed with exit code 2"
-    assert all_end(outcome.values[0])
+def test_a_crash_is_seen_while_a_worker_lives_on_and_the_worker_is_ended(start):
+    with start(partial(with_a_worker, "os._exit(2)"), timeout_s=30) as process:
+        (pids,) = process
+    assert process.status == "crashed with exit code 2"
+    assert all_end(pids)
 
 
-def test_leaving_early_ends_the_process_and_its_workers():
-    with FreshProcess("subjects:with_a_worker", "time.sleep(60)", timeout_s=60) as process:
+def test_leaving_early_ends_the_process_and_its_workers(start):
+    with start(partial(with_a_worker, "time.sleep(60)"), timeout_s=60) as process:
         pids = next(iter(process))
     assert all_end(pids)
 
 
-def test_the_process_and_its_workers_end_with_a_killed_parent(tmp_path):
+def test_the_process_and_its_workers_end_with_a_killed_parent(start):
     parent = (
-        "import os; from feedbench.measuring.processes import FreshProcess;"
-        "process = FreshProcess('subjects:with_a_worker', 'time.sleep(60)', timeout_s=60);"
-        "print(*next(iter(process)), flush=True); os.kill(os.getpid(), 9)"
+        "import functools, os, subjects; from feedbench.measuring import processes;"
+        f"process = processes.{start.__name__}(functools.partial(subjects.with_a_worker, 'time.sleep(60)'), "
+        "timeout_s=60); print(*next(iter(process)), flush=True); os.kill(os.getpid(), 9)"
     )
-    pids = subprocess.run([sys.executable, "-c", parent], cwd=tmp_path, capture_output=True).stdout.split()
+    pids = subprocess.run([sys.executable, "-c", parent], cwd=Path(__file__).parent, capture_output=True).stdout.split()
     assert len(pids) == 2
     assert all_end(list(map(int, pids)))
+
+
+def test_a_rank_that_crashes_becomes_the_status_of_all():
+    outcome = run_ranks(second_fails, 2, timeout_s=60)
+    assert outcome.values == [1]
+    assert "ZeroDivisionError" in outcome.status

@@ -1,5 +1,9 @@
-"""Runs a measurement in a fresh process, and turns a crash, a hang or a kill into a status."""
+"""Runs a measurement in a process of its own, and turns a crash, a hang or a kill into a status.
 
+The measurement is a generator function without arguments, such as `partial(measure, settings)`.
+"""
+
+import multiprocessing
 import os
 import signal
 import socket
@@ -8,19 +12,32 @@ import sys
 import tempfile
 import threading
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
 from feedbench.errors import UserError, one_line
 from feedbench.importing import import_quickly, quick_imports
 
+Call = Callable[[], Iterable[Any]]
+OUT_OF_MEMORY = "out of memory"
+_KILLED = "killed, most likely out of memory"
+_OUT_OF_MEMORY_SIGNS = (
+    "out of memory",
+    "can't allocate memory",
+    "bad_alloc",
+    "alloc_failed",
+    "allocation_failed",
+    "not enough memory",
+)
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -31,7 +48,7 @@ _THREAD_VARIABLES = (
     "OPENCV_FOR_THREADS_NUM",
 )
 _SIGNALS = {
-    signal.SIGKILL: "killed, most likely out of memory",
+    signal.SIGKILL: _KILLED,
     signal.SIGBUS: "crashed with a bus error: /dev/shm is too small, or a mapped file was cut short",
 }
 
@@ -44,60 +61,54 @@ class Outcome:
     """`ok`, or why not."""
 
 
-class FreshProcess:
-    """Calls a picklable generator function, such as `partial(measure, settings)`, in a new interpreter.
+def ran_out_of_memory(status: str) -> bool:
+    return status in (OUT_OF_MEMORY, _KILLED)
 
-    Iterate for its values. It may take `timeout_s` to each yield; yield None as a sign of life. `threads` is the
-    thread count of torch, OpenCV, BLAS and Blosc. What the process prints goes to our own standard error.
+
+class Supervised(ABC):
+    """A process that runs a measurement. Iterate for its values, inside a `with` block, and then read `status`.
+
+    It may take `timeout_s` to each yield; yield None as a sign of life. Leaving the block ends the process and every
+    worker that it started, and copies what they printed to our own standard error.
     """
 
-    def __init__(
-        self,
-        call: Callable[[], Iterable[Any]] | str,
-        *arguments: Any,
-        timeout_s: float,
-        threads: int = 1,
-        log: Path | None = None,
-        env: Mapping[str, str] | None = None,
-    ) -> None:
-        self.status = "ok"
-        self._timeout_s, self._log = timeout_s, log
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
-        ours, theirs = socket.socketpair()
-        with theirs:
-            # Its own session, so that one signal reaches every worker that it starts.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve({theirs.fileno()})"],
-                stdin=subprocess.PIPE,
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env={**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads)), **(env or {})},
-            )
-        self._channel = Connection(ours.detach())
-        with suppress(ConnectionError):  # It died while starting, which iterating reports.
-            self._channel.send(sys.path)
-            self._channel.send((call, arguments))
+    _pid: int
+    """It leads a process group of its own, so that one signal reaches all its workers."""
+    _log: Path | None = None
 
-    def __enter__(self) -> "FreshProcess":
+    def __init__(self, ours: socket.socket, timeout_s: float) -> None:
+        self.status = "ok"
+        self.refused = False
+        """Whether the status is the message of a UserError."""
+        self._timeout_s = timeout_s
+        self._channel = Connection(ours.detach())
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
+
+    @abstractmethod
+    def _exit_code(self, patience_s: float | None) -> int | None:
+        """None if the process still runs after that time."""
+
+    def __enter__(self) -> Self:
         return self
 
     def __iter__(self) -> Iterator[Any]:
+        return (value for value in self.with_signs_of_life() if value is not None)
+
+    def with_signs_of_life(self) -> Iterator[Any]:
+        """The values and each None, for a caller that is itself supervised."""
         while True:
             kind, value = self._receive()
-            if kind == "end":
-                self.status = value
+            if kind != "value":
+                self.status, self.refused = value, kind == "refusal"
                 return
-            if value is not None:
-                yield value
+            yield value
 
     def _receive(self) -> tuple[str, Any]:
         waited = 0.0
         # Workers inherit the channel and keep it open, so its end does not tell that the process died.
         while not self._channel.poll(step := min(0.5, self._timeout_s)):
             waited += step
-            if self._process.poll() is not None and not self._channel.poll():
+            if self._exit_code(0) is not None and not self._channel.poll():
                 return "end", self._cause_of_death()
             if waited >= self._timeout_s:
                 return "end", f"hung: no progress for {self._timeout_s:g} s"
@@ -108,7 +119,7 @@ class FreshProcess:
         return message
 
     def _cause_of_death(self) -> str:
-        code = self._process.wait()
+        code = self._exit_code(None) or 0
         if code < 0:
             with suppress(ValueError):
                 return _SIGNALS.get(signal.Signals(-code), f"crashed with {signal.Signals(-code).name}")
@@ -119,19 +130,93 @@ class FreshProcess:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         # SIGTERM spares multiprocessing's resource tracker, which then removes shared memory and semaphores.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGTERM)
-        try:
-            self._process.communicate(timeout=5)
-        except subprocess.TimeoutExpired:
-            os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+        for ending, patience_s in ((signal.SIGTERM, 5), (signal.SIGKILL, None)):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, ending)
+            if self._exit_code(patience_s) is not None:
+                break
         self._channel.close()
         remove_openmp_leftovers()
-        with self._output:
+        with self._output, self._log.open("ab") if self._log else open(2, "wb", closefd=False) as log:
             self._output.seek(0)
-            with self._log.open("ab") if self._log else open(2, "wb", closefd=False) as log:
-                log.write(self._output.read())
+            log.write(self._output.read())
+
+
+class FreshProcess(Supervised):
+    """A new interpreter, so the call must be picklable. `threads` is the count of torch, OpenCV, BLAS and Blosc."""
+
+    def __init__(
+        self,
+        call: Call | str,
+        *arguments: Any,
+        timeout_s: float,
+        threads: int = 1,
+        log: Path | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        ours, theirs = socket.socketpair()
+        super().__init__(ours, timeout_s)
+        self._log = log
+        call = partial(_by_name, call, *arguments) if isinstance(call, str) else call
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve({theirs.fileno()})"],
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                env={**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads)), **(env or {})},
+            )
+        self._pid = self._process.pid
+        with suppress(ConnectionError):  # It died while starting, which iterating reports.
+            self._channel.send(sys.path)
+            self._channel.send(call)
+
+    def _exit_code(self, patience_s: float | None) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(patience_s)
+        return None
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        # This closes the pipe by which the process would notice our death.
+        with self._process:
+            super().__exit__(kind, error, trace)
+
+
+class ForkedProcess(Supervised):
+    """A copy of this process, which saves importing torch again. It inherits the thread counts and the environment.
+
+    Thread pools and CUDA do not survive a fork, and macOS's libraries do not either. So use it on Linux, from a
+    `FreshProcess` that has imported the heavy libraries and never computed with them.
+    """
+
+    def __init__(self, call: Call, *, timeout_s: float) -> None:
+        ours, theirs = socket.socketpair()
+        super().__init__(ours, timeout_s)
+        with theirs:
+            self._process = multiprocessing.get_context("fork").Process(target=self._serve, args=(theirs, call))
+            self._process.start()
+        assert self._process.pid is not None
+        self._pid = self._process.pid
+        # Both sides do this, so that the group exists whichever of them runs first.
+        with suppress(ProcessLookupError, PermissionError):
+            os.setpgid(self._pid, self._pid)
+
+    def _serve(self, theirs: socket.socket, call: Call) -> None:
+        os.setpgid(0, 0)
+        self._channel.close()
+        for descriptor in (1, 2):
+            os.dup2(self._output.fileno(), descriptor)
+        sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        _end_after(parent.join)
+        _report(Connection(theirs.detach()), call)
+
+    def _exit_code(self, patience_s: float | None) -> int | None:
+        self._process.join(patience_s)
+        return self._process.exitcode
 
 
 def remove_openmp_leftovers() -> None:
@@ -142,34 +227,50 @@ def remove_openmp_leftovers() -> None:
                 file.unlink()
 
 
-def run_fresh(call: Callable[[], Iterable[Any]] | str, *arguments: Any, **options: Any) -> Outcome:
+def run_fresh(call: Call | str, *arguments: Any, **options: Any) -> Outcome:
     """Runs a `FreshProcess` to its end."""
     with FreshProcess(call, *arguments, **options) as process:
         return Outcome(list(process), process.status)
 
 
-def _end_with_the_parent() -> None:
-    os.read(0, 1)
-    os.killpg(0, signal.SIGTERM)
+def _by_name(name: str, *arguments: Any) -> Any:
+    return import_quickly(name)(*arguments)
+
+
+def _end_after(parents_death: Callable[[], object]) -> None:
+    def watch() -> None:
+        parents_death()
+        os.killpg(0, signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _serve(descriptor: int) -> None:
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    _end_after(partial(os.read, 0, 1))
     channel = Connection(descriptor)
     sys.path[:] = channel.recv()
-    try:
+
+    def received() -> Iterable[Any]:
         with quick_imports():
-            call, arguments = channel.recv()
-            function = import_quickly(call) if isinstance(call, str) else call
-        for value in function(*arguments):
+            call: Call = channel.recv()
+        return call()
+
+    _report(channel, received)
+
+
+def _report(channel: Connection, call: Call) -> None:
+    try:
+        for value in call():
             channel.send(("value", value))
-        status = "ok"
-    except MemoryError:
-        status = "out of memory"
+        ending = "end", "ok"
+    except UserError as error:
+        traceback.print_exc()
+        ending = "refusal", one_line(error)
     except Exception as error:
         traceback.print_exc()
-        status = one_line(error) if isinstance(error, UserError) else f"failed: {one_line(error)}"
+        full = isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY_SIGNS)
+        ending = "end", OUT_OF_MEMORY if full else f"failed: {one_line(error)}"
     sys.stdout.flush()
-    channel.send(("end", status))
+    channel.send(ending)
     # Tearing down torch takes longer than being stopped by the parent.
     threading.Event().wait()
