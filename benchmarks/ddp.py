@@ -23,7 +23,7 @@ from feedbench.measuring.intervals import estimate
 from feedbench.studies.network.layers import read_layers
 from feedbench.studies.network.loopback import run_ranks
 from feedbench.studies.training.config import TrainingConfig
-from feedbench.studies.workload.settings import model_settings
+from feedbench.studies.training.settings import model_settings
 from feedbench.tables.results import read_table
 
 GOAL_ERROR, GOAL_OPTIMUM_S = 0.2, 1.0

@@ -1,4 +1,5 @@
 import gc
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,9 +9,9 @@ from feedbench.errors import UserError
 from feedbench.studies.training.checkpointing import add_checkpoints, repeated_blocks
 from feedbench.studies.training.config import TrainingConfig
 from feedbench.studies.training.saved_activations import SwapFile, quantize, stowing, swap_to_host
+from feedbench.studies.training.settings import model_settings
 from feedbench.studies.training.steps import cpu_allocations, forward_with, measure_point
 from feedbench.studies.workload.models import Workload, build_workload
-from feedbench.studies.workload.settings import model_settings
 
 
 @pytest.fixture(autouse=True)
@@ -76,11 +77,10 @@ def test_allocations_are_counted_to_the_byte():
     assert cpu_allocations(work) == [0, 4000, 6000, 2000, 0]
 
 
-def test_the_peak_counts_weights_gradients_and_the_optimizers_state(tmp_path):
+def test_the_peak_counts_weights_gradients_and_the_optimizers_state(tmp_path, brief):
     (tmp_path / "one_wide_layer.py").write_text("import torch\ndef make(): return torch.nn.Linear(1000, 1000)\n")
     model = model_settings(TrainingConfig(model=f"{tmp_path}/one_wide_layer.py:make", input_shape=[1000]))
-    settings = {"model": model, "swap_dir": None, "checkpoint_modules": None, "optimizer": "sgd", "seconds": 0}
-    *_, result = measure_point(settings, "cpu", "baseline", 2)
+    *_, result = measure_point(replace(brief, model=model), "cpu", "baseline", 2)
     assert result["peak_memory_bytes"] == pytest.approx(3 * 4e6, rel=0.01)
 
 

@@ -1,6 +1,10 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 import torch
 
+from feedbench.errors import UserError
 from feedbench.studies.training.sweep import find_largest, sweep
 
 
@@ -35,6 +39,12 @@ def test_the_sweep_stops_at_slow_steps_but_keeps_room_for_a_fit():
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-def test_cuda_without_a_gpu_is_refused_before_anything_is_measured():
-    (message,) = sweep({"device": "cuda"})
-    assert "training.device is cuda, but" in message["refusal"]
+def test_cuda_without_a_gpu_is_refused_before_anything_is_measured(brief):
+    with pytest.raises(UserError, match=r"training\.device is cuda, but"):
+        next(sweep(replace(brief, device="cuda")))
+
+
+def test_where_forking_is_unsafe_a_point_gets_a_new_interpreter(brief, monkeypatch):
+    monkeypatch.setattr("feedbench.studies.training.sweep.sys", SimpleNamespace(platform="darwin"))
+    (row,) = (message["row"] for message in sweep(brief) if message and "row" in message)
+    assert (row["status"], row["batch_size"], row["steps"]) == ("ok", 2, 3)

@@ -14,6 +14,7 @@ from feedbench.errors import UserError
 from feedbench.studies.network.company import Company, Marks, join, take_turns
 from feedbench.studies.network.selection import SELECTORS, top_k
 from feedbench.studies.workload.models import Workload, build_workload, choose_device
+from feedbench.studies.workload.settings import ModelSettings
 
 _LEAST_REPEATS = 3
 _MOST_SELECTED = 2**24
@@ -107,7 +108,7 @@ def _profile_layers(
     settings: Mapping[str, Any], device: str, company: Company
 ) -> Generator[Any, None, list[torch.Tensor]]:
     """Yields signs of life and then the layers. Returns the flat gradients, on the first rank only."""
-    workload = build_workload(settings["model"], device)
+    workload = build_workload(ModelSettings(**settings["model"]), device)
     trained = {name: each for name, each in workload.model.named_parameters() if each.requires_grad}
     if not trained:
         raise UserError("config key training.model: the model has no trainable parameters.")

@@ -69,12 +69,12 @@ class TrainingConfig(Section):
     """The modules that ckpt recomputes, by class or by name, as in Bottleneck or layer1.*. Default: the model's
     repeated blocks."""
     batch_sizes: list[Annotated[PositiveInt, Field(le=2**20)]] | None = Field(None, min_length=1, max_length=200)
-    """The batch sizes to profile. Default: 4, 5 or 8 sizes by effort: on a GPU up to the largest that each method
-    fits into it, and on a CPU up to a step of about 0.5, 2 or 8 seconds."""
+    """The batch sizes to profile. Default: by effort. On a GPU they reach up to the largest that each method fits
+    into it, and on a CPU up to the longest step that the effort allows."""
     repeats: int | None = Field(None, ge=1, le=100)
-    """Fresh processes per method and batch size. Default: 2, 3 or 5 by effort."""
+    """Fresh processes per method and batch size. Default: by effort."""
     seconds: PositiveFloat | None = None
-    """The least time of the timed steps in each process. Default: 0.1, 0.15 or 2 by effort."""
+    """The least time of the timed steps in each process. Default: by effort."""
     timeout_s: PositiveFloat = 600
     """A profiled step that takes this many seconds counts as hanging."""
 

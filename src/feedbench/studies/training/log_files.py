@@ -23,7 +23,7 @@ _NUMBER = r"[+\-−]?[\d.,'’\s]*\d[.,]?(?:[eE][+-]?\d{1,2})?"
 
 
 @dataclass
-class Notes:
+class RowNotes:
     """What became of each row that was not used as it stood."""
 
     rows: list[tuple[str, int | None, str, str]] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Notes:
         return table.sort_values(["file", "line"], kind="stable", ignore_index=True)
 
 
-def log_files(paths: Sequence[Path], notes: Notes) -> dict[str, Path]:
+def log_files(paths: Sequence[Path], notes: RowNotes) -> dict[str, Path]:
     """Each file once, under the shortest path that tells it from the others."""
     found: dict[Path, Path] = {}
     for path in paths:
@@ -77,7 +77,7 @@ def _is_record(line: str) -> bool:
         return False
 
 
-def open_log(name: str, path: Path, columns: Mapping[str, Sequence[str]], required: str, notes: Notes) -> UserTable:
+def open_log(name: str, path: Path, columns: Mapping[str, Sequence[str]], required: str, notes: RowNotes) -> UserTable:
     """In JSON Lines, a line that is no record is dropped, as long as most are."""
     try:
         return read_user_table(path, columns, [required])

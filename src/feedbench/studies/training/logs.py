@@ -9,7 +9,7 @@ import pandas as pd
 
 from feedbench.errors import UserError
 from feedbench.studies.training.config import LogColumns, TrainingConfig
-from feedbench.studies.training.log_files import Notes, folded, log_files, network_of, numbers_or_nan, open_log
+from feedbench.studies.training.log_files import RowNotes, folded, log_files, network_of, numbers_or_nan, open_log
 from feedbench.tables.user import UserTable
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.tables.user_values import FALSE, MISSING, TRUE
@@ -39,7 +39,7 @@ class Logs:
     runs: pd.DataFrame
     """file, line, network, method, variant (pairs of key and value), batch_size, step_time_s, memory_bytes, failed,
     memory_unit (where it was inferred) and wanted (false for a row that lacks a key of the filter)."""
-    notes: Notes
+    notes: RowNotes
     absent_variants: list[str]
 
 
@@ -67,7 +67,12 @@ class _Log:
     """One file. A role, such as the method, may go by several keys in it; a row's first value counts."""
 
     def __init__(
-        self, name: str, table: UserTable, keys: Mapping[str, Sequence[str]], renamed: Mapping[str, str], notes: Notes
+        self,
+        name: str,
+        table: UserTable,
+        keys: Mapping[str, Sequence[str]],
+        renamed: Mapping[str, str],
+        notes: RowNotes,
     ) -> None:
         self.table, self.notes = table, notes
         self.renamed = {folded(old): new for old, new in renamed.items()}
@@ -215,7 +220,7 @@ def read_logs(config: TrainingConfig) -> Logs:
     if not keys["batch_size"]:
         raise UserError("config key training.columns: batch_size is given to another role; name the batch size too.")
     spelled = {plain_name(name): (name,) for name in (*where, *variants, *(x for each in names.values() for x in each))}
-    notes, runs, logs = Notes(), [], []
+    notes, runs, logs = RowNotes(), [], []
     for name, path in log_files(config.logs or [], notes).items():
         log = _Log(
             name, open_log(name, path, spelled, keys["batch_size"][0], notes), keys, config.rename_methods, notes
@@ -241,7 +246,7 @@ def read_logs(config: TrainingConfig) -> Logs:
     return Logs(table, notes, list(filter(absent, variants)))
 
 
-def _nothing_left(logs: Sequence[_Log], filtered: bool, notes: Notes) -> UserError:
+def _nothing_left(logs: Sequence[_Log], filtered: bool, notes: RowNotes) -> UserError:
     if filtered or not notes.rows:
         networks = ", ".join(sorted({name for log in logs for name in log.networks().unique()})[:12])
         methods = ", ".join(sorted({name for log in logs for name in log.methods().unique()})[:12])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
-from feedbench.studies.training.log_files import Notes, folded
+from feedbench.studies.training.log_files import RowNotes, folded
 from feedbench.tables.user_columns import plain_name
 
 MOST_SERIES = 500
@@ -82,7 +82,7 @@ def _refuse_too_many(count: int) -> None:
         )
 
 
-def _join_successes(runs: pd.DataFrame, notes: Notes) -> dict[Variant, pd.DataFrame]:
+def _join_successes(runs: pd.DataFrame, notes: RowNotes) -> dict[Variant, pd.DataFrame]:
     timed = runs["step_time_s"].notna()
     speed, memory = _by_variant(runs[timed]), _by_variant(runs[~timed])
     joined = dict(speed)
@@ -110,7 +110,7 @@ def _in_one_unit(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(memory_bytes=peaks.mask(small, peaks / 2**20), memory_unit=runs["memory_unit"].mask(small, "B"))
 
 
-def _join_one_method(network: str, method: str, runs: pd.DataFrame, notes: Notes) -> list[Series]:
+def _join_one_method(network: str, method: str, runs: pd.DataFrame, notes: RowNotes) -> list[Series]:
     joined = _join_successes(runs[~runs["failed"]], notes)
     failures: dict[Variant, set[int]] = {variant: set() for variant in joined}
     for variant, rows in _by_variant(runs[runs["failed"]]).items():
@@ -136,7 +136,7 @@ def _order(series: Series) -> tuple[object, ...]:
     return series.network, series.method != "baseline", series.method, values
 
 
-def _spelled_alike(runs: pd.DataFrame, notes: Notes) -> pd.DataFrame:
+def _spelled_alike(runs: pd.DataFrame, notes: RowNotes) -> pd.DataFrame:
     """`ResNet50` and `resnet50` are one network, under its most frequent spelling."""
     for column in ("network", "method"):
         counts, usual = runs[column].value_counts(), dict[str, str]()
@@ -149,7 +149,7 @@ def _spelled_alike(runs: pd.DataFrame, notes: Notes) -> pd.DataFrame:
     return runs
 
 
-def join_series(runs: pd.DataFrame, notes: Notes) -> list[Series]:
+def join_series(runs: pd.DataFrame, notes: RowNotes) -> list[Series]:
     """`runs` are as `read_logs` gives them. The result does not depend on their order."""
     series: list[Series] = []
     for (network, method), rows in _spelled_alike(runs, notes).groupby(["network", "method"]):

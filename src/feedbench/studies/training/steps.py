@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from feedbench.studies.training.checkpointing import add_checkpoints
-from feedbench.studies.training.isolation import free_memory_bytes
+from feedbench.studies.training.memory_limit import free_memory_bytes
 from feedbench.studies.training.saved_activations import HostSwap, SwapFile, quantize, stowing
+from feedbench.studies.training.settings import ProfileSettings
 from feedbench.studies.workload.models import Workload, build_workload
 
 _LEAST_STEPS = 3
@@ -58,18 +59,18 @@ def _resident_bytes(*holders: Any) -> int:
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-def measure_point(settings: Mapping[str, Any], device: str, method: str, batch_size: int) -> Iterator[dict | None]:
+def measure_point(settings: ProfileSettings, device: str, method: str, batch_size: int) -> Iterator[dict | None]:
     """Yields None after each step, and at last the result. It is meant for a process of its own."""
-    workload = build_workload(settings["model"], device)
-    forward = forward_with(method, workload, device, settings["swap_dir"], settings["checkpoint_modules"])
+    workload = build_workload(settings.model, device)
+    forward = forward_with(method, workload, device, settings.swap_dir, settings.checkpoint_modules)
     weights = list(workload.model.parameters())
     optimizer = (
         torch.optim.AdamW(weights, _LEARNING_RATE)
-        if settings["optimizer"] == "adamw"
+        if settings.optimizer == "adamw"
         else torch.optim.SGD(weights, _LEARNING_RATE, momentum=0.9)
     )
     # A scale of 1 costs what scaling does, but no step is skipped for an overflow while the scale settles.
-    scaler = torch.amp.GradScaler(device, init_scale=1.0, enabled=settings["model"]["precision"] == "float16")
+    scaler = torch.amp.GradScaler(device, init_scale=1.0, enabled=settings.model.precision == "float16")
     batch = workload.batch(batch_size)
 
     def step() -> float:
@@ -94,7 +95,7 @@ def measure_point(settings: Mapping[str, Any], device: str, method: str, batch_s
         peak = _resident_bytes(state) + max(cpu_allocations(step))
     seconds: list[float] = []
     total = 0.0
-    while len(seconds) < _LEAST_STEPS or total < settings["seconds"]:
+    while len(seconds) < _LEAST_STEPS or total < settings.seconds:
         yield None
         seconds.append(step())
         total += seconds[-1]

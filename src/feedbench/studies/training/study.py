@@ -1,23 +1,25 @@
-"""The job that turns logs or a profile into the study's tables, findings and demand."""
+"""Turns logs or a profile into the study's tables, findings and demand."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from feedbench.files import read_json, write_json
 from feedbench.fitting.memory_saving import best_measured
-from feedbench.studies.training.config import TrainingConfig
+from feedbench.notes import Notes
 from feedbench.studies.training.curve_tables import few_points_table, points_table, predictions_table
 from feedbench.studies.training.decisions import Fit, fit_series, fits_table
 from feedbench.studies.training.findings import cautions, findings, some
-from feedbench.studies.training.log_files import Notes
+from feedbench.studies.training.log_files import RowNotes
 from feedbench.studies.training.logs import read_logs
 from feedbench.studies.training.series import Series, join_series
+from feedbench.studies.training.settings import DecisionSettings, LogFitSettings, ProfileFitSettings
 from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import counted
-from feedbench.workflow.generated import Job
 
 # On a CPU the built-in network would never run out of memory, and there would be nothing to decide.
 DEMO_DEVICE_BYTES = 16 * 2**20
@@ -38,59 +40,62 @@ def _demand(fits: Sequence[Fit], device: str, own: bool) -> list[dict[str, Any]]
     return entries
 
 
-def _decide(job: Job, series: Sequence[Series], device_bytes: int | None, device: str, own: bool) -> pd.DataFrame:
-    share = job.settings["usable_share"]
+def _decide(
+    settings: DecisionSettings, series: Sequence[Series], device: str, own: bool, out: Path, notes: Notes
+) -> pd.DataFrame:
+    device_bytes, share = settings.device_memory, settings.usable_share
     budget = device_bytes * share if device_bytes else None
-    fits = [fit_series(each, budget, job.settings["use_failures"]) for each in series]
+    fits = [fit_series(each, budget, settings.use_failures) for each in series]
     table, points = fits_table(fits, budget), points_table(series)
-    few_points = few_points_table(series, job.settings["seed"])
-    write_table(table, job.out / "training_fits.csv")
-    write_table(points, job.out / "training_points.csv")
-    write_table(predictions_table(fits), job.out / "training_predictions.csv")
-    write_table(few_points, job.out / "training_few_points.csv")
-    write_json(job.out / "demand.json", _demand(fits, device, own))
+    few_points = few_points_table(series, settings.seed)
+    write_table(table, out / "training_fits.csv")
+    write_table(points, out / "training_points.csv")
+    write_table(predictions_table(fits), out / "training_predictions.csv")
+    write_table(few_points, out / "training_few_points.csv")
+    write_json(out / "demand.json", _demand(fits, device, own))
     if device_bytes:
-        job.say(f"For a device of {_binary(device_bytes)}, of which {share:.0%} is usable:")
+        notes.say(f"For a device of {_binary(device_bytes)}, of which {share:.0%} is usable:")
     elif series:
-        job.warn("Without training.device_memory, each largest batch is only the largest that ran.")
+        notes.warn("Without training.device_memory, each largest batch is only the largest that ran.")
     for finding in findings(table, few_points):
-        job.say(finding)
+        notes.say(finding)
     for caution in cautions(fits, table, points, budget is not None):
-        job.warn(caution)
+        notes.warn(caution)
     return table
 
 
-def fit_logs(job: Job) -> None:
-    settings = job.settings
-    logs = read_logs(TrainingConfig(**settings["reading"]))
+def fit_training_logs(settings: LogFitSettings, *, out: Path) -> Notes:
+    notes = Notes()
+    logs = read_logs(settings.reading.as_config())
     series = join_series(logs.runs, logs.notes)
-    table = _decide(job, series, settings["device_memory"], "logs", own=True)
-    notes = logs.notes.table()
-    write_table(notes, job.out / "training_log_notes.csv")
+    table = _decide(settings, series, "logs", True, out, notes)
+    treated = logs.notes.table()
+    write_table(treated, out / "training_log_notes.csv")
     units = table.loc[table["memory_unit"] != "", "memory_unit"].value_counts()
     if len(units):
         read = ", ".join(f"{unit} in {count:,} series" for unit, count in units.items())
-        job.say(f"The unit of the peak memory was inferred: {read}. training.columns.memory_unit overrides it.")
-    if len(notes):
-        counts = notes.drop_duplicates(["file", "line", "action"])["action"].value_counts()
+        notes.say(f"The unit of the peak memory was inferred: {read}. training.columns.memory_unit overrides it.")
+    if len(treated):
+        counts = treated.drop_duplicates(["file", "line", "action"])["action"].value_counts()
         done = ", ".join(f"{counted(count, 'row')} {action}" for action, count in counts.items())
-        job.warn(f"In the training logs: {done}. tables/training_log_notes.csv gives each one's line and reason.")
-    unmatched = notes.loc[notes["action"] == "unmatched", ["file", "line"]].merge(logs.runs[logs.runs["failed"]])
+        notes.warn(f"In the training logs: {done}. tables/training_log_notes.csv gives each one's line and reason.")
+    unmatched = treated.loc[treated["action"] == "unmatched", ["file", "line"]].merge(logs.runs[logs.runs["failed"]])
     if len(unmatched):
-        job.warn(
+        notes.warn(
             f"Failed runs of {some(unmatched['network'] + ' ' + unmatched['method'])} match no one series and so bound "
             "no batch size; training.rename_methods and training.where can match them."
         )
     if not series:
-        job.warn("The training logs hold only failed runs, so nothing is fitted.")
-    if settings["own_variants"] and logs.absent_variants:
-        job.warn(f"No log has the key {' or '.join(logs.absent_variants)} of training.variants; check its spelling.")
+        notes.warn("The training logs hold only failed runs, so nothing is fitted.")
+    if settings.own_variants and logs.absent_variants:
+        notes.warn(f"No log has the key {' or '.join(logs.absent_variants)} of training.variants; check its spelling.")
+    return notes
 
 
-def fit_profile(job: Job) -> None:
-    folder, own = job.input("profile"), job.settings["own"]
-    device = read_json(folder / "device.json")
-    rows = read_table(folder / "training_profile.csv", text=["network", "method", "status"])
+def fit_training(settings: ProfileFitSettings, *, profile: Path, out: Path) -> Notes:
+    notes, own = Notes(), settings.own
+    device = read_json(profile / "device.json")
+    rows = read_table(profile / "training_profile.csv", text=["network", "method", "status"])
     rows = rows[(rows["status"] == "ok") | rows["out_of_memory"]]
     runs = rows[["network", "method", "batch_size", "step_time_s"]].assign(
         file="training_profile.csv",
@@ -101,15 +106,17 @@ def fit_profile(job: Job) -> None:
         failed=rows["out_of_memory"],
         wanted=True,
     )
-    device_bytes = job.settings["device_memory"] or device["memory_bytes"]
+    device_bytes = settings.device_memory or device["memory_bytes"]
     if not own:
-        job.say(BUILT_IN_NOTE)
+        notes.say(BUILT_IN_NOTE)
     if not own and not device_bytes:
         device_bytes = DEMO_DEVICE_BYTES
-        job.say("The device below is imagined, to match that network's size; set training.device_memory.")
-    _decide(job, join_series(runs, Notes()), device_bytes, device["type"], own)
+        notes.say("The device below is imagined, to match that network's size; set training.device_memory.")
+    series = join_series(runs, RowNotes())
+    _decide(replace(settings, device_memory=device_bytes), series, device["type"], own, out, notes)
     if runs["failed"].all():
-        job.say("No step could be measured; the warnings say why.")
-        return
+        notes.say("No step could be measured; the warnings say why.")
+        return notes
     where = "they say little about a GPU" if device["type"] == "cpu" else "batches are synthetic and already there"
-    job.say(f"The steps ran on {device['name']}; {where}.")
+    notes.say(f"The steps ran on {device['name']}; {where}.")
+    return notes

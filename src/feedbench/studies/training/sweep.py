@@ -2,7 +2,10 @@
 
 import importlib
 import random
-from collections.abc import Callable, Generator, Iterator, Mapping
+import sys
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,9 @@ import torch
 
 from feedbench.errors import UserError
 from feedbench.measuring.hardware import cpu_model
-from feedbench.studies.training.isolation import OUT_OF_MEMORY, free_memory_bytes, isolated
+from feedbench.measuring.processes import ForkedProcess, FreshProcess, Supervised, ran_out_of_memory
+from feedbench.studies.training.memory_limit import be_killed_first, free_memory_bytes, limit_memory
+from feedbench.studies.training.settings import ProfileSettings
 from feedbench.studies.training.steps import measure_point
 from feedbench.studies.workload.models import choose_device
 
@@ -45,7 +50,7 @@ def find_largest(
                 wanted = min(wanted, size + (_FULL_SHARE * memory_bytes - peak) * (size - good) / (peak - earlier))
             good, earlier = size, peak
             size = min(int(wanted), _LARGEST)
-        elif row["status"].startswith(OUT_OF_MEMORY):
+        elif ran_out_of_memory(row["status"]):
             bad = size
         else:
             return good
@@ -55,36 +60,60 @@ def find_largest(
             return good
 
 
+def _point(settings: ProfileSettings, device: str, method: str, size: int, limited: bool) -> Iterator[Row | None]:
+    be_killed_first()
+    if limited:
+        limit_memory()
+    yield from measure_point(settings, device, method, size)
+
+
+def _start_point(settings: ProfileSettings, device: str, method: str, size: int) -> Supervised:
+    """Importing torch takes several times as long as a small point, so the process is forked where that is safe."""
+    point = partial(_point, settings, device, method, size)
+    if device == "cpu" and sys.platform == "linux":
+        return ForkedProcess(partial(point, limited=True), timeout_s=settings.timeout_s)
+    return FreshProcess(partial(point, limited=False), timeout_s=settings.timeout_s, threads=torch.get_num_threads())
+
+
+def _ends_the_method(row: Row) -> bool:
+    """Whether a larger batch would fail too."""
+    return bool(row["refused"] or ran_out_of_memory(row["status"]) or row["status"].startswith("hung"))
+
+
 class _Sweep:
-    def __init__(self, settings: Mapping[str, Any], device: str, gpu_bytes: int | None) -> None:
+    def __init__(self, settings: ProfileSettings, device: str, gpu_bytes: int | None) -> None:
         self.settings, self.device, self.gpu_bytes = settings, device, gpu_bytes
 
     def measure(self, method: str, size: int, repeat: int | None) -> Generator[Row | None, None, Row]:
         """A probe has no repeat. It is brief, and becomes a row only if it fails."""
-        settings = {**self.settings, **({"seconds": 0} if repeat is None else {})}
-        arguments = (settings, self.device, method, size)
-        result = yield from isolated(measure_point, arguments, self.device, settings["timeout_s"])
-        if result.get("refused") and method == "baseline":
-            raise UserError(result["status"])
-        row = {"method": method, "batch_size": size, "repeat": repeat or 0, **result}
+        settings = replace(self.settings, seconds=0) if repeat is None else self.settings
+        row: Row = {"method": method, "batch_size": size, "repeat": repeat or 0}
+        with _start_point(settings, self.device, method, size) as process:
+            for result in process.with_signs_of_life():
+                row |= result or {}
+                yield None
+        if process.refused and method == "baseline":
+            raise UserError(process.status)
+        cure = "; see training.timeout_s" if process.status.startswith("hung") else ""
+        row |= {"status": process.status + cure, "refused": process.refused}
         if repeat is not None or row["status"] != "ok":
             yield {"row": row}
         return row
 
     def sizes(self) -> Generator[Row | None, None, dict[str, list[int]]]:
         """On a GPU each method goes as far as it can. On a CPU time runs out before memory, so all go as far."""
-        settings, count = self.settings, self.settings["sizes"]
-        if settings["batch_sizes"] or not (self.gpu_bytes or settings["model"]["model"]):
-            return dict.fromkeys(settings["methods"], settings["batch_sizes"] or spread_sizes(*_BUILT_IN_RANGE, count))
+        settings, count = self.settings, self.settings.sizes
+        if settings.batch_sizes or not (self.gpu_bytes or settings.model.model):
+            return dict.fromkeys(settings.methods, settings.batch_sizes or spread_sizes(*_BUILT_IN_RANGE, count))
         sizes: dict[str, list[int]] = {}
-        for method in settings["methods"]:
+        for method in settings.methods:
             if not self.gpu_bytes and sizes.get("baseline"):
                 sizes[method] = sizes["baseline"]
                 continue
             largest = yield from find_largest(
                 lambda size, method=method: self.measure(method, size, None),  # type: ignore[misc]
                 self.gpu_bytes or free_memory_bytes() / 2,
-                None if self.gpu_bytes else settings["longest_step_s"],
+                None if self.gpu_bytes else settings.longest_step_s,
                 at_least=2 * count,
             )
             smallest = 1 if largest <= count else max(_SMALLEST, largest // 32)
@@ -95,9 +124,9 @@ class _Sweep:
         sizes = yield from self.sizes()
         # The first round ascends, so that nothing larger is tried after a batch has run out of memory.
         points = sorted((size, place, method) for place, method in enumerate(sizes) for size in sizes[method])
-        yield {"total": len(points) * self.settings["repeats"]}
-        shuffler = random.Random(self.settings["seed"])
-        for repeat in range(self.settings["repeats"]):
+        yield {"total": len(points) * self.settings.repeats}
+        shuffler = random.Random(self.settings.seed)
+        for repeat in range(self.settings.repeats):
             ended, ran = set(), []
             for point in points:
                 size, _, method = point
@@ -106,24 +135,21 @@ class _Sweep:
                 row = yield from self.measure(method, size, repeat)
                 if row["status"] == "ok":
                     ran.append(point)
-                elif not repeat and (row.get("refused") or row["status"].startswith((OUT_OF_MEMORY, "hung"))):
+                elif not repeat and _ends_the_method(row):
                     ended.add(method)
             points = shuffler.sample(ran, len(ran))
 
 
-def sweep(settings: Mapping[str, Any]) -> Iterator[Row | None]:
-    """Yields {"device"}, {"total"} and each {"row"}, or else {"refusal"}. It must compute nothing with torch itself."""
-    try:
-        device = choose_device(settings["device"])
-        name, gpu_bytes = cpu_model(), None
-        if device == "cuda":
-            gpu = torch.cuda.get_device_properties(0)
-            name, gpu_bytes = gpu.name, gpu.total_memory
-        else:
-            # Optimizers and checkpointing import torch._dynamo, which would cost each point over a second.
-            for module in ("torch._dynamo", *(["torchvision"] if settings["model"]["model"] else [])):
-                importlib.import_module(module)
-        yield {"device": {"type": device, "name": name, "memory_bytes": gpu_bytes}}
-        yield from _Sweep(settings, device, gpu_bytes).run()
-    except UserError as error:
-        yield {"refusal": str(error)}
+def sweep(settings: ProfileSettings) -> Iterator[Row | None]:
+    """Yields {"device"}, {"total"} and each {"row"}. It must compute nothing with torch itself, since it forks."""
+    device = choose_device(settings.device)
+    name, gpu_bytes = cpu_model(), None
+    if device == "cuda":
+        gpu = torch.cuda.get_device_properties(0)
+        name, gpu_bytes = gpu.name, gpu.total_memory
+    else:
+        # Optimizers and checkpointing import torch._dynamo, which would cost each point over a second.
+        for module in ("torch._dynamo", *(["torchvision"] if settings.model.model else [])):
+            importlib.import_module(module)
+    yield {"device": {"type": device, "name": name, "memory_bytes": gpu_bytes}}
+    yield from _Sweep(settings, device, gpu_bytes).run()

@@ -10,6 +10,7 @@ from torch import nn
 
 from feedbench.errors import UserError, one_line
 from feedbench.plugins import load_function
+from feedbench.studies.workload.settings import ModelSettings
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,10 @@ def _users_model(reference: str) -> Any:
     return made
 
 
-def build_workload(settings: Mapping[str, Any], device: str) -> Workload:
-    """`settings` come from `model_settings`. The weights are the same in every process."""
+def build_workload(settings: ModelSettings, device: str) -> Workload:
+    """The weights are the same in every process."""
     torch.manual_seed(0)
-    reference, shape = settings["model"], settings["input_shape"]
+    reference, shape = settings.model, settings.input_shape
     if reference is None:
         if len(shape) != 3:
             raise UserError("config key training.input_shape: the built-in network takes channels, height and width.")
@@ -120,11 +121,11 @@ def build_workload(settings: Mapping[str, Any], device: str) -> Workload:
         made = _users_model(reference) if ":" in reference else _torchvision_model(reference)
     model, batch, loss = made if isinstance(made, tuple) else (made, *_classifier_parts(shape))
     model.to(device).train()
-    mixed = None if settings["precision"] == "float32" else getattr(torch, settings["precision"])
+    mixed = None if settings.precision == "float32" else getattr(torch, settings.precision)
 
     def forward(inputs: Any) -> torch.Tensor:
         with torch.autocast(torch.device(device).type, mixed, enabled=mixed is not None):
             value: torch.Tensor = loss(model, inputs)
         return value
 
-    return Workload(settings["name"], model, lambda batch_size: batch(batch_size, device), forward)
+    return Workload(settings.name, model, lambda batch_size: batch(batch_size, device), forward)

@@ -1,26 +1,24 @@
 """What identifies the profiled model, worked out without importing torch."""
 
-from typing import Any
-
-from feedbench.plugins import source_digest
-from feedbench.studies.training.config import TrainingConfig
+from dataclasses import dataclass
 
 BUILT_IN = "built-in convnet"
 BUILT_IN_NOTE = "Measured on feedbench's small built-in network, not on your model; set training.model."
 
 
-def model_settings(training: TrainingConfig) -> dict[str, Any]:
-    """Plain values for a digest, from which `models.build_workload` makes the model and its batches."""
-    model = training.model
-    return {
-        "model": model,
-        "name": model.rpartition(":")[2] if model else BUILT_IN,
-        "source": source_digest(model) if model and ":" in model else None,
-        "input_shape": training.input_shape or ([3, 224, 224] if model else [3, 32, 32]),
-        "precision": training.precision,
-    }
+@dataclass(frozen=True)
+class ModelSettings:
+    """From these, `models.build_workload` makes the model and its batches."""
 
+    model: str | None
+    """A torchvision name or module:function. None stands for the built-in network."""
+    name: str
+    source: list[str] | None
+    """The checksums of the user's code, so that an edited model is profiled again."""
+    input_shape: list[int]
+    precision: str
 
-def model_libraries(training: TrainingConfig) -> tuple[str, ...]:
-    """The distributions whose versions decide what the model is."""
-    return ("torch", "torchvision") if training.model else ("torch",)
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """The distributions whose versions decide what the model is."""
+        return ("torch", "torchvision") if self.model else ("torch",)

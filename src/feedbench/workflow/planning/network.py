@@ -1,6 +1,7 @@
 """Plans the network study: timings, their fits, the model's profile and the predictions."""
 
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ from feedbench.digests import fingerprint
 from feedbench.errors import UserError
 from feedbench.files import files_under
 from feedbench.studies.network.config import NetworkLog
-from feedbench.studies.workload.settings import BUILT_IN_NOTE, model_libraries, model_settings
+from feedbench.studies.training.settings import model_settings
+from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.tasks import Cost, Stage, Task, register
@@ -114,7 +116,7 @@ def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | 
     model = None if network.layers else model_settings(training)
     company = local_counts if model and not _usable_gpus(plan) else []
     settings = {
-        "model": model,
+        "model": asdict(model) if model else None,
         "company": company,
         "batch_size": network.batch_size if model else None,
         "optimizer": training.optimizer if model else None,
@@ -126,7 +128,7 @@ def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | 
     own = bool(model and training.model)
     memory_bytes = (2e9 + own * (4e9 + 2e8 * network.batch_size)) * max(company, default=1)
     cost = Cost(memory_bytes, (20 + 280 * own) * (1 + len(company)), gpus=min(_usable_gpus(plan), 1))
-    name, libraries = (model["name"], model_libraries(training)) if model else ("top-k", ("torch",))
+    name, libraries = (model.name, model.libraries) if model else ("top-k", ("torch",))
     return plan.add(PROFILE, name, settings, cost=cost, libraries=libraries, unkeyed={"timeout_s": network.timeout_s})
 
 
@@ -146,7 +148,7 @@ def plan_network(plan: Plan) -> Task | None:
     settings: dict[str, Any] = {
         **network.model_dump(mode="json", include={"ranks", "density", "layers", "forward_s", "topk_constant"}),
         "content": fingerprint(network.layers) if network.layers else None,
-        "model": network.layers.name if network.layers else model_settings(config.training)["name"],
+        "model": network.layers.name if network.layers else model_settings(config.training).name,
         "batch_size": None if network.layers else network.batch_size,
         "own_model": bool(network.layers or config.training.model),
         "own_network": own_network,

@@ -1,23 +1,26 @@
 """Plans the training study: the fit of the user's logs, or else a profile and its fit."""
 
-from typing import Any
+from dataclasses import fields
 
 from feedbench.digests import fingerprint
 from feedbench.files import files_under
 from feedbench.studies.training.config import METHODS
-from feedbench.studies.workload.settings import BUILT_IN_NOTE, model_libraries, model_settings
+from feedbench.studies.training.settings import (
+    LogFitSettings,
+    LogReading,
+    ProfileFitSettings,
+    ProfileSettings,
+    model_settings,
+)
+from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.tasks import Cost, Stage, Task, register
+from feedbench.workflow.tasks import Cost, Stage, Task
 
 _FITTING = ("numpy", "scipy")
-PROFILE = register(Stage("profile_training", "feedbench.studies.training.profile:profile_training", kind="timed"))
-FIT_PROFILE = register(
-    Stage("fit_training", "feedbench.studies.training.study:fit_profile", version=2, libraries=_FITTING, kind="local")
-)
-FIT_LOGS = register(
-    Stage("fit_training_logs", "feedbench.studies.training.study:fit_logs", version=2, libraries=_FITTING)
-)
+PROFILE = Stage("profile_training", timed=True)
+FIT_PROFILE = Stage("fit_training", version=2, libraries=_FITTING)
+FIT_LOGS = Stage("fit_training_logs", version=2, libraries=_FITTING)
 
 
 def _plan_profile(plan: Plan) -> Task:
@@ -25,51 +28,46 @@ def _plan_profile(plan: Plan) -> Task:
     methods = [method for method in METHODS if method == "baseline" or method in training.methods]
     gpu = training.device == "cuda" or (training.device == "auto" and plan.site.gpus > 0)
     sizes = sorted(set(training.batch_sizes)) if training.batch_sizes else None
-    settings: dict[str, Any] = {
-        "model": model_settings(training),
-        "device": training.device,
-        "gpu": gpu,
-        "optimizer": training.optimizer,
-        "methods": methods,
-        "checkpoint_modules": training.checkpoint_modules if "ckpt" in methods else None,
-        "swap_dir": plan.site.cache_dir if "swap" in methods else None,
-        "batch_sizes": sizes,
-        "sizes": len(sizes) if sizes else config.by_effort(efforts.TRAINING_SIZES),
-        "longest_step_s": None if sizes else config.by_effort(efforts.LONGEST_STEP_S),
-        "repeats": training.repeats or config.by_effort(efforts.TRAINING_REPEATS),
-        "seconds": training.seconds or config.by_effort(efforts.TRAINING_SECONDS),
-        "seed": config.seed,
-    }
-    per_point_s = settings["seconds"] + (30 if training.model or gpu else 1)
-    seconds = 30 + len(methods) * settings["sizes"] * settings["repeats"] * per_point_s
+    settings = ProfileSettings(
+        model=model_settings(training),
+        device=training.device,
+        gpu=gpu,
+        optimizer=training.optimizer,
+        methods=methods,
+        checkpoint_modules=training.checkpoint_modules if "ckpt" in methods else None,
+        swap_dir=plan.site.cache_dir if "swap" in methods else None,
+        batch_sizes=sizes,
+        sizes=len(sizes) if sizes else config.by_effort(efforts.TRAINING_SIZES),
+        longest_step_s=None if sizes else config.by_effort(efforts.LONGEST_STEP_S),
+        repeats=training.repeats or config.by_effort(efforts.TRAINING_REPEATS),
+        seconds=training.seconds or config.by_effort(efforts.TRAINING_SECONDS),
+        seed=config.seed,
+        timeout_s=training.timeout_s,
+    )
+    per_point_s = settings.seconds + (30 if training.model or gpu else 1)
+    seconds = 30 + len(methods) * settings.sizes * settings.repeats * per_point_s
     cost = Cost(plan.site.memory_bytes if training.model else 3e9, seconds, gpus=int(gpu))
-    unkeyed = {"timeout_s": training.timeout_s}
-    name = settings["model"]["name"]
-    return plan.add(PROFILE, name, settings, cost=cost, libraries=model_libraries(training), unkeyed=unkeyed)
+    return plan.add(PROFILE, settings.model.name, settings, cost=cost, libraries=settings.model.libraries)
 
 
 def plan_training(plan: Plan) -> Task | None:
     """The task that holds demand.json, if the study is among the chosen ones. Its target can be made in any case."""
     training = plan.config.training
     own = training.own_input() is not None
-    decision = {
-        **training.model_dump(include={"device_memory", "usable_share", "use_failures"}),
-        "seed": plan.config.seed,
-    }
+    decision = (training.device_memory, training.usable_share, training.use_failures, plan.config.seed)
     if training.logs:
-        settings = {
-            "reading": training.model_dump(
-                mode="json", include={"logs", "columns", "variants", "rename_methods", "where"}
-            ),
-            "files": [fingerprint(path) for path in training.logs],
-            "own_variants": training.variants != type(training)().variants,
-        }
+        settings = LogFitSettings(
+            *decision,
+            reading=LogReading(**training.model_dump(mode="json", include={key.name for key in fields(LogReading)})),
+            files=[fingerprint(path) for path in training.logs],
+            own_variants=training.variants != type(training)().variants,
+        )
         size = sum(file.stat().st_size for path in training.logs for file in files_under(path))
-        task = plan.add(FIT_LOGS, "logs", settings | decision, cost=Cost(1e9 + 20 * size, 30 + size / 2e6))
+        task = plan.add(FIT_LOGS, "logs", settings, cost=Cost(1e9 + 20 * size, 30 + size / 2e6))
         plan.publish("training", task, "tables/training_log_notes.csv", "Rows of the logs that were repaired or unused")
     else:
         profile = _plan_profile(plan)
-        task = plan.add(FIT_PROFILE, "profile", decision | {"own": own}, {"profile": profile})
+        task = plan.add(FIT_PROFILE, "profile", ProfileFitSettings(*decision, own=own), {"profile": profile})
         plan.publish("training", profile, "tables/training_profile.csv")
     plan.publish("training", task, "tables/training_fits.csv", "Training cost models, and whether each method pays")
     plan.publish("training", task, "tables/training_few_points.csv", "The error of fits from a few batch sizes")
