@@ -20,10 +20,11 @@ from feedbench.fitting import schedules
 from feedbench.fitting.collectives import Piecewise, Segment
 from feedbench.measuring.hardware import machine_label, usable_cores
 from feedbench.measuring.intervals import estimate
+from feedbench.measuring.ranks import LocalRank, run_ranks
 from feedbench.studies.network.layers import read_layers
-from feedbench.studies.network.loopback import run_ranks
 from feedbench.studies.training.config import TrainingConfig
 from feedbench.studies.training.settings import model_settings
+from feedbench.studies.workload.settings import ModelSettings
 from feedbench.tables.results import read_table
 
 GOAL_ERROR, GOAL_OPTIMUM_S = 0.2, 1.0
@@ -37,7 +38,7 @@ MODELS: dict[str, tuple[dict[str, Any], tuple[float, ...]]] = {
 
 
 def ddp_rank(
-    rank: int, ranks: int, store_file: str, timeout_s: float, model: dict[str, Any], caps: tuple[float, ...]
+    model: ModelSettings, caps: tuple[float, ...], place: LocalRank
 ) -> Iterator[tuple[float | str | None, float, int]]:
     """Yields (cap, seconds per iteration, buckets) in interleaved rounds. No cap stands for the step without DDP."""
     from torch.nn.functional import cross_entropy
@@ -52,7 +53,7 @@ def ddp_rank(
         cross_entropy(module(batch[0]), batch[1] % 10).backward()
         optimizer.step()
 
-    with joined(Member(rank, ranks, rank, "gloo", store_file, timeout_s)) as device:
+    with joined(Member.local(place, "gloo")) as device:
         runs = {}
         for cap in (None, *caps):
             workload = build_workload(model, "cpu")
@@ -63,7 +64,7 @@ def ddp_rank(
             runs[cap] = step, calls, len(module.reducer._get_zeros_like_grad_buckets()) if cap else 0
         for _ in range(ROUNDS):
             step, calls, _ = runs[None]
-            yield ALONE, seconds_per_call(step if rank == 0 else lambda: None, calls, device), 0
+            yield ALONE, seconds_per_call(step if place.rank == 0 else lambda: None, calls, device), 0
             for cap, (step, calls, buckets) in runs.items():
                 yield cap, seconds_per_call(step, calls, device), buckets
 
@@ -88,9 +89,11 @@ def compare_with_ddp(name: str) -> bool:
         contention = read_table(tables / "collectives.csv")["contention"].iloc[0]
         slowdown = read_table(tables / "schedules.csv")["slowdown"].iloc[0]
         layers = read_layers(tables / "layers.csv", None, print)
-    sys.path.append(str(Path(__file__).parent))
+    # Another process cannot find a function of __main__, so it is taken from this file as a module.
+    from ddp import ddp_rank
+
     model, threads = model_settings(TrainingConfig(**training)), max(usable_cores() // 2, 1)
-    outcome = run_ranks("ddp:ddp_rank", 2, model, caps, timeout_s=120, threads=threads)
+    outcome = run_ranks(partial(ddp_rank, model, caps), 2, timeout_s=120, threads=threads)
     if outcome.status != "ok":
         sys.exit(f"The DDP run {outcome.status}")
     real = {cap: estimate(row[1] for row in outcome.values if row[0] == cap) for cap in (ALONE, None, *caps)}

@@ -14,11 +14,9 @@ def told(device):
     """Of a table with one tensor of 100 MB, and a log of large messages only."""
     step, layout = Step(np.array([10**8]), np.array([25 * 10**6]), np.array([0.1]), 0.1), Layout(2, 2)
     curves = [Curve("log", name, layout, Piecewise.line(0, 1e-9), (3e7, 1e9)) for name in ("all_reduce", "all_gather")]
-    said, warned = [], []
-    settings = {"model": "t.csv", "layers": "t.csv", "batch_size": None, "own_network": True, "own_model": True}
-    job = SimpleNamespace(settings=settings, say=said.append, warn=warned.append)
-    tell(job, Scenario(Layers(["a"], step, step), curves, layout, Sparsification(0.01, 1e-12)), [], device)
-    return said, warned
+    settings = SimpleNamespace(model="t.csv", layers="t.csv", batch_size=None, own_network=True, own_model=True)
+    notes = tell(settings, Scenario(Layers(["a"], step, step), curves, layout, Sparsification(0.01, 1e-12)), [], device)
+    return notes.findings, notes.warnings
 
 
 def test_the_verdict_on_top_k_says_when_its_messages_are_smaller_than_any_timed():

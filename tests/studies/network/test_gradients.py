@@ -4,6 +4,7 @@ from scipy.stats import norm
 
 from feedbench.studies.network import selection
 from feedbench.studies.network.gradients import profile
+from feedbench.studies.network.settings import GradientSettings
 from feedbench.studies.training.config import TrainingConfig
 from feedbench.studies.training.settings import model_settings
 
@@ -58,14 +59,7 @@ def test_the_profile_lists_used_gradients_from_the_last_layer_to_the_first(tmp_p
         "    return net\n"
     )
     model = model_settings(TrainingConfig(model=f"{tmp_path}/profiled_net.py:make", input_shape=[6]))
-    settings = {
-        "model": vars(model),
-        "batch_size": 2,
-        "optimizer": "sgd",
-        "device": "cpu",
-        "densities": [0.5],
-        "seconds": 0,
-    }
+    settings = GradientSettings(model, [], 2, "sgd", "cpu", threads=1, densities=[0.5], seconds=0, timeout_s=60)
     results = list(filter(None, profile(settings)))
     found = dict(results)
     assert [(row["name"], row["bytes"]) for row in found["layers"]] == [

@@ -8,7 +8,6 @@ from workflows import stages
 from feedbench.errors import UserError
 from feedbench.files import read_json
 from feedbench.network.measure import member_from
-from feedbench.studies.network.loopback import run_ranks
 from feedbench.studies.network.timing_table import read_timing_table
 from feedbench.workflow.config import load_config
 
@@ -96,12 +95,6 @@ def test_torchrun_under_srun_counts_its_own_ranks(tmp_path):
     assert (member.rank, member.ranks, member.local_rank, member.store_file) == (5, 8, 1, None)
     with pytest.raises(UserError, match="start it with torchrun or srun"):
         member_from({}, tmp_path / "out.csv", "gloo", 1)
-
-
-def test_a_rank_that_crashes_becomes_a_status(tmp_path, monkeypatch):
-    (tmp_path / "second_fails.py").write_text("def run(rank, *_):\n    yield 1 / (1 - rank)\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    assert "ZeroDivisionError" in run_ranks("second_fails:run", 2, timeout_s=60).status
 
 
 @pytest.mark.parametrize(

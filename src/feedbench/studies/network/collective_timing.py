@@ -10,10 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
+
+from feedbench.measuring.ranks import LocalRank
+from feedbench.studies.network.settings import MessageGrid
 
 LEAST_BYTES = 1024
 _MOST_CALLS = 200
@@ -31,6 +34,10 @@ class Member:
     store_file: str | None
     """Where the ranks meet. None for MASTER_ADDR and MASTER_PORT."""
     timeout_s: float
+
+    @classmethod
+    def local(cls, place: LocalRank, backend: str) -> Self:
+        return cls(place.rank, place.ranks, place.rank, backend, place.store_file, place.timeout_s)
 
 
 @contextmanager
@@ -130,13 +137,11 @@ def measure_contention(device: torch.device, repeats: int, seconds: float) -> fl
     return min(max(statistics.median(shares), 0.0), 1.0)
 
 
-def local_rank(
-    rank: int, ranks: int, store_file: str, timeout_s: float, grid: dict[str, Any]
-) -> Iterator[dict[str, Any]]:
+def time_local_rank(grid: MessageGrid, place: LocalRank) -> Iterator[dict[str, Any]]:
     """One of the ranks that the workflow starts: NCCL if each can have a GPU."""
-    on_gpus = dist.is_nccl_available() and torch.cuda.device_count() >= ranks and grid["device"] != "cpu"
-    with joined(Member(rank, ranks, rank, "nccl" if on_gpus else "gloo", store_file, timeout_s)) as device:
-        most_bytes = grid["most_bytes"] * (16 if on_gpus else 1)
-        contention = None if on_gpus else measure_contention(device, grid["repeats"] + 2, grid["seconds"])
-        for row in time_collectives(device, most_bytes, grid["repeats"], grid["seconds"]):
+    on_gpus = dist.is_nccl_available() and torch.cuda.device_count() >= place.ranks and grid.device != "cpu"
+    with joined(Member.local(place, "nccl" if on_gpus else "gloo")) as device:
+        most_bytes = grid.most_bytes * (16 if on_gpus else 1)
+        contention = None if on_gpus else measure_contention(device, grid.repeats + 2, grid.seconds)
+        for row in time_collectives(device, most_bytes, grid.repeats, grid.seconds):
             yield {**row, "contention": contention}

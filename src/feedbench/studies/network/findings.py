@@ -4,11 +4,11 @@ from dataclasses import astuple
 
 from feedbench.fitting.rank_counts import Layout
 from feedbench.fitting.schedules import WORTHWHILE
+from feedbench.notes import Notes
 from feedbench.studies.network.scenarios import Rows, Scenario
+from feedbench.studies.network.settings import LOOPBACK_NOTE, PredictionSettings
 from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.units import counted, format_bytes, format_seconds
-from feedbench.workflow.generated import Job
-from feedbench.workflow.planning.network import LOOPBACK_NOTE
 
 
 def _doubts(row: dict[str, str]) -> str:
@@ -44,29 +44,29 @@ def _sparsity_finding(scenario: Scenario, density: float) -> str:
     )
 
 
-def tell(job: Job, scenario: Scenario | None, points: Rows, device: str | None) -> None:
+def tell(settings: PredictionSettings, scenario: Scenario | None, points: Rows, device: str | None) -> Notes:
     """`device` is where the profile ran: of the model, or beside a table of layers only of top-k."""
-    settings = job.settings
+    notes = Notes()
     if scenario:
         row, step = scenario.scaling_row(), scenario.layers.alone
-        batch = f", batch {settings['batch_size']}, {device}" if settings["batch_size"] else ""
-        job.say(
-            f"{settings['model']} ({format_bytes(step.bytes.sum())} in {counted(len(step.bytes), 'tensor')}{batch}) "
+        batch = f", batch {settings.batch_size}, {device}" if settings.batch_size else ""
+        notes.say(
+            f"{settings.model} ({format_bytes(step.bytes.sum())} in {counted(len(step.bytes), 'tensor')}{batch}) "
             f"takes {format_seconds(step.compute_s)} an iteration alone, and a predicted "
             f"{format_seconds(row['iteration_s'])} with {scenario.layout}: {row['efficiency']:.0%} efficiency"
             f"{_doubts(row)}."
         )
-        job.say(_bucket_finding(scenario))
+        notes.say(_bucket_finding(scenario))
         if scenario.sparse:
-            job.say(_sparsity_finding(scenario, scenario.sparse.density))
+            notes.say(_sparsity_finding(scenario, scenario.sparse.density))
         on_cpu = (device or "").startswith("CPU")
-        if on_cpu and settings["layers"] and scenario.sparse:
-            job.warn(
+        if on_cpu and settings.layers and scenario.sparse:
+            notes.warn(
                 "Top-k was timed on this machine's CPU. If the table of layers is from a GPU, run this on one, or set "
                 "network.topk_constant."
             )
-        elif on_cpu and settings["own_network"] and not settings["layers"]:
-            job.warn(
+        elif on_cpu and settings.own_network and not settings.layers:
+            notes.warn(
                 "The model was profiled on a CPU, whose slow steps hide more communication than a GPU's would. If you "
                 "train on GPUs, profile on one, or give its times in network.layers."
             )
@@ -75,11 +75,12 @@ def tell(job: Job, scenario: Scenario | None, points: Rows, device: str | None) 
     if known and not (scenario and (known[-1]["ranks"], known[-1]["nodes"]) == astuple(scenario.layout)):
         last = known[-1]
         layout = Layout(last["ranks"], last["nodes"])
-        job.say(f"With {layout}, the predicted efficiency is {last['efficiency']:.0%}{_doubts(last)}.")
+        notes.say(f"With {layout}, the predicted efficiency is {last['efficiency']:.0%}{_doubts(last)}.")
     if unknown:
         first = unknown[0]
-        job.say(f"No forecast from {Layout(first['ranks'], first['nodes'])} up: {first['note']}.")
-    if not settings["own_network"]:
-        job.say(LOOPBACK_NOTE)
-    if not settings["own_model"]:
-        job.say(BUILT_IN_NOTE)
+        notes.say(f"No forecast from {Layout(first['ranks'], first['nodes'])} up: {first['note']}.")
+    if not settings.own_network:
+        notes.say(LOOPBACK_NOTE)
+    if not settings.own_model:
+        notes.say(BUILT_IN_NOTE)
+    return notes

@@ -1,7 +1,8 @@
 """Gathers the timings from all sources and fits a curve to each series."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ import pandas as pd
 from feedbench.errors import UserError
 from feedbench.fitting.collectives import Piecewise, Segment, fit_plain_line, fit_segments, held_out_error
 from feedbench.fitting.rank_counts import Curve, Layout
+from feedbench.notes import Notes
 from feedbench.studies.network.config import NetworkLog
 from feedbench.studies.network.logs import COLUMNS, SERIES, Warn, read_log
 from feedbench.studies.network.presets import CAUTIONS, preset_curves
+from feedbench.studies.network.settings import FitSettings
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import counted, format_bytes, format_seconds
-from feedbench.workflow.generated import Job
 
 FIT_COLUMNS = [
     *("source", "collective", "ranks", "nodes", "from_bytes", "to_bytes", "alpha_s", "beta_s_per_byte", "cv_error"),
@@ -99,40 +101,40 @@ def _finding(curve: Curve, cv_error: float) -> str:
     )
 
 
-def _warn_of_mixtures(job: Job, timings: pd.DataFrame) -> None:
+def _warn_of_mixtures(notes: Notes, timings: pd.DataFrame) -> None:
     used = timings[timings["collective"].isin(["all_reduce", "all_gather"])]
     if len(kinds := [kind for kind in used["hardware"].unique() if kind]) > 1:
-        job.warn(
+        notes.warn(
             f"The timings come from different hardware ({'; '.join(kinds)}). Each prediction uses the nearest rank "
             "counts and names its source; for one cluster's curve, give only that cluster's logs."
         )
     firsts: dict[tuple[str, Layout], str] = {}
     for source, collective, layout, _ in _each_series(used):
         if (first := firsts.setdefault((collective, layout), source)) != source:
-            job.warn(f"{first} and {source} both time {collective} of {layout}; the predictions use the first.")
+            notes.warn(f"{first} and {source} both time {collective} of {layout}; the predictions use the first.")
 
 
-def fit_network(job: Job) -> None:
-    settings = job.settings
-    tables = [read_table(folder / "timings.csv", TEXT) for folder in job.inputs("measured")]
-    for entry in settings["logs"]:
-        table = read_log(NetworkLog(**entry["log"]), entry["source"], settings["per_node"], job.warn)
+def fit_network(settings: FitSettings, *, measured: Sequence[Path], out: Path) -> Notes:
+    notes = Notes()
+    tables = [read_table(folder / "timings.csv", TEXT) for folder in measured]
+    for entry in settings.logs:
+        table = read_log(NetworkLog(**asdict(entry.log)), entry.source, settings.per_node, notes.warn)
         if table.empty:
-            job.warn(f"{entry['log']['path']} holds no complete timings.")
+            notes.warn(f"{entry.log.path} holds no complete timings.")
         else:
             tables.append(table.assign(status="ok"))
-    if settings["logs"] and not tables:
+    if settings.logs and not tables:
         raise UserError(
-            f"{settings['logs'][0]['log']['path']}: no complete timing of two or more ranks; run the benchmark again."
+            f"{settings.logs[0].log.path}: no complete timing of two or more ranks; run the benchmark again."
         )
     timings = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=[*COLUMNS, "status"])
-    write_table(timings, job.out / "collectives.csv")
+    write_table(timings, out / "collectives.csv")
     timings = timings[timings["status"] == "ok"]
-    fits = fit_timings(timings, settings["preset"], job.warn)
-    write_table(fits, job.out / "network_fits.csv")
-    _warn_of_mixtures(job, timings)
-    if settings["preset"] in CAUTIONS:
-        job.warn(CAUTIONS[settings["preset"]])
+    fits = fit_timings(timings, settings.preset, notes.warn)
+    write_table(fits, out / "network_fits.csv")
+    _warn_of_mixtures(notes, timings)
+    if settings.preset in CAUTIONS:
+        notes.warn(CAUTIONS[settings.preset])
     errors = fits.groupby(SERIES, sort=False)["cv_error"].first()
     found = [
         _finding(curve, error)
@@ -140,6 +142,7 @@ def fit_network(job: Job) -> None:
         if curve.collective == "all_reduce" and not curve.preset
     ]
     for finding in found[:_MOST_FINDINGS]:
-        job.say(finding)
+        notes.say(finding)
     if len(found) > _MOST_FINDINGS:
-        job.say(f"tables/network_fits.csv has {len(found) - _MOST_FINDINGS} more.")
+        notes.say(f"tables/network_fits.csv has {len(found) - _MOST_FINDINGS} more.")
+    return notes

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,11 @@ import torch
 from torch.optim.sgd import sgd
 
 from feedbench.errors import UserError
-from feedbench.studies.network.company import Company, Marks, join, take_turns
+from feedbench.measuring.ranks import LocalRank
 from feedbench.studies.network.selection import SELECTORS, top_k
+from feedbench.studies.network.settings import GradientSettings
+from feedbench.studies.network.side_by_side import Marks, RankGroup, join, take_turns
 from feedbench.studies.workload.models import Workload, build_workload, choose_device
-from feedbench.studies.workload.settings import ModelSettings
 
 _LEAST_REPEATS = 3
 _MOST_SELECTED = 2**24
@@ -70,10 +71,10 @@ def _make_update(model: torch.nn.Module, optimizer: str) -> Callable[[], object]
     return update
 
 
-def _make_step(workload: Workload, settings: Mapping[str, Any], device: str) -> Callable[[], Marks]:
+def _make_step(workload: Workload, batch_size: int, optimizer: str, device: str) -> Callable[[], Marks]:
     """A step returns its marks: its phases by name, and each gradient by (its parameter's name,)."""
-    clock, batch = Clock(device), workload.batch(settings["batch_size"])
-    update = _make_update(workload.model, settings["optimizer"])
+    clock, batch = Clock(device), workload.batch(batch_size)
+    update = _make_update(workload.model, optimizer)
     for name, parameter in workload.model.named_parameters():
         if parameter.requires_grad:
             parameter.register_post_accumulate_grad_hook(partial(clock.mark, (name,)))
@@ -105,20 +106,24 @@ def _copy_seconds(gradients: list[torch.Tensor], device: str, seconds: float) ->
 
 
 def _profile_layers(
-    settings: Mapping[str, Any], device: str, company: Company
+    settings: GradientSettings, device: str, group: RankGroup
 ) -> Generator[Any, None, list[torch.Tensor]]:
     """Yields signs of life and then the layers. Returns the flat gradients, on the first rank only."""
-    workload = build_workload(ModelSettings(**settings["model"]), device)
+    assert settings.model is not None
+    assert settings.batch_size is not None
+    assert settings.optimizer is not None
+    workload = build_workload(settings.model, device)
     trained = {name: each for name, each in workload.model.named_parameters() if each.requires_grad}
     if not trained:
         raise UserError("config key training.model: the model has no trainable parameters.")
-    steps, slowdowns = yield from take_turns(_make_step(workload, settings, device), company, settings["seconds"])
-    if company.rank:
+    step = _make_step(workload, settings.batch_size, settings.optimizer, device)
+    steps, slowdowns = yield from take_turns(step, group, settings.seconds)
+    if group.rank:
         return []
     yield "slowdowns", list(slowdowns.items())
 
     def between(first: Any, second: Any) -> float:
-        return statistics.median(step[second] - step[first] for step in steps if second in step)
+        return statistics.median(marks[second] - marks[first] for marks in steps if second in marks)
 
     gradients = {name: each.grad.to_dense() for name, each in trained.items() if each.grad is not None}
     if len(gradients) < len(trained):
@@ -131,7 +136,7 @@ def _profile_layers(
         "buffer_bytes": sum(buffer.nbytes for buffer in workload.model.buffers()),
         "buffer_types": len({buffer.dtype for buffer in workload.model.buffers()}),
     }
-    copies = _copy_seconds(list(gradients.values()), device, settings["seconds"] / 20)
+    copies = _copy_seconds(list(gradients.values()), device, settings.seconds / 20)
     rows: list[dict[str, Any]] = [
         {"name": name, "parameters": each.numel(), "bytes": each.nbytes, "ready_s": between("forward", (name,))}
         | {"copy_s": float(copy_s), **phases}
@@ -168,30 +173,28 @@ def _compare(name: str, gradients: list[torch.Tensor], density: float, device: s
     }
 
 
-def profile(settings: Mapping[str, Any], company: Company | None = None) -> Iterator[tuple[str, Any] | None]:
+def profile(settings: GradientSettings, group: RankGroup | None = None) -> Iterator[tuple[str, Any] | None]:
     """Yields (kind, value) pairs. Without a model, only top-k is timed, on synthetic values."""
-    device, seconds = choose_device(settings["device"]), settings["seconds"] / 25
+    device, seconds = choose_device(settings.device), settings.seconds / 25
     threads = torch.get_num_threads()
     yield "device", torch.cuda.get_device_name() if device == "cuda" else f"CPU, {threads} thread{'s' * (threads > 1)}"
-    if settings["model"]:
-        gradients = yield from _profile_layers(settings, device, company or Company())
+    if settings.model:
+        gradients = yield from _profile_layers(settings, device, group or RankGroup())
         if not gradients:
             return
     else:
         gradients = [torch.randn(2**22, generator=torch.Generator().manual_seed(0)).to(device)]
     ends = np.cumsum([len(gradient) for gradient in gradients])
     joined = torch.cat(gradients[: np.searchsorted(ends, _MOST_SELECTED) + 1])
-    yield "top_k", time_top_k(joined, settings["densities"][0], device, seconds)
-    for density in sorted(set(settings["densities"])) if settings["model"] else []:
+    yield "top_k", time_top_k(joined, settings.densities[0], device, seconds)
+    for density in sorted(set(settings.densities)) if settings.model else []:
         for name in SELECTORS:
             yield "selection", _compare(name, gradients, density, device, seconds)
 
 
-def profile_in_company(
-    rank: int, _ranks: int, store_file: str, timeout_s: float, settings: Mapping[str, Any]
-) -> Iterator[tuple[str, Any] | None]:
+def profile_side_by_side(settings: GradientSettings, place: LocalRank) -> Iterator[tuple[str, Any] | None]:
     """One of the ranks that share this machine's CPU. If there is a GPU after all, the first has it to itself."""
-    if choose_device(settings["device"]) == "cpu":
-        yield from profile(settings, join(rank, settings["company"], store_file, timeout_s))
-    elif rank == 0:
+    if choose_device(settings.device) == "cpu":
+        yield from profile(settings, join(place, settings.company))
+    elif place.rank == 0:
         yield from profile(settings)

@@ -1,4 +1,4 @@
-"""The job that turns the fits and the layers into schedules, a bucket size and a scaling curve."""
+"""Turns the fits and the layers into schedules, a bucket size and a scaling curve."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,13 +8,14 @@ import pandas as pd
 
 from feedbench.files import read_json, write_json
 from feedbench.fitting.rank_counts import Curve, Layout, UnpredictableError
+from feedbench.notes import Notes
 from feedbench.studies.network import findings
 from feedbench.studies.network.fits import curves_of, read_fits
 from feedbench.studies.network.layers import Layers, read_layers
 from feedbench.studies.network.presets import TOPK_CONSTANTS, preset_curves
 from feedbench.studies.network.scenarios import Rows, Scenario, Sparsification
+from feedbench.studies.network.settings import PredictionSettings
 from feedbench.tables.results import read_table, write_table
-from feedbench.workflow.generated import Job
 
 SCALING_VERSION = 1
 # Shown beside a measurement on one machine, which can say nothing about several.
@@ -50,23 +51,22 @@ def _at_nearest(by_ranks: dict[int, float], ranks: int, default: float) -> float
 
 
 class _Study:
-    def __init__(self, job: Job) -> None:
-        settings, folder = job.settings, job.optional_input("profile")
-        self.profile: dict[str, Any] = read_json(folder / "profile.json") if folder else {}
-        self.curves = curves_of(read_fits(job.input("fits")))
+    def __init__(self, settings: PredictionSettings, fits: Path, profile: Path | None, notes: Notes) -> None:
+        self.profile: dict[str, Any] = read_json(profile / "profile.json") if profile else {}
+        self.curves = curves_of(read_fits(fits))
         self.contention: dict[int, float] = {}
-        if not settings["own_network"] and not settings["layers"] and (self.profile["device"] or "").startswith("CPU"):
-            timings = read_table(job.input("fits") / "collectives.csv").dropna(subset="contention")
+        if not settings.own_network and not settings.layers and (self.profile["device"] or "").startswith("CPU"):
+            timings = read_table(fits / "collectives.csv").dropna(subset="contention")
             self.contention = dict(zip(timings["ranks"], timings["contention"], strict=True))
         self.slowdowns: dict[int, float] = dict(self.profile.get("slowdowns", []))
         self.layers: Layers | None = None
-        if settings["layers"]:
-            self.layers = read_layers(Path(settings["layers"]), settings["forward_s"], job.warn)
-        elif folder and len(read_table(folder / "layers.csv")):
-            self.layers = read_layers(folder / "layers.csv", None, job.warn)
-        given = settings["topk_constant"]
-        constant = TOPK_CONSTANTS.get(given, given) or self.profile.get("topk_constant")
-        self.sparse = Sparsification(settings["density"], constant) if constant else None
+        if settings.layers:
+            self.layers = read_layers(settings.layers, settings.forward_s, notes.warn)
+        elif profile and len(read_table(profile / "layers.csv")):
+            self.layers = read_layers(profile / "layers.csv", None, notes.warn)
+        given = settings.topk_constant
+        constant = (TOPK_CONSTANTS[given] if isinstance(given, str) else given) or self.profile.get("topk_constant")
+        self.sparse = Sparsification(settings.density, constant) if constant else None
 
     def scenario(self, layout: Layout, curves: list[Curve] | None = None) -> Scenario | str:
         """Or why there is none."""
@@ -97,16 +97,17 @@ def _point(row: dict[str, Any]) -> dict[str, Any]:
     return {**known, "basis": row.get("basis", "assumed"), "extrapolated": row.get("extrapolated", True)}
 
 
-def predict_schedules(job: Job) -> None:
-    settings, study = job.settings, _Study(job)
+def predict_schedules(settings: PredictionSettings, *, fits: Path, profile: Path | None, out: Path) -> Notes:
+    notes = Notes()
+    study = _Study(settings, fits, profile, notes)
     rows: dict[str, Rows] = {name: [] for name in _COLUMNS}
-    layouts = layouts_to_schedule(study.curves, settings["ranks"], settings["given_per_node"])
+    layouts = layouts_to_schedule(study.curves, settings.ranks, settings.given_per_node)
     shown = None
     for layout in layouts:
         scenario = study.scenario(layout)
         if isinstance(scenario, str):
             rows["schedules"] += _in(layout, [{"status": scenario}])
-            job.warn(f"No prediction for {layout}: {scenario}.")
+            notes.warn(f"No prediction for {layout}: {scenario}.")
             continue
         rows["schedules"] += _in(layout, scenario.schedule_rows())
         rows["buckets"] += _in(layout, scenario.bucket_rows())
@@ -116,20 +117,26 @@ def predict_schedules(job: Job) -> None:
         rows["sparsity"] = _in(shown.layout, shown.density_rows())
         rows["layer_densities"] = _in(shown.layout, shown.layer_density_rows())
 
-    forecast = [Layout.filling(count, settings["per_node"]) for count in settings["accelerators"]]
+    forecast = [Layout.filling(count, settings.per_node) for count in settings.accelerators]
     points = study.scaling("forecast", forecast)
     rows["scaling"] = points + study.scaling("scheduled", [layout for layout in layouts if layout not in forecast])
-    for name in () if settings["own_network"] else _REFERENCES:
+    for name in () if settings.own_network else _REFERENCES:
         rows["scaling"] += study.scaling(
             name, [Layout(each.ranks, each.ranks) for each in forecast], preset_curves(name)
         )
     for name, columns in _COLUMNS.items():
         table = pd.DataFrame(rows[name], columns=["ranks", "nodes", *columns])
-        write_table(table.astype({"messages": "Int64"}) if "messages" in table else table, job.out / f"{name}.csv")
+        write_table(table.astype({"messages": "Int64"}) if "messages" in table else table, out / f"{name}.csv")
 
-    device = "as in the table of layers" if settings["layers"] else study.profile["device"]
-    facts = {key: settings[key] for key in ("model", "own_model", "own_network", "batch_size")}
+    device = "as in the table of layers" if settings.layers else study.profile["device"]
+    facts = {
+        "model": settings.model,
+        "own_model": settings.own_model,
+        "own_network": settings.own_network,
+        "batch_size": settings.batch_size,
+    }
     source = ", ".join(dict.fromkeys(curve.source for curve in study.curves))
     summary = {**facts, "source": source, "device": device, "points": list(map(_point, points))}
-    write_json(job.out / "scaling.json", {"format_version": SCALING_VERSION, **summary})
-    findings.tell(job, shown, points, study.profile.get("device"))
+    write_json(out / "scaling.json", {"format_version": SCALING_VERSION, **summary})
+    notes.add(findings.tell(settings, shown, points, study.profile.get("device")))
+    return notes

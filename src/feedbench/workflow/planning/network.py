@@ -1,36 +1,33 @@
 """Plans the network study: timings, their fits, the model's profile and the predictions."""
 
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from feedbench.digests import fingerprint
 from feedbench.errors import UserError
 from feedbench.files import files_under
 from feedbench.studies.network.config import NetworkLog
+from feedbench.studies.network.settings import (
+    LOOPBACK_NOTE,
+    CollectiveSettings,
+    FitSettings,
+    GradientSettings,
+    LogEntry,
+    LogFacts,
+    MessageGrid,
+    PredictionSettings,
+)
 from feedbench.studies.training.settings import model_settings
 from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.tasks import Cost, Stage, Task, register
+from feedbench.workflow.tasks import Cost, Stage, Task
 
-MEASURE = register(
-    Stage(
-        "measure_collectives", "feedbench.studies.network.loopback:measure_loopback", libraries=("torch",), kind="timed"
-    )
-)
-PROFILE = register(
-    Stage("profile_gradients", "feedbench.studies.network.profiling:profile_gradients", version=2, kind="timed")
-)
-FIT = register(
-    Stage("fit_network", "feedbench.studies.network.fits:fit_network", version=2, libraries=("numpy",), kind="local")
-)
-PREDICT = register(
-    Stage("predict_schedules", "feedbench.studies.network.predictions:predict_schedules", version=2, kind="local")
-)
+MEASURE = Stage("measure_collectives", libraries=("torch",), timed=True)
+PROFILE = Stage("profile_gradients", version=2, timed=True)
+FIT = Stage("fit_network", version=2, libraries=("numpy",))
+PREDICT = Stage("predict_schedules", version=2)
 
-LOOPBACK_NOTE = "The timings are of ranks on one machine (loopback), not of a network; set network.logs."
 MAX_FILES = 200
 _MOST_CPU_RANKS = 16
 _LOG_SUFFIXES = (".log", ".out", ".txt", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".gz")
@@ -60,7 +57,7 @@ def _files_of(plan: Plan, log: NetworkLog) -> list[Path]:
     return logs
 
 
-def _log_entries(plan: Plan) -> list[dict[str, Any]]:
+def _log_entries(plan: Plan) -> list[LogEntry]:
     """An entry per file. One that is named by itself keeps its own keys, also if its folder is named too."""
     given = plan.config.network.logs or []
     named = {log.path: log for log in given}
@@ -69,11 +66,11 @@ def _log_entries(plan: Plan) -> list[dict[str, Any]]:
         raise UserError(f"config key network.logs: {len(logs):,} files, and the limit is {MAX_FILES}; give fewer.")
     names = Counter(file.name for file in logs)
     return [
-        {
-            "log": {**log.model_dump(mode="json"), "path": str(file)},
-            "source": file.name if names[file.name] == 1 else str(file),
-            "content": fingerprint(file),
-        }
+        LogEntry(
+            LogFacts(file, log.ranks, log.nodes, log.collective),
+            source=file.name if names[file.name] == 1 else str(file),
+            content=fingerprint(file),
+        )
         for file, log in logs.items()
     ]
 
@@ -92,44 +89,42 @@ def _local_counts(plan: Plan) -> list[int]:
 
 def _plan_measurement(plan: Plan, ranks: int) -> Task:
     config, gpus = plan.config, _usable_gpus(plan)
-    grid: dict[str, Any] = {
-        "most_bytes": config.by_effort(efforts.MESSAGE_MIB) * 2**20,
-        "repeats": config.by_effort(efforts.COLLECTIVE_REPEATS),
-        "seconds": config.by_effort(efforts.COLLECTIVE_SECONDS),
-        "device": "auto" if gpus >= ranks else "cpu",
-    }
-    cost = Cost(
-        1e9 + ranks * 1.5e9, (5 + 50 * grid["repeats"] * grid["seconds"]) * ranks, gpus=ranks if gpus >= ranks else 0
+    grid = MessageGrid(
+        most_bytes=config.by_effort(efforts.MESSAGE_MIB) * 2**20,
+        repeats=config.by_effort(efforts.COLLECTIVE_REPEATS),
+        seconds=config.by_effort(efforts.COLLECTIVE_SECONDS),
+        device="auto" if gpus >= ranks else "cpu",
     )
-    unkeyed = {"timeout_s": config.network.timeout_s}
-    return plan.add(MEASURE, f"{ranks}-ranks", {"ranks": ranks, "grid": grid}, cost=cost, unkeyed=unkeyed)
+    cost = Cost(1e9 + ranks * 1.5e9, (5 + 50 * grid.repeats * grid.seconds) * ranks, gpus=ranks if gpus >= ranks else 0)
+    return plan.add(MEASURE, f"{ranks}-ranks", CollectiveSettings(ranks, grid, config.network.timeout_s), cost=cost)
 
 
 def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | None:
     """A rank gets its share of the cores. With a table of layers, only the top-k constant is left to measure.
 
-    Loopback ranks that train on the CPU slow each other, so the model is also timed in their company.
+    Loopback ranks that train on the CPU slow each other, so the model is also timed on all of them side by side.
     """
     config, network, training = plan.config, plan.config.network, plan.config.training
     if network.layers and network.topk_constant:
         return None
     model = None if network.layers else model_settings(training)
-    company = local_counts if model and not _usable_gpus(plan) else []
-    settings = {
-        "model": asdict(model) if model else None,
-        "company": company,
-        "batch_size": network.batch_size if model else None,
-        "optimizer": training.optimizer if model else None,
-        "device": training.device,
-        "threads": max(plan.site.cores // max(local_counts, default=per_node), 1),
-        "densities": [network.density, 0.001, 0.01, 0.1],
-        "seconds": config.by_effort(efforts.GRADIENT_SECONDS),
-    }
+    together = local_counts if model and not _usable_gpus(plan) else []
+    settings = GradientSettings(
+        model=model,
+        company=together,
+        batch_size=network.batch_size if model else None,
+        optimizer=training.optimizer if model else None,
+        device=training.device,
+        threads=max(plan.site.cores // max(local_counts, default=per_node), 1),
+        densities=[network.density, 0.001, 0.01, 0.1],
+        seconds=config.by_effort(efforts.GRADIENT_SECONDS),
+        timeout_s=network.timeout_s,
+    )
     own = bool(model and training.model)
-    memory_bytes = (2e9 + own * (4e9 + 2e8 * network.batch_size)) * max(company, default=1)
-    cost = Cost(memory_bytes, (20 + 280 * own) * (1 + len(company)), gpus=min(_usable_gpus(plan), 1))
+    memory_bytes = (2e9 + own * (4e9 + 2e8 * network.batch_size)) * max(together, default=1)
+    cost = Cost(memory_bytes, (20 + 280 * own) * (1 + len(together)), gpus=min(_usable_gpus(plan), 1))
     name, libraries = (model.name, model.libraries) if model else ("top-k", ("torch",))
-    return plan.add(PROFILE, name, settings, cost=cost, libraries=libraries, unkeyed={"timeout_s": network.timeout_s})
+    return plan.add(PROFILE, name, settings, cost=cost, libraries=libraries)
 
 
 def plan_network(plan: Plan) -> Task | None:
@@ -138,25 +133,29 @@ def plan_network(plan: Plan) -> Task | None:
     own_network = bool(network.logs or network.preset)
     per_node = config.advice.accelerators_per_node or plan.site.gpus or 1
     counts = [] if own_network else _local_counts(plan)
-    sources = {"logs": _log_entries(plan), "preset": network.preset, "per_node": per_node if network.logs else None}
+    sources = FitSettings(_log_entries(plan), network.preset, per_node if network.logs else None)
     measured = [_plan_measurement(plan, count) for count in counts]
     fits = plan.add(FIT, network.own_input() or network.preset or "loopback", sources, {"measured": measured})
     profile = _plan_profile(plan, counts, per_node)
 
     if network.layers and not network.layers.is_file():
         raise UserError(f"config key network.layers: {network.layers} is not a file; name the table itself.")
-    settings: dict[str, Any] = {
-        **network.model_dump(mode="json", include={"ranks", "density", "layers", "forward_s", "topk_constant"}),
-        "content": fingerprint(network.layers) if network.layers else None,
-        "model": network.layers.name if network.layers else model_settings(config.training).name,
-        "batch_size": None if network.layers else network.batch_size,
-        "own_model": bool(network.layers or config.training.model),
-        "own_network": own_network,
-        "accelerators": sorted(set(config.advice.accelerators)),
-        "per_node": per_node,
-        "given_per_node": config.advice.accelerators_per_node,
-    }
-    predictions = plan.add(PREDICT, settings["model"], settings, {"fits": fits, "profile": profile})
+    settings = PredictionSettings(
+        ranks=network.ranks,
+        density=network.density,
+        layers=network.layers,
+        forward_s=network.forward_s,
+        topk_constant=network.topk_constant,
+        content=fingerprint(network.layers) if network.layers else None,
+        model=network.layers.name if network.layers else model_settings(config.training).name,
+        batch_size=None if network.layers else network.batch_size,
+        own_model=bool(network.layers or config.training.model),
+        own_network=own_network,
+        accelerators=sorted(set(config.advice.accelerators)),
+        per_node=per_node,
+        given_per_node=config.advice.accelerators_per_node,
+    )
+    predictions = plan.add(PREDICT, settings.model, settings, {"fits": fits, "profile": profile})
 
     tables = dict.fromkeys(("network_fits", "collectives"), fits)
     if profile:
@@ -166,6 +165,6 @@ def plan_network(plan: Plan) -> Task | None:
         plan.publish("network", task, f"tables/{name}.csv", _CAPTIONS.get(name, ""))
     for name in ("collectives", "timeline", "scaling", "sparsity"):
         notes = [] if own_network else [LOOPBACK_NOTE]
-        notes += [] if settings["own_model"] or name == "collectives" else [BUILT_IN_NOTE]
+        notes += [] if settings.own_model or name == "collectives" else [BUILT_IN_NOTE]
         plan.figure("network", name, " ".join(notes))
     return predictions if "network" in config.selected_studies else None
