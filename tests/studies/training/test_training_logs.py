@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from feedbench.errors import UserError
-from feedbench.presenting.figures.training import training_throughput
+from feedbench.presenting.figures.training import fig_training_throughput
 from feedbench.studies.training.config import TrainingConfig
 from feedbench.studies.training.curve_tables import few_points_table, points_table, predictions_table
 from feedbench.studies.training.decisions import fit_series, fits_table
@@ -103,7 +103,8 @@ def test_a_method_without_a_baseline_is_not_shown_as_the_winner(tmp_path):
     (tmp_path / "tables").mkdir()
     for name, table in (("fits", study(path)[0]), ("points", points_table([])), ("predictions", predictions_table([]))):
         write_table(table, tmp_path / f"tables/training_{name}.csv")
-    assert training_throughput(tmp_path).get_label().startswith("The best on net is baseline at batch 16")
+    paths = [tmp_path / f"tables/training_{name}.csv" for name in ("fits", "points", "predictions")]
+    assert fig_training_throughput(*paths).get_label().startswith("The best on net is baseline at batch 16")
 
 
 def test_the_summary_says_when_nothing_fits(tmp_path):

@@ -83,7 +83,12 @@ def test_figures_come_even_when_nothing_was_measured(tmp_path):
     tables = {"fits": fits_table([], None), "points": points_table([]), "predictions": predictions_table([])}
     for name, table in tables.items():
         write_table(table, tmp_path / f"tables/training_{name}.csv")
+    paths = [tmp_path / f"tables/training_{name}.csv" for name in ("fits", "points", "predictions")]
     for name in FIGURES:
         with house_style():
-            save(getattr(training_figures, name)(tmp_path), "", tmp_path / "figure.png")
+            save(
+                getattr(training_figures, f"fig_{name}")(*paths[: 1 if name == "methods" else 3]),
+                "",
+                tmp_path / "figure.png",
+            )
         assert b"Title\0No " in (tmp_path / "figure.png").read_bytes()

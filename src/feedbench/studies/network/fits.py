@@ -118,7 +118,7 @@ def fit_network(settings: FitSettings, *, measured: Sequence[Path], out: Path) -
     notes = Notes()
     tables = [read_table(folder / "timings.csv", TEXT) for folder in measured]
     for entry in settings.logs:
-        table = read_log(NetworkLog(**asdict(entry.log)), entry.source, settings.per_node, notes.warn)
+        table = read_log(NetworkLog(**asdict(entry.log)), entry.source, settings.per_node or 1, notes.warn)
         if table.empty:
             notes.warn(f"{entry.log.path} holds no complete timings.")
         else:

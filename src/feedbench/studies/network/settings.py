@@ -66,6 +66,7 @@ class FitSettings:
     logs: list[LogEntry]
     preset: str | None
     per_node: int | None
+    """None without logs, which alone need it."""
 
 
 @dataclass(frozen=True)
