@@ -7,7 +7,7 @@ from workflows import stages
 
 from feedbench.errors import UserError
 from feedbench.files import read_json
-from feedbench.network.measure import member_from
+from feedbench.studies.network.measure import member_from
 from feedbench.studies.network.timing_table import read_timing_table
 from feedbench.workflow.config import load_config
 
