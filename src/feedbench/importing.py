@@ -3,8 +3,6 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pkgutil import resolve_name
-from typing import Any
 
 
 @contextmanager
@@ -19,9 +17,3 @@ def quick_imports() -> Iterator[None]:
             gc.enable()
             # The collection that is now due must not fall into a measurement.
             gc.collect()
-
-
-def import_quickly(name: str) -> Any:
-    """`name` is a module or `module:function`."""
-    with quick_imports():
-        return resolve_name(name)

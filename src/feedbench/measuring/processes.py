@@ -25,7 +25,7 @@ from typing import Any, Self
 import psutil
 
 from feedbench.errors import UserError, one_line
-from feedbench.importing import import_quickly, quick_imports
+from feedbench.importing import quick_imports
 
 Call = Callable[[], Iterable[Any]]
 OUT_OF_MEMORY = "out of memory"
@@ -74,7 +74,6 @@ class Supervised(ABC):
 
     _pid: int
     """It leads a process group of its own, so that one signal reaches all its workers."""
-    _log: Path | None = None
 
     def __init__(self, ours: socket.socket, timeout_s: float) -> None:
         self.status = "ok"
@@ -137,7 +136,7 @@ class Supervised(ABC):
                 break
         self._channel.close()
         remove_openmp_leftovers()
-        with self._output, self._log.open("ab") if self._log else open(2, "wb", closefd=False) as log:
+        with self._output, open(2, "wb", closefd=False) as log:
             self._output.seek(0)
             log.write(self._output.read())
 
@@ -145,19 +144,9 @@ class Supervised(ABC):
 class FreshProcess(Supervised):
     """A new interpreter, so the call must be picklable. `threads` is the count of torch, OpenCV, BLAS and Blosc."""
 
-    def __init__(
-        self,
-        call: Call | str,
-        *arguments: Any,
-        timeout_s: float,
-        threads: int = 1,
-        log: Path | None = None,
-        env: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, call: Call, *, timeout_s: float, threads: int = 1, env: Mapping[str, str] | None = None) -> None:
         ours, theirs = socket.socketpair()
         super().__init__(ours, timeout_s)
-        self._log = log
-        call = partial(_by_name, call, *arguments) if isinstance(call, str) else call
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve({theirs.fileno()})"],
@@ -227,14 +216,10 @@ def remove_openmp_leftovers() -> None:
                 file.unlink()
 
 
-def run_fresh(call: Call | str, *arguments: Any, **options: Any) -> Outcome:
+def run_fresh(call: Call, *, timeout_s: float, threads: int = 1, env: Mapping[str, str] | None = None) -> Outcome:
     """Runs a `FreshProcess` to its end."""
-    with FreshProcess(call, *arguments, **options) as process:
+    with FreshProcess(call, timeout_s=timeout_s, threads=threads, env=env) as process:
         return Outcome(list(process), process.status)
-
-
-def _by_name(name: str, *arguments: Any) -> Any:
-    return import_quickly(name)(*arguments)
 
 
 def _end_after(parents_death: Callable[[], object]) -> None:
