@@ -31,7 +31,6 @@ rule all:
         wiring.target(*plan.default_targets),
 
 
-include: "rules/tasks.smk"
 include: "rules/dataset.smk"
 include: "rules/annotations.smk"
 include: "rules/convert.smk"

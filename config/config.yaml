@@ -135,20 +135,19 @@ version: 1
 #   arrays: null
 #   # Your own HDF5 files in one of the three layouts, or folders of them. They are measured in place, and only read.
 #   files: null
-#   # The samples in each written file. Default by effort: 500, 1,000 or 10,000 thumbnails; up to 2,000, 10,000 or
-#   # 100,000 of your `arrays`, within 1 GiB.
+#   # The samples in each written file. Default: by effort, and at most 1 GiB of your `arrays`.
 #   samples: null
 #   # Any of pytables, h5py.
 #   libraries: [pytables, h5py]
 #   # Any of single_array, node_per_sample, group_per_sample.
 #   layouts: [single_array, node_per_sample, group_per_sample]
 #   # Any of none, zlib (the same as gzip), blosc, blosc:lz4, blosc:zstd, for PyTables also bzip2 and blosc2, and for
-#   # h5py also lzf. Each is tried in every layout. Default: a selection by effort.
+#   # h5py also lzf. Each is tried in every layout. Default: by effort.
 #   codecs: null
 #   # The compression levels, from 1 to 9.
 #   levels: [5]
 #   # Samples per chunk of a single array, as in [1, 50, 1024, auto]. auto is the library's own choice, and no chunks
-#   # without a codec. Default: auto, and also 1 for none and zlib; quick tries auto, and thorough all four.
+#   # without a codec. Default: by effort.
 #   chunk_rows: null
 #   # False leaves out the attributes that PyTables puts on every node, which makes a node per sample quicker to
 #   # write.
@@ -160,9 +159,9 @@ version: 1
 #   # HDF5's cache of decoded chunks, such as 64MiB. Default: the library's own, scaled down when the file holds only
 #   # a sample of the data.
 #   chunk_cache: null
-#   # Timed repeats of each pattern. Default: 2, 3 or 5 by effort.
+#   # Timed repeats of each pattern. Default: by effort.
 #   repeats: null
-#   # The time limit of one repeat. Default: 0.1, 0.25 or 2 by effort, and about a tenth of that on the demo.
+#   # The time limit of one repeat. Default: by effort.
 #   seconds: null
 
 # # The training study.
@@ -217,12 +216,12 @@ version: 1
 #   # The modules that ckpt recomputes, by class or by name, as in Bottleneck or layer1.*. Default: the model's
 #   # repeated blocks.
 #   checkpoint_modules: null
-#   # The batch sizes to profile. Default: 4, 5 or 8 sizes by effort: on a GPU up to the largest that each method fits
-#   # into it, and on a CPU up to a step of about 0.5, 2 or 8 seconds.
+#   # The batch sizes to profile. Default: by effort. On a GPU they reach up to the largest that each method fits into
+#   # it, and on a CPU up to the longest step that the effort allows.
 #   batch_sizes: null
-#   # Fresh processes per method and batch size. Default: 2, 3 or 5 by effort.
+#   # Fresh processes per method and batch size. Default: by effort.
 #   repeats: null
-#   # The least time of the timed steps in each process. Default: 0.1, 0.15 or 2 by effort.
+#   # The least time of the timed steps in each process. Default: by effort.
 #   seconds: null
 #   # A profiled step that takes this many seconds counts as hanging.
 #   timeout_s: 600.0

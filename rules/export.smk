@@ -53,3 +53,24 @@ rule finish_export:
         **SHARED_MACHINE,
     script:
         "../scripts/finish_export.py"
+
+
+# The export is the user's data. Snakemake deletes outputs before a rerun, so it is shown only a marker.
+rule export:
+    """Writes the whole filtered dataset in the recommended or the named form, and links results/<name>/export to it."""
+    input:
+        done=wiring.export,
+        stamp=stamp_of(plan, EXPORT),
+    output:
+        f"{LOGS}/export.done",
+    log:
+        f"{LOGS}/export.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        **SMALL,
+    params:
+        link=lambda _: str(plan.view / EXPORT),
+    script:
+        "../scripts/export.py"

@@ -41,23 +41,3 @@ rule report:
         **SMALL,
     script:
         "../scripts/report.py"
-
-
-# The export is the user's data. Snakemake deletes outputs before a rerun, so it is shown only a marker.
-rule export:
-    input:
-        done=wiring.export,
-        stamp=stamp_of(plan, EXPORT),
-    output:
-        f"{LOGS}/export.done",
-    log:
-        f"{LOGS}/export.log",
-    localrule: True
-    conda:
-        ENVIRONMENT
-    resources:
-        **SMALL,
-    params:
-        link=lambda _: str(plan.view / EXPORT),
-    script:
-        "../scripts/link_export.py"

@@ -12,13 +12,11 @@ from workflows import ROOT
 from feedbench.preparing.sample import read_sample
 from feedbench.tables.results import read_table
 from feedbench.workflow.config import load_config
-from feedbench.workflow.generated import execute
 from feedbench.workflow.outcomes import warnings_of
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, closure
 from feedbench.workflow.planning.annotations import plan_annotations
 from feedbench.workflow.planning.dataset import plan_dataset, plan_sample
-from feedbench.workflow.tasks import STAGES
 
 
 def run_script(task):
@@ -43,7 +41,7 @@ class InProcess:
         with chdir(self.folder):
             for each in closure([task]):
                 if not each.marker.exists():
-                    execute(each) if each.stage in STAGES else run_script(each)
+                    run_script(each)
                     self.ran.append(each.stage)
         return self.folder / task.out
 

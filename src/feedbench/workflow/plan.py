@@ -6,7 +6,6 @@ from pathlib import Path
 
 from feedbench.notes import Notes
 from feedbench.workflow.config import Config
-from feedbench.workflow.generated import execute
 from feedbench.workflow.markers import Marker, producing
 from feedbench.workflow.planner import Planner, Site
 from feedbench.workflow.tasks import RESULTS, Task
@@ -46,14 +45,11 @@ class Plan(Planner):
         """By stage: what to tell the user first, if the run needs that stage."""
         self.export: Task | None = None
 
-    def make_now(self, task: Task, work: Callable[[Path], Notes | None] | None = None) -> None:
+    def make_now(self, task: Task, work: Callable[[Path], Notes | None]) -> None:
         """For the few tasks on whose results the rest of the plan depends. `work` writes into the given folder."""
         if not self.settle(task):
-            if work is None:
-                execute(task)
-            else:
-                with producing(task, marker := Marker()) as out:
-                    marker.add(work(out) or Notes())
+            with producing(task, marker := Marker()) as out:
+                marker.add(work(out) or Notes())
             self.accept(task)
 
     def publish(self, target: str, task: Task, path: str, caption: str = "") -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
@@ -80,7 +80,7 @@ def closure(tasks: Iterable[Task], or_cleared: bool = False) -> list[Task]:
 class Planner:
     def __init__(self, site: Site) -> None:
         self.site = site
-        self.tasks: dict[Task, Stage] = {}
+        self.tasks: list[Task] = []
         self._settled: dict[Task, bool] = {}
 
     def add(
@@ -91,7 +91,6 @@ class Planner:
         needs: Needs | None = None,
         cost: Cost | None = None,
         libraries: Iterable[str] = (),
-        unkeyed: Mapping[str, Any] | None = None,
         reads: Needs | None = None,
     ) -> Task:
         """A task whose key covers `settings`, its inputs, the stage's version and libraries, and `libraries`.
@@ -99,32 +98,23 @@ class Planner:
         `settings` is the stage's frozen dataclass. `reads` are inputs that the key leaves out, because the settings
         already pin the part of them that is read.
         """
-        if isinstance(settings, Mapping):
-            own = dict(settings)
-        else:
-            own, unkeyed = keyed_and_unkeyed(settings) if settings else ({}, unkeyed)
+        own, unkeyed = keyed_and_unkeyed(settings) if settings else ({}, {})
         names = sorted({*stage.libraries, *libraries})
         keyed = {
             "stage": stage.name,
             "version": stage.version,
             "settings": own,
             "libraries": {library: self.site.environment or library_version(library) for library in names},
-            "machine": self.site.machine if stage.timed or stage.kind == "timed" else None,
+            "machine": self.site.machine if stage.timed else None,
             "root": self.site.cache_dir if stage.bulk else str(CACHE),
             "needs": _described(needs),
         }
         if cost and cost.gpus:
             keyed["gpu_model"] = self.site.gpu_model
         task = Task(stage.name, f"{readable(name)}-{digest(keyed)}", str(keyed["root"]))
-        rest = {
-            "call": stage.call,
-            "unkeyed": unkeyed or {},
-            "reads": _described(reads),
-            "cost": asdict(cost or Cost()),
-            "site": asdict(self.site),
-        }
-        write_json(task.description, {"format_version": CACHE_VERSION, **keyed, **rest})
-        self.tasks[task] = stage
+        rest = {"unkeyed": unkeyed, "reads": _described(reads), "cost": asdict(cost or Cost())}
+        write_json(task.description, {"format_version": CACHE_VERSION, **keyed, **rest, "site": asdict(self.site)})
+        self.tasks.append(task)
         return task
 
     def accept(self, task: Task) -> None:

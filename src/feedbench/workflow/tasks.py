@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from feedbench.errors import UserError
 from feedbench.files import read_json
@@ -17,25 +16,14 @@ class Stage:
     """What the planner knows of one rule: its folder of the cache, and what enters its tasks' digests."""
 
     name: str
-    call: str = ""
     version: int = 1
     """Raise it when the stage's results change, since edited code reruns nothing by itself."""
     libraries: tuple[str, ...] = ()
     """The distributions whose versions enter the digest."""
-    kind: Literal["local", "work", "timed", "checkpoint"] = "work"
     timed: bool = False
     """Its results are cached per machine."""
     bulk: bool = False
     """Its files go under `cache_dir`."""
-
-
-STAGES: dict[str, Stage] = {}
-
-
-def register(stage: Stage) -> Stage:
-    """Gives the stage a rule."""
-    STAGES[stage.name] = stage
-    return stage
 
 
 @dataclass(frozen=True)

@@ -17,19 +17,17 @@ from feedbench.presenting.summary import removal_notice, summarise
 from feedbench.workflow import owner
 from feedbench.workflow.config import Config, load_config
 from feedbench.workflow.edges import DriftError, Edge, Edges, Shown, figure_of, stage_of
-from feedbench.workflow.generated import ERRORS
+from feedbench.workflow.jobs import ERRORS
 from feedbench.workflow.markers import read_marker
 from feedbench.workflow.outcomes import errors_of, outcome_of
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site, needs_of, reads_of
 from feedbench.workflow.planning.run import make_plan
 from feedbench.workflow.progress import Progress
-from feedbench.workflow.resources import MACHINE_SHARES, SHARED_MACHINE, all_cores, planned_cores, whole_machine
+from feedbench.workflow.resources import MACHINE_SHARES
 from feedbench.workflow.site import find_site, on_a_cluster
-from feedbench.workflow.tasks import CACHE, STAGES, Stage, Task, task_named
+from feedbench.workflow.tasks import CACHE, Task, task_named
 from feedbench.workflow.view import adopt_stamps, propose_stamps, stamp_of
-
-_LOCAL_KINDS = ("local", "checkpoint")
 
 
 def refuse(message: object) -> NoReturn:
@@ -43,7 +41,6 @@ class Wiring:
         self._workflow = workflow
         self.submitting: bool = workflow.is_main_process
         self.cluster = on_a_cluster(workflow)
-        self.stages = list(STAGES.values())
         if not self.submitting:
             # A cluster job finds all that it needs in its settings.json, so it lists and plans nothing.
             self.plan = Plan(Config(), Site("", 1, 0, 0))
@@ -131,26 +128,6 @@ class Wiring:
             refuse(error)
         except OSError as error:
             refuse(f"{error.filename or CACHE}: {error.strerror}.")
-
-    def inputs(self, stage: Stage) -> Callable[[Any], list[str]]:
-        def markers(wildcards: Any) -> list[str]:
-            if estimate := self.plan.estimates.pop(stage.name, None):
-                print(estimate, file=sys.stderr)
-            needs = needs_of(Task(stage.name, wildcards.key))
-            return list(
-                dict.fromkeys(path for group in needs.values() for task in group for path in self.wait_for(task))
-            )
-
-        return markers
-
-    def is_local(self, stage: Stage) -> bool:
-        return stage.kind in _LOCAL_KINDS
-
-    def threads(self, stage: Stage) -> Callable[[Any], int]:
-        return all_cores if stage.kind == "timed" else planned_cores
-
-    def resources(self, stage: Stage) -> dict[str, Any]:
-        return whole_machine(self.cluster) if stage.kind == "timed" else SHARED_MACHINE
 
     def target(self, *names: str) -> Callable[[Any], list[str]]:
         """An input function for the files of these targets, which explains a target that has none."""

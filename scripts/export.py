@@ -2,10 +2,10 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.preparing.export.link import link_export
-from feedbench.workflow.generated import reporting_errors
+from feedbench.workflow.jobs import reporting
 
 snakemake: Any
 
-with reporting_errors("export", Path(snakemake.log[0])):
+with reporting("export", Path(snakemake.log[0])):
     link_export(Path(snakemake.input.done[0]).with_name("out"), Path(snakemake.params.link))
     Path(snakemake.output[0]).touch()
