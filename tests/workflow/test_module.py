@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -39,4 +40,5 @@ def test_parsing_the_snakefile_imports_neither_torch_nor_ffcv(workspace, images)
 def test_snakemakes_own_report_has_the_captions(workspace, images):
     workspace.run("audit", images=images)
     workspace.run("audit", "--report", "own.html", images=images)
-    assert "Sizes, formats and classes of the images" in (workspace.folder / "own.html").read_text()
+    (caption,) = re.findall(r'rule fig_dataset:\s+"""([\w ,]+)', (ROOT / "rules/figures.smk").read_text())
+    assert caption in (workspace.folder / "own.html").read_text()
