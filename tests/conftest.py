@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that parallel workers end together."""
-    longest = ("test_kills.py", "test_cache.py", "test_report.py", "test_failures.py")
+    longest = ("test_cache.py", "test_report.py", "test_failures.py")
     items.sort(key=lambda item: longest.index(item.path.name) if item.path.name in longest else len(longest))
 
 
