@@ -30,6 +30,10 @@ version: 1
 # # False reuses the last listing of `images`, for slow file systems. Changes to the images then go unnoticed.
 # rescan: true
 
+# # The encoding of your text tables and logs, such as cp1251 or shift_jis. Default: Unicode, else cp1252 with a
+# # warning.
+# text_encoding: null
+
 # # How `images` is read.
 # source:
 #   # A picture with more pixels is quarantined before it is decoded.

@@ -12,6 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from feedbench.errors import UserError
+from feedbench.terminal import escape_the_unprintable
 from feedbench.units import counted, format_bytes
 from feedbench.workflow.config_input import checked_arguments
 
@@ -55,14 +56,18 @@ def _init(_: argparse.Namespace) -> None:
 
 
 def _clean(arguments: argparse.Namespace) -> None:
-    from feedbench.workflow import cleaning, owner
+    from feedbench.workflow import cleaning, markers, owner
     from feedbench.workflow.tasks import CACHE
 
     os.chdir(arguments.directory)
     if not CACHE.is_dir():
         raise UserError(f"{CACHE.absolute()} does not exist; run this in the folder that holds results/.")
-    if arguments.delete:
+    if arguments.delete or arguments.timings:
         owner.claim(CACHE.absolute())
+    if arguments.timings:
+        print(f"The next run repeats {counted(markers.clear_timings(), 'measurement')}. Conversions and exports stay.")
+        if not arguments.delete:
+            return
     cached = cleaning.survey()
     print(f"{'stage':<24}{'tasks':>7}{'in use':>11}{'unused':>11}")
     for stage in dict.fromkeys(each.task.stage for each in cached):
@@ -105,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("run", help="run the workflow here; takes Snakemake's arguments")
     clean = commands.add_parser("clean", help="show what the cache holds")
     clean.add_argument("--delete", action="store_true", help="remove what the current results do not use")
+    clean.add_argument("--timings", action="store_true", help="make the next run measure everything again")
     clean.add_argument("-d", "--directory", default=".", help="the folder that holds results/")
     clean.set_defaults(work=_clean)
     compare = commands.add_parser("compare", help="draw the loader rankings of several runs in one figure")
@@ -118,6 +124,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
+    escape_the_unprintable()
     try:
         if sys.argv[1:2] == ["run"]:
             _run(sys.argv[2:])

@@ -1,5 +1,6 @@
 """A job's output goes to its log. What the user should see at once, such as progress, goes through this module."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,12 @@ from tqdm import tqdm
 
 T = TypeVar("T")
 _terminal: TextIO | None = None
+
+
+def escape_the_unprintable() -> None:
+    """In an ASCII locale, printing × or a class's name would otherwise end the run."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def tell(text: str) -> None:
@@ -28,7 +35,11 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterab
 def output_to(log: Path) -> Iterator[None]:
     """Redirects the descriptors themselves, since native libraries and child processes do not use `sys.stderr`."""
     global _terminal
-    with log.open("ab") as file, os.fdopen(os.dup(1)) as out, os.fdopen(os.dup(2), "w") as _terminal:
+    with (
+        log.open("ab") as file,
+        os.fdopen(os.dup(1)) as out,
+        os.fdopen(os.dup(2), "w", errors="backslashreplace") as _terminal,
+    ):
         for descriptor in (1, 2):
             os.dup2(file.fileno(), descriptor)
         try:

@@ -80,3 +80,12 @@ def test_a_bad_config_is_one_line_before_any_job(workspace, config, message):
 def test_a_second_run_in_the_same_folder_is_refused(workspace, images):
     with claim(workspace.folder / "results/cache"):
         assert f"another run (process {os.getpid()}" in workspace.refusal("audit", images=images)
+
+
+def test_an_ascii_locale_still_gets_its_summary(workspace, tmp_path, monkeypatch):
+    rows = [f"{size},{size / (0.01 * size + 0.1)},{10**9 + size * 10**8}\n" for size in (2, 4, 8, 16, 32)]
+    (tmp_path / "steps.csv").write_text("network,batch_size,ips,peak\n" + "".join(f"réseau,{row}" for row in rows))
+    for name, value in {"LC_ALL": "C", "LANG": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    printed = workspace.run("results/run/tables/training_fits.csv", training={"logs": tmp_path / "steps.csv"})
+    assert r"r\xe9seau" in printed.partition("== training ==")[2]

@@ -1,5 +1,6 @@
 """The configuration: every key, default and description."""
 
+import codecs
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,6 +50,9 @@ class Config(Section):
     """Seeds all sampling and shuffling."""
     rescan: bool = True
     """False reuses the last listing of `images`, for slow file systems. Changes to the images then go unnoticed."""
+    text_encoding: str | None = None
+    """The encoding of your text tables and logs, such as cp1251 or shift_jis. Default: Unicode, else cp1252 with a
+    warning."""
     source: SourceConfig = SourceConfig()
     filter: FilterConfig = FilterConfig()
     loaders: LoadersConfig = LoadersConfig()
@@ -64,6 +68,17 @@ class Config(Section):
         if version > CONFIG_VERSION:
             raise ValueError(f"{version} is newer than this feedbench reads ({CONFIG_VERSION}); upgrade feedbench")
         return version
+
+    @field_validator("text_encoding")
+    @classmethod
+    def _known_codec(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(
+                f'"{name}" is no text encoding that Python knows; write it like cp1251 or utf-16'
+            ) from None
+        return codecs.lookup(name).name
 
     @field_validator("name")
     @classmethod

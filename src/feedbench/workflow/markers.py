@@ -9,7 +9,7 @@ from pathlib import Path
 
 from feedbench.files import files_under, read_json, sha256, write_json
 from feedbench.notes import Notes
-from feedbench.workflow.tasks import Task
+from feedbench.workflow.tasks import CACHE, Task, task_at
 
 CACHE_VERSION = 1
 _CLEARED = "cleared.json"
@@ -30,6 +30,15 @@ def clear(task: Task) -> None:
     """The task will run again. Until then its old marker still tells which tasks are behind the shown results."""
     with suppress(FileNotFoundError):
         task.marker.replace(task.folder / _CLEARED)
+
+
+def clear_timings() -> int:
+    """Clears every finished task that is cached per machine, and counts them."""
+    done = [task_at(marker.parent) for marker in CACHE.glob("*/*/done.json")]
+    timed = [task for task in done if read_json(task.description)["machine"]]
+    for task in timed:
+        clear(task)
+    return len(timed)
 
 
 def read_marker(task: Task, or_cleared: bool = False) -> Marker | None:

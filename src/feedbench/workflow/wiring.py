@@ -14,6 +14,7 @@ from snakemake.io import ancient
 from feedbench.errors import UserError
 from feedbench.measuring.processes import remove_openmp_leftovers
 from feedbench.presenting.summary import removal_notice, summarise
+from feedbench.terminal import escape_the_unprintable
 from feedbench.workflow import owner
 from feedbench.workflow.config import Config, load_config
 from feedbench.workflow.edges import DriftError, Edge, Edges, Shown, figure_of, stage_of
@@ -37,6 +38,7 @@ def refuse(message: object) -> NoReturn:
 
 class Wiring:
     def __init__(self, workflow: Any, config: Mapping[str, Any], checkpoints: Any, environment: Path) -> None:
+        escape_the_unprintable()
         self._checkpoints = checkpoints
         self._workflow = workflow
         self.submitting: bool = workflow.is_main_process
