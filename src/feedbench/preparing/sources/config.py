@@ -1,5 +1,8 @@
 """The keys under `source`, and the names that every source knows."""
 
+import re
+from typing import Literal
+
 from pydantic import Field, field_validator
 
 from feedbench.sections import InputPath, Section, known_keys
@@ -24,8 +27,62 @@ class SourceConfig(Section):
     columns: dict[str, str] = Field(default_factory=dict)
     """Your names for a table's columns (path, label, split), or for the FFCV fields or HDF5 arrays (image, label), as
     in {label: species}. Default: found by their usual names and types."""
+    labels: InputPath | None = None
+    """A second file with the labels: a table that names the images, or an HDF5 or .npy file with a row for each."""
+    splits: dict[str, list[str]] = Field(default_factory=dict)
+    """Your names for train, val and test, as in {train: 0, val: [1, 2]}. Default: found by their usual names."""
+    class_depth: int | None = Field(None, ge=-1)
+    """The level of folders that names the class, not counting a split's: 1 is the top, -1 the picture's own folder,
+    and 0 none. Default: the first level that has several folders."""
+    numbering: Literal["written", "dense", "sorted"] | None = None
+    """For labels that are numbers: written keeps them, dense closes their gaps, and sorted orders them as text.
+    Default: sorted for folders, dense for COCO and for -1 and 1, else written."""
+    exclude: list[str] = Field(default_factory=list)
+    """Patterns for the paths of images to leave out, as in ["*/masks/*"]."""
+    keep: list[str] = Field(default_factory=list)
+    """Columns that travel with each sample into the export, for open_loader's `fields`: numbers, text and lists."""
+    range: list[float] | None = None
+    """The values that mean black and white in pictures of more than 8 bits, as in [0, 4095]. Default: from their
+    type."""
+    axes: str | None = None
+    """The order of an array's axes, from N (samples), H, W and C (channels), as in HWCN. Default: from its shape."""
+    alpha: bool | None = None
+    """Whether a fourth band is transparency. False drops it, as for infrared. Default: it is, unless the file says
+    otherwise."""
 
     @field_validator("columns")
     @classmethod
     def _known_columns(cls, given: dict[str, str]) -> dict[str, str]:
         return known_keys(given, ("path", "image", "label", "split"))
+
+    @field_validator("splits", mode="before")
+    @classmethod
+    def _known_splits(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        known = known_keys({str(key): own for key, own in given.items()}, ("train", "val", "test"))
+        return {key: list(map(str, own if isinstance(own, list) else [own])) for key, own in known.items()}
+
+    @field_validator("keep")
+    @classmethod
+    def _free_names(cls, given: list[str]) -> list[str]:
+        if taken := [name for name in given if name in ("index", "path", "crop", "padding")]:
+            raise ValueError(f'"{taken[0]}" is a field that every export has; leave it out, or rename the column')
+        return list(dict.fromkeys(given))
+
+    @field_validator("range")
+    @classmethod
+    def _black_and_white(cls, given: list[float]) -> list[float]:
+        if len(given) != 2 or given[0] == given[1]:
+            raise ValueError("expected two different values, black and then white, as in [0, 4095]")
+        return given
+
+    @field_validator("axes")
+    @classmethod
+    def _known_axes(cls, given: str) -> str:
+        axes = given.strip().upper()
+        if not re.fullmatch("C?HN?W", "".join(sorted(axes))):
+            raise ValueError(
+                f'"{given}" is no order of axes; use H and W, and N and C if the array has them, once each'
+            )
+        return axes

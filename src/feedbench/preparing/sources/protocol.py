@@ -44,7 +44,21 @@ class Source:
     path: str
     max_pixels: int
     options: dict[str, Any] = field(default_factory=dict)
-    """The other keys under `source`."""
+    """The other keys under `source`, and `text_encoding`. Only those that are set, so a new key changes no digest."""
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The values that mean black and white."""
+        given = self.options.get("range")
+        return (given[0], given[1]) if given else None
+
+    @property
+    def alpha(self) -> bool | None:
+        return self.options.get("alpha")
+
+    @property
+    def text_encoding(self) -> str | None:
+        return self.options.get("text_encoding")
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,7 @@ def plan_dataset(plan: Plan) -> Dataset | None:
         plan.skipped |= dict.fromkeys(("audit", "convert", "loaders", "advice", "export"), "no `images` were given")
         return None
     options = config.source.model_dump(mode="json", exclude={"max_pixels"}, exclude_defaults=True)
+    options |= config.model_dump(include={"text_encoding"}, exclude_defaults=True)
     kind = kind_of(path)
     if kind == "table" and config.annotations in (None, path):
         # The table may hold its own records, and then several rows are one image.
