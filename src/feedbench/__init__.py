@@ -1,6 +1,6 @@
 """feedbench: find out how to keep the accelerators fed.
 
-`open_loader` and `Recorder` are the public API. Every other module is internal and may change in any release.
+`open_loader`, `watch` and `Recorder` are the public API. Every other module is internal and may change in any release.
 """
 
 from importlib import import_module
@@ -9,10 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from feedbench.loading.loader import open_loader
     from feedbench.loading.recorder import Recorder
+    from feedbench.loading.watch import watch
 
-__all__ = ["Recorder", "open_loader"]
+__all__ = ["Recorder", "open_loader", "watch"]
 
-_HOMES = {"open_loader": "feedbench.loading.loader", "Recorder": "feedbench.loading.recorder"}
+_HOMES = {
+    "open_loader": "feedbench.loading.loader",
+    "Recorder": "feedbench.loading.recorder",
+    "watch": "feedbench.loading.watch",
+}
 
 
 def __getattr__(name: str) -> Any:

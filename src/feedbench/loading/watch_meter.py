@@ -1,0 +1,142 @@
+"""Splits the time of a loop into its steps and its waits for data, and reports both."""
+
+import atexit
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from feedbench.errors import one_line
+from feedbench.loading.batch_sizes import samples_in
+from feedbench.loading.recorder import Recorder
+from feedbench.loading.watch_clocks import Clock, loop_clock
+from feedbench.loading.watch_log import Watched, slowest
+from feedbench.loading.watch_ranks import Meeting, rank_and_world_size
+from feedbench.measuring.hardware import usable_cores
+
+# cuDNN tunes and torch.compile compiles in the first step, and DDP rebuilds its buckets in the second.
+_SLOW_STEPS = 3
+_SETTLE_STEPS = 16
+_LOG_EVERY_S = 30
+
+
+def _whole_attribute(loader: Any, *names: str) -> int | None:
+    return next((value for name in names if type(value := getattr(loader, name, None)) is int), None)
+
+
+def _say(text: str) -> None:
+    print(f"feedbench.watch: {text}", file=sys.stderr, flush=True)
+
+
+class Meter:
+    def __init__(self, loader: Any, log: str | os.PathLike[str] | None, batch_size: int | None, name: str) -> None:
+        self.loader, self.log, self.batch_size, self.name = loader, log, batch_size, name
+        self._recorder = None if log is None else Recorder(log)
+        self._workers, self._cores = _whole_attribute(loader, "num_workers", "workers"), usable_cores()
+        self._pending: deque[tuple[Clock, Any, Any, Any, int | None]] = deque()
+        self._epochs = self._steps = 0
+        self._samples: int | None = 0
+        self._step_s = self._wait_s = self._restart_s = 0.0
+        self._device, self._ranks = "cpu", (0, 1)
+        self._started = self._logged = time.time()
+
+    def epoch(self, batches: Iterator[Any], since: float) -> Iterator[Any]:
+        """Yields the batches and reports at their end, at a `break`, or when Python exits."""
+        self._epochs += 1
+        self._ranks, process = rank_and_world_size(), os.getpid()
+        meetings = [Meeting(f"{self.name}/{self._epochs}")]
+
+        def finish() -> None:
+            atexit.unregister(finish)
+            # A forked worker inherits this loop, and may collect it as garbage.
+            if meetings and os.getpid() == process:
+                self._report(meetings.pop())
+
+        atexit.register(finish)
+        try:
+            for number, batch in enumerate(islice(batches, self._start_up_steps())):
+                if number == 0 and self._epochs > 1:
+                    self._restart_s += time.perf_counter() - since
+                yield batch
+            yield from self._timed(batches)
+        finally:
+            finish()
+
+    def _start_up_steps(self) -> int:
+        """The slow first steps, and the batches that the workers pile up meanwhile, which would hide a shortage."""
+        steps = max(_SLOW_STEPS, (self._workers or 0) * (_whole_attribute(self.loader, "prefetch_factor") or 2))
+        with suppress(TypeError, NotImplementedError):
+            steps = min(steps, max(1, len(self.loader) // 3))
+        return steps
+
+    def _timed(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """A step counts once the next batch has come. The last, which may be short or end in validation, never does."""
+        clock, size = loop_clock(), self.batch_size or _whole_attribute(self.loader, "batch_size")
+        # A DataLoader says 1 unless told otherwise, also where its dataset or collate_fn makes the batches.
+        size = None if size == 1 and not self.batch_size else size
+        began = asked = samples = None
+        for number, batch in enumerate(batches):
+            arrived = clock.mark()
+            if number:
+                self._pending.append((clock, began, asked, arrived, samples))
+                if number % _SETTLE_STEPS == 0:
+                    self._settle()
+                    if time.time() - self._logged > _LOG_EVERY_S:
+                        self._write(self.watched())
+            began, samples = arrived, size or samples_in(batch)
+            yield batch
+            asked = clock.mark()
+
+    def _settle(self) -> None:
+        """Adds up the steps that the device has finished."""
+        while self._pending:
+            clock, began, asked, arrived, samples = self._pending[0]
+            if not clock.passed(arrived):
+                break
+            self._pending.popleft()
+            self._steps += 1
+            self._samples = None if samples is None or self._samples is None else self._samples + samples
+            self._step_s += clock.seconds(began, asked)
+            self._wait_s += clock.seconds(asked, arrived)
+            self._device = clock.device
+
+    def watched(self) -> Watched | None:
+        self._settle()
+        if not self._step_s:
+            return None
+        return Watched(
+            steps=self._steps,
+            samples=self._samples,
+            step_s=self._step_s,
+            wait_s=self._wait_s,
+            restart_s=self._restart_s,
+            device=self._device,
+            rank=self._ranks[0],
+            world_size=self._ranks[1],
+            workers=self._workers,
+            cores=self._cores,
+            started=self._started,
+            ended=time.time(),
+        )
+
+    def _write(self, watched: Watched | None) -> None:
+        self._logged = time.time()
+        if watched and self._recorder:
+            try:
+                self._recorder.record(**watched.row())
+            except OSError as error:  # A full disk must not end the training.
+                _say(f"{self._recorder.path} cannot be written ({one_line(error)}); the loop goes on.")
+
+    def _report(self, meeting: Meeting) -> None:
+        own = self.watched()
+        self._write(own)
+        if ranks := meeting.leave(own):
+            worst = slowest(ranks)
+            who = f"rank {worst.rank}{f', the slowest of {len(ranks)},' * (len(ranks) > 1)} " * (worst.world_size > 1)
+            _say(who + worst.sentence())
+        elif ranks is not None:
+            _say(f"nothing is measured yet; an epoch must run for at least {self._start_up_steps() + 2} batches.")

@@ -1,0 +1,283 @@
+"""Time is simulated, so every expected figure follows from the durations by hand."""
+
+import gc
+import json
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator, Sized
+from inspect import getattr_static
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import feedbench
+from feedbench.errors import UserError
+from feedbench.loading.watch_log import is_watch_log, read_watch_log
+
+BATCH = np.zeros((8, 3, 2, 2))
+
+
+class Machine:
+    """A host, and the part of torch.cuda that watch uses: GPU 1 works through its queue in order."""
+
+    def __init__(self):
+        self.now = self.gpu_done = 100.0
+        self.uses_gpu = False
+
+    def spend(self, seconds):
+        self.now += seconds
+
+    def launch(self, seconds):
+        self.gpu_done = max(self.gpu_done, self.now) + seconds
+
+    def is_initialized(self):
+        return self.uses_gpu
+
+    def device_count(self):
+        return 2
+
+    def memory_allocated(self, index):
+        return 1000 * index
+
+    def current_stream(self, index):
+        return index
+
+    def Event(self, enable_timing):
+        def record(stream):
+            event.at = max(self.now, self.gpu_done) if stream == 1 else self.now
+
+        def elapsed_time(end):
+            assert all([enable_timing, event.query(), end.query()]), "CUDA raises an error here"
+            return 1000 * (end.at - event.at)
+
+        event = SimpleNamespace(record=record, query=lambda: event.at <= self.now, elapsed_time=elapsed_time)
+        return event
+
+    def batches(self, count, wait_s, batch=BATCH):
+        for number in range(count):
+            self.spend(wait_s if number else 5)
+            yield batch
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    machine = Machine()
+    clock = SimpleNamespace(perf_counter=lambda: machine.now, time=lambda: machine.now)
+    for module in ("watch", "watch_clocks", "watch_meter"):
+        monkeypatch.setattr(f"feedbench.loading.{module}.time", clock)
+    monkeypatch.setattr("feedbench.loading.watch_clocks.sys", SimpleNamespace(modules={"torch.cuda": machine}))
+    return machine
+
+
+def train(machine, loader, step_s):
+    for number, _ in enumerate(loader):
+        machine.spend(step_s if number > 1 else 9)
+
+
+def figures(loader):
+    return [loader.summary()[key] for key in ("wait_share", "samples_per_s", "demand_samples_per_s")]
+
+
+def test_the_wait_is_measured_without_the_slow_start(machine, capsys):
+    loader = feedbench.watch(machine.batches(40, 0.001))
+    train(machine, loader, 0.003)
+    assert figures(loader) == pytest.approx([0.25, 2000, 8 / 0.003])
+    assert capsys.readouterr().err == (
+        "feedbench.watch: waited for data 25% of the time; fed, this loop would do 2,667 samples/s (now 2,000).\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("wait_s", "synchronises", "share"),
+    [(0.06, False, 0), (0.39, False, 1 - 0.1 / 0.4), (0.06, True, 0.06 / 0.16)],
+    ids=["the host waits behind a busy GPU", "the GPU runs dry", "loss.item() exposes the wait"],
+)
+def test_only_an_idle_gpu_counts_as_waiting(machine, wait_s, synchronises, share):
+    loader = feedbench.watch(machine.batches(100, wait_s))
+    for _ in loader:
+        machine.uses_gpu = True
+        machine.launch(0.1)
+        machine.spend(0.01)
+        machine.now = machine.gpu_done if synchronises else machine.now
+    assert figures(loader) == pytest.approx([share, 80 * (1 - share), 80])
+    assert loader.summary()["device"] == "cuda"
+
+
+def test_batches_piled_up_during_the_start_do_not_hide_a_shortage(machine):
+    class Prefetching:
+        num_workers, prefetch_factor = 4, 3
+
+        def __iter__(self):
+            yield from [BATCH] * 12
+            for _ in range(10):
+                machine.spend(0.3)
+                yield BATCH
+
+    loader = feedbench.watch(Prefetching())
+    train(machine, loader, 0.1)
+    assert loader.summary()["wait_share"] == pytest.approx(0.75)
+
+
+def test_epochs_add_up_and_their_restarts_are_named(machine, capsys):
+    class Epochs:
+        def __iter__(self):
+            return machine.batches(15, 0.1)
+
+    loader = feedbench.watch(Epochs())
+    for step_s in (0.1, 0.5):
+        train(machine, loader, step_s)
+    assert loader.summary()["wait_share"] == pytest.approx(0.25)
+    assert capsys.readouterr().err.endswith("restarting the loader for each epoch took a further 5.0 s.\n")
+
+
+def test_a_break_reports_and_leaves_the_rest_of_the_batches(machine, capsys):
+    numbers = iter(range(30))
+    for number in feedbench.watch(numbers):
+        machine.spend(0.5)
+        if number == 20:
+            break
+    assert "would do 2 batches/s" in capsys.readouterr().err
+    assert next(numbers) == 21
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        BATCH,
+        (BATCH, np.zeros(8)),
+        {"name": ["a"] * 8, "step": np.float32(1), "pixels": BATCH},
+        ([BATCH, BATCH], np.zeros(8)),
+        (tuple(BATCH), ({},) * 8),
+        [{"data": BATCH}],
+    ],
+    ids=["array", "pair", "dict", "views", "detection", "DALI"],
+)
+def test_samples_are_counted_in_the_usual_kinds_of_batch(machine, batch):
+    loader = feedbench.watch(machine.batches(10, 0, batch))
+    train(machine, loader, 1)
+    assert loader.summary()["batch_size"] == 8
+
+
+def test_batches_of_unknown_size_need_batch_size(machine, tmp_path):
+    train(machine, feedbench.watch(machine.batches(10, 0, "text"), tmp_path / "log"), 1)
+    with pytest.raises(UserError, match="pass it batch_size="):
+        read_watch_log(tmp_path / "log")
+    train(machine, feedbench.watch(machine.batches(10, 0, "text"), tmp_path / "log", batch_size=5), 1)
+    assert read_watch_log(tmp_path / "log").demand_samples_per_s == 5
+
+
+class Stateful(list):
+    def state_dict(self):
+        return {"epoch": self.epoch}
+
+
+def test_it_has_what_the_loader_has_and_no_more():
+    loader = feedbench.watch(Stateful([1, 2]))
+    loader.epoch = 3
+    assert (len(loader), loader[1], list(loader), loader.state_dict()) == (2, 2, [1, 2], {"epoch": 3})
+    assert getattr_static(loader, "state_dict")
+    assert not hasattr(loader, "load_state_dict")
+    assert not isinstance(loader, Iterator)
+    assert pickle.loads(pickle.dumps(loader)).state_dict() == {"epoch": 3}
+    assert figures(loader) == [None] * 3
+    stream = feedbench.watch(iter("ab"))
+    assert not isinstance(stream, Sized)
+    assert [next(stream, None) for _ in range(3)] == ["a", "b", None]
+
+
+def test_the_loaders_own_error_reaches_the_loop():
+    with pytest.raises(ZeroDivisionError):
+        list(feedbench.watch(1 / number for number in range(9, -1, -1)))
+
+
+def test_a_killed_job_leaves_a_log_and_the_latest_run_counts(machine, tmp_path):
+    log = tmp_path / "steps.json"
+    train(machine, feedbench.watch(machine.batches(10, 3), log), 1)
+    running = iter(feedbench.watch(machine.batches(100, 1), log))
+    for _ in range(40):
+        next(running)
+        machine.spend(4)
+    with log.open("a") as file:
+        file.write('{"format": "feedbench.watch", "format_ver')
+    assert is_watch_log(log)
+    assert read_watch_log(log).wait_share == pytest.approx(0.2)
+    del running
+    gc.collect()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "line 1: the log has format version 2"),
+        ({"step_s": 0}, "line 1: the row is damaged"),
+        ({"wait_s": "long"}, "line 1: the row is damaged"),
+        ({"format": "other"}, "no line is a whole row"),
+    ],
+)
+def test_a_log_that_cannot_be_used_says_why(machine, tmp_path, change, message):
+    log = tmp_path / "steps.json"
+    train(machine, feedbench.watch(machine.batches(10, 0), log), 1)
+    log.write_text(json.dumps(json.loads(log.read_text()) | change))
+    with pytest.raises(UserError, match=message):
+        read_watch_log(log)
+
+
+def test_a_log_that_fails_later_does_not_end_the_loop(machine, tmp_path, capsys):
+    loader = feedbench.watch(machine.batches(10, 0), tmp_path / "log")
+    (tmp_path / "log").unlink()
+    (tmp_path / "log").mkdir()
+    train(machine, loader, 1)
+    assert "cannot be written" in capsys.readouterr().err
+
+
+def test_an_unfinished_loop_reports_at_exit_and_torch_is_not_imported():
+    code = """
+import sys, feedbench
+loader = feedbench.watch(iter(range(99)))
+for _ in range(20):
+    next(loader)
+assert "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stderr.startswith("feedbench.watch: waited for data")
+    assert done.stderr.count("\n") == 1
+
+
+RANKS = """
+import os, sys, types
+import torch.distributed as dist
+import feedbench
+from feedbench.loading import watch_clocks
+
+rank, now = int(os.fork() == 0), [0.0]
+watch_clocks.time = types.SimpleNamespace(perf_counter=lambda: now[0])
+dist.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=rank, world_size=2)
+
+def batches():
+    for _ in range(20):
+        now[0] += 3 * rank
+        yield None
+
+if rank == 0:
+    for _ in feedbench.watch(range(20)):
+        now[0] += 1
+for _ in feedbench.watch(batches(), f"{sys.argv[1]}/steps.json", batch_size=4):
+    dist.barrier()
+    now[0] += 4 - 3 * rank
+dist.barrier()
+dist.destroy_process_group()
+if rank == 0:
+    os.wait()
+"""
+
+
+def test_the_slowest_rank_speaks_for_the_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    done = subprocess.run([sys.executable, "-c", RANKS, tmp_path], capture_output=True, text=True, check=True)
+    alone, together = (line for line in done.stderr.splitlines() if line.startswith("feedbench.watch"))
+    assert "rank 0 waited for data 0%" in alone
+    assert "rank 1, the slowest of 2, waited for data 75% of the time; fed, this loop would do 4 samples/s" in together
+    job = read_watch_log(tmp_path / "steps.json")
+    assert (job.rank, job.world_size, job.demand_samples_per_s) == (1, 2, 4)
