@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from feedbench.loading.engines import ENGINES
 from feedbench.preparing.encoding.names import EncodingName, StoreName
@@ -12,6 +12,33 @@ if TYPE_CHECKING:
     EngineName = str
 else:
     EngineName = Literal[tuple(ENGINES)]
+
+Pipeline = Literal["train", "eval", "resize"]
+Interpolation = Literal["auto", "bilinear", "bicubic", "lanczos"]
+Side = Annotated[int, Field(ge=8, le=2048)]
+
+
+def _ordered(ends: list[float]) -> list[float]:
+    if len(ends) != 2 or not 0 < ends[0] <= ends[1]:
+        raise ValueError(f"expected the least and the most, both above 0, as in [0.5, 1], but got {ends}")
+    return ends
+
+
+Shares = Annotated[list[Annotated[float, Field(le=1)]], AfterValidator(_ordered)]
+Ratios = Annotated[list[float], AfterValidator(_ordered)]
+
+
+class ViewConfig(Section):
+    """One of several crops of each picture. A key that it leaves out is taken from `loaders`."""
+
+    size: Side | None = None
+    pipeline: Pipeline | None = None
+    scale: Shares | None = None
+    ratio: Ratios | None = None
+    flip: float | None = Field(None, ge=0, le=1)
+    crop_pct: float | None = Field(None, gt=0, le=1)
+    interpolation: Interpolation | None = None
+    transform: str | None = None
 
 
 class Hdf5Config(Section):
@@ -50,11 +77,25 @@ class LoadersConfig(Section):
     in fewer stores, and thorough adds jpeg-384-90 and mixed-500-0.5-90."""
     engines: list[EngineName] = Field(list(ENGINES), min_length=1)
     """The engines to try. The baseline always runs."""
-    pipeline: Literal["train", "eval", "resize"] = "train"
+    baseline: str | None = None
+    """What you train with today, as module:function. It takes no argument and returns your Dataset or DataLoader.
+    Default: the source's stock reader, such as ImageFolder."""
+    pipeline: Pipeline = "train"
     """train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture."""
-    size: int = Field(224, ge=8, le=2048)
+    size: Side = 224
     """The side of the delivered pictures."""
-    interpolation: Literal["auto", "bilinear", "bicubic", "lanczos"] = "auto"
+    scale: Shares | None = None
+    """The range of a random crop's share of the area. Default: [0.08, 1]."""
+    ratio: Ratios | None = None
+    """The range of a random crop's width over its height. Default: 3/4 to 4/3."""
+    flip: float | None = Field(None, ge=0, le=1)
+    """The chance that a random crop is mirrored. Default: 0.5."""
+    crop_pct: float | None = Field(None, gt=0, le=1)
+    """The share of the short side that eval keeps. Default: 0.875."""
+    views: list[ViewConfig] | None = Field(None, min_length=1)
+    """Several crops from one decoding, as in [{size: 224}, {size: 96, scale: [0.05, 0.4]}]. Each may set size,
+    pipeline, scale, ratio, flip, crop_pct, interpolation and transform."""
+    interpolation: Interpolation = "auto"
     """auto is each engine's own. A named filter is Pillow's in every engine that can run it."""
     transform: str | None = None
     """Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size)."""
