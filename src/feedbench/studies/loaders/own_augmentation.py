@@ -1,0 +1,50 @@
+"""What the candidates will deliver once the user's own augmentation runs on top of them. docs/watch.md explains it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from feedbench.studies.loaders.baselines import traits_of
+from feedbench.studies.loaders.ranking import STAGES
+from feedbench.studies.loaders.trial import SOURCE, Row
+
+_RATES = ("samples_per_s", "low", "high", "warm_samples_per_s")
+_SPEEDUPS = ("speedup", "speedup_low", "speedup_high")
+_BATCH_RATES = ("batches_per_s", "batches_per_s_sd")
+
+
+def _augmented(row: Mapping[Any, Any], augment_s: float) -> Row:
+    added_s = augment_s / min(row["cores"], max(row["workers"], 1))
+    # Much of an augmentation is Python, which threads cannot run side by side.
+    most = 1 / augment_s if augment_s and traits_of(row["engine"]).shares_the_gil else math.inf
+
+    def slowed(rate: float) -> float:
+        return min(1 / (1 / rate + added_s), most) if rate > 0 else rate
+
+    bare = row["samples_per_s"]
+    # A speed-up was measured against the baseline of its own rounds.
+    baseline = bare / row["speedup"]
+    return {
+        **{name: slowed(row[name]) for name in _RATES},
+        **{name: slowed(row[name] * baseline) / baseline for name in _SPEEDUPS},
+        **{name: row[name] * slowed(bare) / bare for name in _BATCH_RATES},
+        "cpu_s_per_sample": row["cpu_s_per_sample"] + augment_s,
+        "augment_s": augment_s,
+    }
+
+
+def with_augmentation(ranking: pd.DataFrame, augment_share: float) -> pd.DataFrame:
+    """The ranking after each converted candidate has taken on that share of the baseline's CPU time.
+
+    Engines that cannot run a transform are left out. `bare_samples_per_s` keeps what was measured.
+    """
+    (baseline_s,) = ranking.loc[ranking["store"] == SOURCE, "cpu_s_per_sample"]
+    rows = []
+    for row in ranking.assign(bare_samples_per_s=ranking["samples_per_s"], augment_s=0.0).to_dict("records"):
+        if row["store"] == SOURCE:
+            rows.append(row)
+        elif traits_of(row["engine"]).takes_transform:
+            rows.append(row | _augmented(row, augment_share * baseline_s))
+    return pd.DataFrame(sorted(rows, key=lambda row: (-STAGES.index(row["stage"]), -row["samples_per_s"])))
