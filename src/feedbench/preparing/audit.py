@@ -11,12 +11,13 @@ import pandas as pd
 from feedbench.notes import Notes
 from feedbench.preparing.listing import read_listing, read_shard
 from feedbench.preparing.sources.decoder import Picture, map_pictures
+from feedbench.preparing.sources.pixel_values import pixel_warnings
 from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source
 from feedbench.tables.results import write_table
 from feedbench.terminal import progress
 from feedbench.units import counted, format_bytes
 
-_VERDICT = ["width", "height", "status", "reason", "format", "mode", "correction", "checksum"]
+_VERDICT = ["width", "height", "status", "reason", "format", "mode", "correction", "checksum", "assumed"]
 _MANIFEST = ["index", "path", "label", "class_id", "width", "height", "status", "reason", "split", "split_index"]
 
 
@@ -35,14 +36,14 @@ def _verdict(_: Entry, picture: Picture) -> tuple[object, ...]:
     content = picture.content
     stored = content if isinstance(content, bytes) else repr(content.shape).encode() + content.tobytes()
     checksum = hashlib.sha256(stored).hexdigest()[:32]
-    return width, height, "kept", "", picture.format, picture.mode, picture.correction, checksum
+    return width, height, "kept", "", picture.format, picture.mode, picture.correction, checksum, picture.assumed
 
 
 def audit_shard(settings: AuditSettings, listing: Path, out: Path) -> None:
     rows = read_shard(listing, settings.low, settings.high)
     results = map_pictures(settings.source, rows, _verdict)
     verdicts = [
-        (0, 0, "quarantined", str(result), "", "", "", "") if isinstance(result, BrokenImageError) else result
+        (0, 0, "quarantined", str(result), "", "", "", "", "") if isinstance(result, BrokenImageError) else result
         for result in progress(results, "audit", len(rows))
     ]
     table = pd.DataFrame(verdicts, columns=_VERDICT).assign(
@@ -73,6 +74,7 @@ def merge_audit(listing: Path, shards: Sequence[Path], out: Path) -> Notes:
     # A table of paths may name one file twice.
     verdicts = verdicts.drop_duplicates(["path", "locator"])
     manifest = read_listing(listing).merge(verdicts, on=["path", "locator"], how="left", validate="m:1")
+    notes.warnings += pixel_warnings(manifest["path"], manifest["assumed"])
     manifest = manifest.assign(bytes=np.maximum(manifest["size"], 0))
     manifest = manifest[[*_MANIFEST, "bytes", "format", "mode", "correction", "checksum"]]
     quarantine = manifest[manifest["status"] != "kept"]

@@ -1,25 +1,24 @@
 """The one decoder that says what a source's picture is: upright, 8-bit RGB, with alpha laid on white."""
 
-import io
 import struct
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
-from PIL import Image, UnidentifiedImageError
+import simplejpeg
+from PIL import Image
 
+from feedbench.preparing.sources.picture_formats import check_size, open_image
+from feedbench.preparing.sources.pixel_values import REVISED, Meaning, Rgb, bands_to_rgb, depth_used, on_white
 from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source, entries_of, open_reader
 
 T = TypeVar("T")
-# Pillow also opens formats that run other programs, such as EPS.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
-_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
+_ORIENTATION = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -29,10 +28,9 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-# `source.max_pixels` replaces Pillow's own limit.
-Image.MAX_IMAGE_PIXELS = None
-warnings.filterwarnings("ignore", module=r"PIL\.")
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_DEPTH_AT = 24
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 @dataclass(frozen=True)
@@ -44,80 +42,113 @@ class Picture:
     mode: str
     correction: str = ""
     """What Pillow's plain `convert("RGB")` would get wrong, if anything."""
+    assumed: str = ""
+    """What was assumed about its values, for `pixel_warnings`."""
 
 
-def decode(content: bytes | np.ndarray, max_pixels: int) -> Picture:
+def decode(
+    content: bytes | np.ndarray,
+    max_pixels: int,
+    value_range: tuple[float, float] | None = None,
+    alpha: bool | None = None,
+) -> Picture:
+    """The last two arguments are source.range and source.alpha."""
+    meaning = Meaning(value_range, alpha)
     if isinstance(content, np.ndarray):
-        return _from_array(content, max_pixels)
+        return _from_array(content, max_pixels, meaning)
     if not content:
         raise BrokenImageError("empty file")
+    is_tiff = content.startswith(_TIFF)
     try:
-        Image.init()
-        with Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-            _check_size(*image.size, max_pixels)
-            image.load()  # `verify` passes a truncated JPEG.
-            turn = _upright_turn(image)
-            plain = image.convert("L") if _is_eight_bits_in_wide_integers(image) else image
-            pixels, correction = _to_rgb(plain if turn is None else plain.transpose(turn))
-            name = "JPEG" if image.format == "MPO" else str(image.format)
-            return Picture(pixels, content, name, image.mode, correction if turn is None else "EXIF orientation")
-    except UnidentifiedImageError:
-        raise BrokenImageError("not an image in a known format") from None
-    except (BrokenImageError, MemoryError):
+        return (is_tiff and _from_tiff(content, max_pixels, meaning)) or _from_pillow(content, max_pixels, meaning)
+    except (BrokenImageError, MemoryError, ImportError):
         raise
-    except Exception as error:  # Pillow's plug-ins raise many kinds.
-        raise BrokenImageError(f"cannot be decoded: {error}") from None
+    except Exception as error:  # The decoders raise many kinds.
+        raise BrokenImageError(f"{'this TIFF file ' * is_tiff}cannot be decoded: {error}") from None
 
 
-def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+def _upright(rgb: Rgb, orientation: int, content: bytes, name: str, mode: str) -> Picture:
+    pixels, correction = rgb.pixels, rgb.correction
+    if orientation in _TURNS:
+        pixels = np.asarray(Image.fromarray(pixels).transpose(_TURNS[orientation]))
+        correction = correction if correction in REVISED else "EXIF orientation"
+    return Picture(pixels, content, name, mode, correction, "; ".join(rgb.assumed))
+
+
+def _from_tiff(content: bytes, max_pixels: int, meaning: Meaning) -> Picture | None:
+    from feedbench.preparing.sources.tiff import read_tiff  # Most jobs meet no TIFF, and are spared the import.
+
+    if not (found := read_tiff(content, max_pixels, meaning)):
+        return None
+    rgb, values, orientation = found
+    deep_grey = "F" if values.dtype.kind == "f" else "I;16" if values.dtype == np.uint16 else "I"
+    return _upright(rgb, orientation, content, "TIFF", _MODES[values.shape[2]] if values.shape[2] > 1 else deep_grey)
+
+
+def _from_pillow(content: bytes, max_pixels: int, meaning: Meaning) -> Picture:
+    with open_image(content) as image:
+        check_size(*image.size, max_pixels)
+        image.load()  # `verify` passes a truncated JPEG.
+        name = "JPEG" if image.format == "MPO" else str(image.format)
+        if name == "JPEG":
+            _refuse_grey_rest(image, content)
+        if image.mode.startswith(("I", "F")):
+            # Pillow holds a 16-bit PGM in 32 bits.
+            values = np.asarray(image, np.uint16 if image.mode == "I" and name == "PPM" else None)
+            rgb = bands_to_rgb(values[:, :, None], meaning)
+        elif name == "PNG" and content[_PNG_DEPTH_AT] == 16:
+            rgb = _deep_colours(image, content, meaning)
+        else:
+            rgb = _plain_colours(image, meaning.alpha)
+        return _upright(rgb, _orientation(image), content, name, image.mode)
+
+
+def _orientation(image: Image.Image) -> int:
     """Pillow's `exif_transpose` also rewrites the other tags, and fails on a whole picture if one is malformed."""
     try:
-        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
-    except (SyntaxError, ValueError, struct.error):
-        return None
+        return int(image.getexif().get(_ORIENTATION, 1))
+    except (SyntaxError, TypeError, ValueError, struct.error):
+        return 1
 
 
-def _is_eight_bits_in_wide_integers(image: Image.Image) -> bool:
-    """What saving an int32 array of values up to 255 gives. Scaled as 16 bits, it would be black."""
-    if image.mode != "I" or getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE) != (32,):
-        return False
-    values = np.asarray(image)
-    return bool(values.min() >= 0 and values.max() <= 255)
+def _refuse_grey_rest(image: Image.Image, content: bytes) -> None:
+    """Where a JPEG's data ends early but its end marker is there, libjpeg fills in grey and only warns.
+
+    Pillow drops that warning. To spare most files a second decoding, only one that ends in that grey is checked.
+    """
+    last = image.getpixel((image.width - 1, image.height - 1))
+    if not set(last if isinstance(last, tuple) else [last]) <= {127, 128}:
+        return
+    try:
+        simplejpeg.decode_jpeg(content, strict=True)
+    except ValueError as error:
+        if "premature end" in str(error).lower() or "instead of RST" in str(error):
+            raise BrokenImageError("this JPEG file's data ends early, so the rest of the picture is grey") from None
 
 
-def _check_size(width: int, height: int, max_pixels: int) -> None:
-    if width * height > max_pixels:
-        raise BrokenImageError(f"{width} x {height} is past the limit of {max_pixels:,} pixels (source.max_pixels)")
-    if not width * height:
-        raise BrokenImageError("has no pixels")
+def _plain_colours(image: Image.Image, alpha: bool | None) -> Rgb:
+    if image.has_transparency_data and not (alpha is False and "A" in image.getbands()):
+        return on_white(image.convert("RGBA"), alpha)
+    return Rgb(np.asarray(image if image.mode == "RGB" else image.convert("RGB")))
 
 
-def _to_eight_bits(values: np.ndarray) -> np.ndarray:
-    if values.dtype == np.uint8:
-        return values
-    top = 1 if values.dtype.kind in "fb" else 65535
-    if not (values.min() >= 0 and values.max() <= top):
-        raise BrokenImageError(f"{values.dtype} values outside 0 to {top} have no agreed 8-bit form")
-    return np.rint(values.astype(np.float32) * (255 / top)).astype(np.uint8)
+def _deep_colours(image: Image.Image, content: bytes, meaning: Meaning) -> Rgb:
+    """Of a colour PNG of 16 bits, Pillow keeps only the upper 8, which is too few for another range."""
+    if meaning.value_range:
+        import imagecodecs
+
+        return bands_to_rgb(imagecodecs.png_decode(content), meaning)
+    rgb = _plain_colours(image, meaning.alpha)
+    return replace(rgb, assumed=(*rgb.assumed, depth_used(np.asarray(image)[:, :, :3])))
 
 
-def _to_rgb(image: Image.Image) -> tuple[np.ndarray, str]:
-    if image.mode.startswith(("I", "F")):
-        return np.repeat(_to_eight_bits(np.asarray(image))[:, :, None], 3, axis=2), "more than 8 bits"
-    if image.has_transparency_data:
-        layer = image.convert("RGBA")
-        flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer).convert("RGB")
-        return np.asarray(flat), "transparency" if np.asarray(layer)[:, :, 3].min() < 255 else ""
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB")), ""
-
-
-def _from_array(array: np.ndarray, max_pixels: int) -> Picture:
-    values = array[:, :, 0] if array.ndim == 3 and array.shape[2] == 1 else array
-    if values.dtype.kind not in "uifb" or not (values.ndim == 2 or (values.ndim == 3 and values.shape[2] in (3, 4))):
+def _from_array(array: np.ndarray, max_pixels: int, meaning: Meaning) -> Picture:
+    values = array[:, :, None] if array.ndim == 2 else array
+    if values.dtype.kind not in "uifb" or values.ndim != 3 or values.shape[2] not in (1, 3, 4):
         raise BrokenImageError(f"an array of {array.dtype} with shape {array.shape} is not a picture")
-    _check_size(values.shape[1], values.shape[0], max_pixels)
-    image = Image.fromarray(np.ascontiguousarray(_to_eight_bits(values)))
-    return Picture(_to_rgb(image)[0], array, "raw", image.mode)
+    check_size(values.shape[1], values.shape[0], max_pixels)
+    rgb = bands_to_rgb(values, meaning)
+    return Picture(rgb.pixels, array, "raw", _MODES[values.shape[2]], assumed="; ".join(rgb.assumed))
 
 
 def map_pictures(
@@ -128,7 +159,7 @@ def map_pictures(
 
         def one(entry: Entry) -> T | BrokenImageError:
             try:
-                picture = decode(read(entry), source.max_pixels)
+                picture = decode(read(entry), source.max_pixels, source.value_range, source.alpha)
             except BrokenImageError as error:
                 return error
             return use(entry, picture)

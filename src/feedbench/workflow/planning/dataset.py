@@ -23,11 +23,12 @@ from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
+DECODERS = ("pillow", "pillow-heif", "pillow-avif-plugin", "tifffile", "imagecodecs")
 DEMO = Stage("make_demo", libraries=("pillow", "scikit-image"))
 LIST = Stage("list_source", version=2)
-AUDIT = Stage("audit_shard", version=2, libraries=("pillow",))
+AUDIT = Stage("audit_shard", version=3, libraries=DECODERS)
 MERGE = Stage("merge_audit")
-SAMPLE = Stage("draw_sample", version=2, libraries=("pillow", "numpy"))
+SAMPLE = Stage("draw_sample", version=3, libraries=(*DECODERS, "numpy"))
 
 # Rough costs of decoding on one core, for estimates and for schedulers.
 _SECONDS_PER_BYTE, _SECONDS_PER_IMAGE = 3e-8, 3e-4
