@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from feedbench.errors import UserError
 from feedbench.tables import user_text
+from feedbench.tables.results import read_table, write_table
 from feedbench.tables.user import read_user_table
 
 COLUMNS = {"worker_id": ["writer"], "time": ["duration"], "ok": []}
@@ -91,7 +92,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
         ("\n \n", "the file is empty"),
         (b"PK\x03\x04....", "save the table as CSV"),
         (bytes(range(256)), "not a table"),
-        ("time,ok\né,1\n".encode() + b"\xe9,1\n", "line 3: this is not valid text"),
+        ("время,ok\n1,1\n".encode("cp1251"), "no column is named.*read as cp1252.*text_encoding"),
         (SAVED["gzip"][:-9], "cut short"),
         (SAVED["parquet"][:-9], "Parquet file is damaged"),
         (LINES[:-9], "line 3: not valid JSON"),
@@ -108,6 +109,53 @@ def test_a_doubtful_table_is_refused_with_its_place_and_cause(read, content, mes
 
     with pytest.raises(UserError, match=rf"table\.csv.*{message}"):
         read_all()
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("кошка", "cp1251"), ("猫", "shift_jis"), ("café", "mac_roman")])
+def test_text_that_is_not_unicode_is_read_as_the_key_says_and_never_guessed_in_silence(read, name, encoding):
+    text = f"time,worker_id\n1,a\n2,{name}\n"
+    (warning,) = read(text.encode(encoding)).warnings
+    assert "line 3: this is not Unicode, so the file is read as cp1252" in warning
+    assert "text_encoding" in warning
+    for saved in (encoding, "utf-8", "utf-16", "utf-32"):
+        table = read(text.encode(saved), encoding=encoding)
+        assert (table.text("worker_id").tolist(), table.warnings) == (["a", name], [])
+    with pytest.raises(UserError, match="line 3: this is not valid ascii; check text_encoding"):
+        read(text.encode(encoding), encoding="ascii")
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("my dir/a b.jpg 3\nc.v1.png 4\n", ["3", "4"]),
+        ("# train\n\nmy dir/a b.jpg  3 0.5 1\nc.v1.png 4 0.1 0\n", ["3", "4"]),
+        ("my dir/a b.jpg sea lion\nc.v1.png image\n", ["sea lion", "image"]),
+        ("my dir/a b.jpg,3\nc.v1.png,image\n", ["3", "image"]),
+        ("my dir/a b.jpg\t3\nc.v1.png\t4", ["3", "4"]),
+        ("list.csv\nlabel;image\n3;my dir/a b.jpg\n4;c.v1.png\n", ["3", "4"]),
+        ("my dir/a b.jpg\nc.v1.png\n", None),
+    ],
+)
+def test_a_list_of_files_needs_no_header(tmp_path, text, labels):
+    columns = {"path": ["image"], "label": []}
+    table = read_user_table(tmp_path / "in.zip", columns, ["path"], content=text.encode(), headerless=list(columns))
+    assert table.text("path").tolist() == ["my dir/a b.jpg", "c.v1.png"]
+    assert (table.text("label").tolist() if "label" in table else None) == labels
+    assert table.lines[-1] == len(text.splitlines())
+
+
+def test_any_column_can_be_had_in_its_own_type(read):
+    rows = pd.DataFrame({"time": [1, 2], "My Boxes": [[0.5, 1], []]})
+    for content in (rows.to_parquet(), rows.to_json(orient="records", lines=True)):
+        assert read(content).names == ["time", "My Boxes"]
+        assert read(content).values("My Boxes").to_pylist() == [[0.5, 1], []]
+    assert read("time,note\n1,a\n,\n2,b\n").values("note").to_pylist() == ["a", "b"]
+
+
+def test_our_own_tables_keep_a_nul_in_a_cell(tmp_path):
+    rows = pd.DataFrame({"worker_id": ["a\0b", "007", ""], "time": [1.5, np.nan, 2]})
+    write_table(rows, tmp_path / "ours.csv")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "ours.csv", ["worker_id"]), rows)
 
 
 def test_missing_values_take_the_default(read):

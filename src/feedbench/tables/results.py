@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -35,8 +36,8 @@ def read_table(path: Path, text: Iterable[str] = ()) -> pd.DataFrame:
     if path.suffix == ".parquet":
         return pd.read_parquet(path)
     text = list(text)
-    table = pd.read_csv(
-        path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""], float_precision="round_trip"
-    )
+    # The fast parser ends a cell at a NUL.
+    parser: dict[str, Any] = {"engine": "python"} if b"\0" in path.read_bytes() else {"float_precision": "round_trip"}
+    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""], **parser)
     table = table.assign(**{name: table[name].map(_unescape) for name in _text_columns(table)})
     return table.assign(**{name: table[name].astype(object).fillna("").astype(str) for name in text if name in table})

@@ -1,7 +1,10 @@
 """The one reader of the tables that people bring: CSV, TSV, JSON Lines and Parquet, told apart by their content."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from feedbench.errors import UserError, one_line
-from feedbench.tables.user_columns import Cells, Wanted, quoted
+from feedbench.tables.user_columns import Cells, Wanted, quoted, several_values
 from feedbench.tables.user_delimited import read_delimited
 from feedbench.tables.user_json import looks_like_json, read_json_rows
 from feedbench.tables.user_text import read_text
@@ -26,6 +29,8 @@ class UserTable:
 
     path: Path
     _cells: Cells
+    warnings: Sequence[str] = ()
+    """What was assumed in reading it. The caller passes these on to the user."""
 
     def __contains__(self, name: str) -> bool:
         return name in self._cells.columns
@@ -41,6 +46,15 @@ class UserTable:
     @property
     def unit(self) -> str:
         return self._cells.unit
+
+    @property
+    def names(self) -> Sequence[str]:
+        """All the file's columns, wanted or not."""
+        return self._cells.names
+
+    def values(self, header: str) -> pa.Array:
+        """Any column of `names`: text from CSV, and from JSON and Parquet its own type, lists included."""
+        return self._cells.values(header)
 
     def header(self, name: str) -> str:
         """The column's name as the file spells it."""
@@ -65,7 +79,7 @@ class UserTable:
     def emptied(self, name: str, cells: np.ndarray) -> "UserTable":
         """The table without the values of one column that the mask `cells` marks."""
         column = pc.if_else(cells, "", self._cells.columns[name])
-        return UserTable(self.path, replace(self._cells, columns={**self._cells.columns, name: column}))
+        return replace(self, _cells=replace(self._cells, columns={**self._cells.columns, name: column}))
 
     def text(self, name: str) -> pd.Series:
         """Strings without surrounding spaces; "" where a cell is empty."""
@@ -96,47 +110,72 @@ def read_user_table(
     columns: Mapping[str, Sequence[str]],
     required: Iterable[str] = (),
     mapped: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    *,
+    content: bytes | None = None,
+    headerless: Sequence[str] = (),
 ) -> UserTable:
     """Reads the columns that are found under their name or else an alias, ignoring letter case and punctuation.
 
     `mapped` holds the user's own names from the config. Such a column is required, and found under no other name.
+    `encoding` is the key text_encoding. `content` stands in for the file, as for a table inside an archive. A list
+    that has no header, and starts with a file's name, has the columns `headerless`.
     """
     mapped = {name: own for name, own in (mapped or {}).items() if name in columns}
     spellings: dict[str, tuple[str, ...]] = {name: (own,) for name, own in mapped.items()}
     spellings |= {name: (name, *aliases) for name, aliases in columns.items() if name not in mapped}
-    wanted = Wanted(path, spellings, [*required, *mapped])
+    wanted = Wanted(path, spellings, [*required, *mapped], headerless)
+    warnings: list[str] = []
     try:
-        with path.open("rb") as file:
+        with path.open("rb") if content is None else io.BytesIO(content) as file:
             is_parquet = file.read(4) == b"PAR1"
-        cells = _read_parquet(wanted) if is_parquet else _read_text_table(wanted)
+        if is_parquet:
+            cells = _read_parquet(wanted, content)
+        else:
+            text = read_text(path, encoding, warnings.append, content)
+            cells = read_json_rows(text, wanted) if looks_like_json(text) else read_delimited(text, wanted)
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror or error}).") from None
+    except UserError as error:
+        # A column may be missing only because its name was misread.
+        raise UserError(" ".join([str(error), *warnings])) from None
     if not len(cells.lines):
         raise UserError(f"{path}: the table has column names but no rows; export it again.")
-    return UserTable(path, cells)
+    return UserTable(path, cells, warnings)
 
 
-def _read_text_table(wanted: Wanted) -> Cells:
-    text = read_text(wanted.path)
-    return read_json_rows(text, wanted) if looks_like_json(text) else read_delimited(text, wanted)
-
-
-def _read_parquet(wanted: Wanted) -> Cells:
+@contextmanager
+def _parquet(path: Path, content: bytes | None) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(wanted.path) as file:
-            if file.metadata.num_rows > MAX_ROWS:
-                raise UserError(f"{wanted.path}: more than {MAX_ROWS:,} rows, which is the limit; give a part of them.")
-            names = file.schema_arrow.names
-            headers = {name: names[position] for name, position in wanted.find(names, str(wanted.path)).items()}
-            wanted.require(headers, names, str(wanted.path))
-            table = file.read(list(headers.values()))
+        with pq.ParquetFile(path if content is None else pa.BufferReader(content)) as file:
+            yield file
     except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{wanted.path}: the Parquet file is damaged ({one_line(error)}); copy it again.") from None
-    columns = {name: _as_text(table[header], header, wanted.path) for name, header in headers.items()}
-    return Cells(columns, headers, np.arange(1, len(table) + 1), "row")
+        raise UserError(f"{path}: the Parquet file is damaged ({one_line(error)}); copy it again.") from None
+
+
+def _parquet_column(path: Path, content: bytes | None, header: str) -> pa.Array:
+    with _parquet(path, content) as file:
+        return file.read([header])[header].combine_chunks()
+
+
+def _read_parquet(wanted: Wanted, content: bytes | None) -> Cells:
+    path = wanted.path
+    with _parquet(path, content) as file:
+        if file.metadata.num_rows > MAX_ROWS:
+            raise UserError(f"{path}: more than {MAX_ROWS:,} rows, which is the limit; give a part of them.")
+        names = file.schema_arrow.names
+        headers = {name: names[position] for name, position in wanted.find(names, str(path)).items()}
+        wanted.require(headers, names, str(path))
+        table = file.read(list(headers.values()))
+    columns = {name: _as_text(table[header], header, path) for name, header in headers.items()}
+    return Cells(columns, headers, names, partial(_parquet_column, path, content), np.arange(1, len(table) + 1), "row")
 
 
 def _as_text(column: pa.ChunkedArray, header: str, path: Path) -> pa.Array:
+    if pa.types.is_struct(column.type) and column.type.get_field_index("path") >= 0:
+        column = pc.struct_field(column, "path")  # An image of Hugging Face's `datasets`.
+    if pa.types.is_nested(column.type):
+        raise several_values(str(path), header)
     if pa.types.is_duration(column.type):
         raise UserError(f"{path}: the column {quoted(header)} holds durations; save them as plain numbers.")
     try:

@@ -1,7 +1,7 @@
 """Finds the wanted columns among the names in a user's table, however they are spelled."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,12 +22,18 @@ def quoted(value: object) -> str:
     return f'"{text[:60]}…"' if len(text) > 60 else f'"{text}"'
 
 
+def several_values(place: str, header: str) -> UserError:
+    return UserError(f"{place}: {quoted(header)} holds several values; expected one. source.keep carries such columns.")
+
+
 @dataclass(frozen=True)
 class Wanted:
     path: Path
     spellings: Mapping[str, Sequence[str]]
     """For each column, the names that it may have, best first."""
     required: Sequence[str]
+    headerless: Sequence[str] = ()
+    """The columns of a list that has no header and starts with a file's name."""
 
     def candidates(self, header: Sequence[str]) -> dict[str, list[int]]:
         """For each column that is there, the positions that bear its best name. No position serves two columns."""
@@ -64,6 +70,10 @@ class Cells:
     columns: Mapping[str, pa.Array]
     headers: Mapping[str, str]
     """Each column's name in the file."""
+    names: Sequence[str]
+    """All the file's columns."""
+    values: Callable[[str], pa.Array]
+    """Reads any one of them."""
     lines: np.ndarray
     """Where each row starts, counted from 1."""
     unit: str = "line"

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from feedbench.tables.user_columns import Cells, Wanted
 HEADER_WITHIN_LINES = 100
 _SEPARATORS = (",", "\t", ";", "|", " ")
 _CHUNK_ROWS = 50_000
+_FILE_NAME = r'"?(?:[^\n]*?\.[A-Za-z]\w{1,4}|[^\s,;|]*/[^\s,;|]*)"?(?=[\s,;|]|$)'
 
 # Mouse tracks and the like make long cells in columns that we do not read.
 csv.field_size_limit(2**27)
@@ -35,7 +37,9 @@ class _Header:
 
 def read_delimited(text: str, wanted: Wanted) -> Cells:
     header = _find_header(text, wanted)
-    place = f"{wanted.path}, line {header.line}"
+    if wanted.headerless and (listed := _as_list(text, header, wanted)):
+        text, header = listed
+    place = f"{wanted.path}, line {header.line or 1}"
     found = wanted.find(header.names, place)
     wanted.require(found, header.names, place)
     body = text[header.end :]
@@ -43,12 +47,37 @@ def read_delimited(text: str, wanted: Wanted) -> Cells:
     columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
     # Files that were joined repeat their header.
     keep = ~(_rows_equal_to(columns, [""] * len(columns)) | _rows_equal_to(columns, header.names))
+
+    def values(name: str) -> pa.Array:
+        return columns[header.names.index(name)].filter(keep).combine_chunks()
+
     return Cells(
-        {name: columns[position].filter(keep).combine_chunks() for name, position in found.items()},
+        {name: values(header.names[position]) for name, position in found.items()},
         {name: header.names[position] for name, position in found.items()},
+        header.names,
+        values,
         lines[keep],
         separator=header.separator,
     )
+
+
+def _as_list(text: str, header: _Header, wanted: Wanted) -> tuple[str, _Header] | None:
+    """For a list without a header: its text, and a header above its first line."""
+    named = wanted.candidates(header.names).keys() >= set(wanted.required)
+    first = re.search(r"(?m)^[^#\s].*", text)
+    start = first and re.match(_FILE_NAME, first[0][:4096])
+    # A label such as "image" is no header if it stands beside a picture.
+    if not first or not start or (named and not re.search(r"(?i)\.(jpe?g|png)$", header.names[0])):
+        return None
+    line, separator = first[0], first[0][start.end() :].lstrip(" ")[:1]
+    if separator not in _SEPARATORS:
+        # A path may hold spaces up to its suffix, and so may a label that is no number.
+        spaced = re.compile(rf"(?m)^(?!#)({_FILE_NAME}) +(?:(-?\d+) +(?=\S))?")
+        text, line = (spaced.sub(lambda row: f"{row[1]}\t" + f"{row[2]}\t" * bool(row[2]), it) for it in (text, line))
+        separator = "\t"
+    width = len(next(csv.reader([line.rstrip()], delimiter=separator)))
+    names = [*wanted.headerless, *(f"column {number + 1}" for number in range(len(wanted.headerless), width))]
+    return text, _Header(0, 0, separator, names[:width])
 
 
 def _rows_equal_to(columns: list[pa.ChunkedArray], values: list[str]) -> np.ndarray:
@@ -75,30 +104,21 @@ def _is_title(header: _Header, text: str) -> bool:
     return 2 * widths.count(sum(map(bool, header.names))) < len(widths)
 
 
-def _wrapped_header(text: str, start: int, line: int, separator: str) -> Iterator[_Header]:
-    """A spreadsheet saves a name that is wrapped in its cell as several lines within quotes."""
-    stream = io.StringIO(text[start : start + 100_000])
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True)
-    with suppress(csv.Error):
-        names = [name.strip() for name in next(reader)]
-        yield _Header(line + reader.line_num - 1, start + stream.tell(), separator, names)
-
-
 def _possible_headers(text: str) -> Iterator[_Header]:
+    """Each of the first lines, split at each separator. A name that is wrapped in its cell spans lines."""
     start = 0
     for line in range(1, HEADER_WITHIN_LINES + 1):
         end = text.find("\n", start) + 1 or len(text)
-        content = text[start : min(end, start + 100_000)].rstrip("\n")
-        splits = [
-            (separator, next(csv.reader([content], delimiter=separator, skipinitialspace=True)))
-            for separator in _SEPARATORS
-        ]
-        for separator, names in sorted(splits, key=lambda split: len(split[1]) < 2):
-            if separator != " " and content.count('"') % 2:
-                yield from _wrapped_header(text, start, line, separator)
-            if separator != " " or not any(other in content for other in _SEPARATORS[:-1]):
-                bare = names[1:] if separator == " " and names[:1] == ["#"] else names
-                yield _Header(line, end, separator, [name.strip() for name in bare])
+        content, found = text[start : min(end, start + 100_000)], []
+        for separator in _SEPARATORS[: -1 if set(content).intersection(_SEPARATORS[:-1]) else None]:
+            for lines in [text[start : start + 100_000]] * (content.count('"') % 2) + [content]:
+                stream = io.StringIO(lines)
+                reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=lines is not content)
+                with suppress(csv.Error):
+                    names = [name.strip() for name in next(reader, [])]
+                    bare = names[1:] if separator == " " and names[:1] == ["#"] else names
+                    found.append(_Header(line + reader.line_num - 1, max(end, start + stream.tell()), separator, bare))
+        yield from sorted(found, key=lambda header: len(header.names) < 2)
         start = end
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedbench.errors import UserError
-from feedbench.tables.user_columns import Cells, Wanted, quoted
+from feedbench.tables.user_columns import Cells, Wanted, quoted, several_values
 
 _GAP = r"(?:[\s,]+|(?://|#|```)[^\n]*)*+"
 _BETWEEN = re.compile(_GAP)
@@ -28,7 +29,7 @@ def read_json_rows(text: str, wanted: Wanted) -> Cells:
     layouts: dict[tuple[str, ...], list[tuple[list[Any], str | None]]] = {}
     headers: dict[str, str] = {}
     lines = []
-    for line, record in _records(text, wanted):
+    for line, record in _records(text, wanted, _DECODER):
         keys = tuple(record)
         if keys not in layouts:
             found = {name: keys[at] for name, at in wanted.find(keys, f"{wanted.path}, line {line}").items()}
@@ -38,12 +39,21 @@ def read_json_rows(text: str, wanted: Wanted) -> Cells:
             lines.append(line)
             for column, key in layouts[keys]:
                 column.append(record.get(key))
-    wanted.require(headers, list(dict.fromkeys(key for keys in layouts for key in keys)), str(wanted.path))
+    names = list(dict.fromkeys(key for keys in layouts for key in keys))
+    wanted.require(headers, names, str(wanted.path))
     columns = {name: _as_text(values[name], headers[name], lines, wanted) for name in headers}
-    return Cells(columns, headers, np.array(lines, np.int64))
+    return Cells(columns, headers, names, partial(_values, text, wanted), np.array(lines, np.int64))
 
 
-def _records(text: str, wanted: Wanted) -> Iterator[tuple[int, dict[Any, Any]]]:
+def _values(text: str, wanted: Wanted, key: str) -> pa.Array:
+    values = [record.get(key) for _, record in _records(text, wanted, json.JSONDecoder()) if record]
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, UnicodeEncodeError) as error:
+        raise UserError(f"{wanted.path}: the values of {quoted(key)} are not of one kind ({error}).") from None
+
+
+def _records(text: str, wanted: Wanted, decoder: json.JSONDecoder) -> Iterator[tuple[int, dict[Any, Any]]]:
     start = _START.match(text)
     assert start is not None
     position, counted, line, in_array = start.end(), 0, 1, bool(start[1])
@@ -54,7 +64,7 @@ def _records(text: str, wanted: Wanted) -> Iterator[tuple[int, dict[Any, Any]]]:
             in_array, end = False, position + 1
         else:
             try:
-                record, end = _DECODER.raw_decode(text, position)
+                record, end = decoder.raw_decode(text, position)
             except (json.JSONDecodeError, RecursionError) as error:
                 cause = getattr(error, "msg", "nested too deeply")
                 raise UserError(f"{wanted.path}, line {line}: not valid JSON ({cause}); mend this record.") from None
@@ -71,7 +81,7 @@ def _as_text(values: list[Any], header: str, lines: list[int], wanted: Wanted) -
     words = {True: "true", False: "false", None: ""}
     if not {list, dict}.isdisjoint(map(type, values)):
         row = next(row for row, value in enumerate(values) if isinstance(value, list | dict))
-        raise UserError(f"{wanted.path}, line {lines[row]}: {quoted(header)} holds several values; expected one.")
+        raise several_values(f"{wanted.path}, line {lines[row]}", header)
     try:
         return pc.utf8_trim_whitespace(pa.array([words.get(value, value) for value in values], pa.string()))
     except UnicodeEncodeError as error:

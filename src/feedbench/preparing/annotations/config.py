@@ -16,6 +16,9 @@ class FilterConfig(Section):
     columns: dict[str, str] = Field(default_factory=dict)
     """Your names for selected, estimateTime, worker_id, assignment_id, path, index or (in an FFCV file) label in the
     annotations, as in {selected: clicked}."""
+    time_unit: Literal["ms", "s"] | None = None
+    """The unit of the annotations' times: ms or s. The keys here are in ms either way. Default: s if the column's name
+    says so, as WorkTimeInSeconds does, and else ms."""
     min_time_ms: float = Field(0, ge=-1)
     """A record with a shorter time fails. A missing time counts as -1, so -1 lets those pass."""
     max_time_ms: float | None = Field(None, ge=0)

@@ -23,7 +23,7 @@ def _refuse_totals(table: UserTable) -> None:
 
 
 def _warnings(table: UserTable, rows: pd.DataFrame) -> list[str]:
-    warnings = []
+    warnings = list(table.warnings)
     for name in ("worker_id", "assignment_id"):
         if (rounded := table.text(name).str.fullmatch(r"\d([.,]\d{1,5})?E\+\d\d").to_numpy()).any():
             row = int(rounded.argmax())
@@ -40,7 +40,7 @@ def _warnings(table: UserTable, rows: pd.DataFrame) -> list[str]:
 
 
 def read_records(request: Request) -> Records:
-    table = read_user_table(request.path, _COLUMNS, RECORD_COLUMNS, request.columns)
+    table = read_user_table(request.path, _COLUMNS, RECORD_COLUMNS, request.columns, request.text_encoding)
     image, names = {}, None
     _refuse_totals(table)
     if "index" in table:
@@ -58,4 +58,4 @@ def read_records(request: Request) -> Records:
     # Identifiers that were taken from an FFCV file may have kept their padding.
     workers, assignments = (table.text(name).str.rstrip("\0") for name in ("worker_id", "assignment_id"))
     rows = as_rows(selected, time_ms, workers, assignments, **image)
-    return Records(rows, names, _warnings(table, rows))
+    return Records(rows, names, _warnings(table, rows), table.header("estimateTime"))

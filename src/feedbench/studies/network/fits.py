@@ -118,15 +118,15 @@ def fit_network(settings: FitSettings, *, measured: Sequence[Path], out: Path) -
     notes = Notes()
     tables = [read_table(folder / "timings.csv", TEXT) for folder in measured]
     for entry in settings.logs:
-        table = read_log(NetworkLog(**asdict(entry.log)), entry.source, settings.per_node or 1, notes.warn)
+        log = NetworkLog(**asdict(entry.log))
+        table = read_log(log, entry.source, settings.per_node or 1, notes.warn, settings.text_encoding)
         if table.empty:
-            notes.warn(f"{entry.log.path} holds no complete timings.")
+            notes.warn(f"{entry.log.path} holds no usable timings.")
         else:
             tables.append(table.assign(status="ok"))
     if settings.logs and not tables:
-        raise UserError(
-            f"{settings.logs[0].log.path}: no complete timing of two or more ranks; run the benchmark again."
-        )
+        cause = f"{settings.logs[0].log.path}: no usable timing of two or more ranks; run the benchmark again."
+        raise UserError(" ".join([cause, *notes.warnings[:3]]))
     timings = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=[*COLUMNS, "status"])
     write_table(timings, out / "collectives.csv")
     timings = timings[timings["status"] == "ok"]

@@ -57,9 +57,11 @@ def _whole_step(table: UserTable, name: str, per_layer: bool) -> float | None:
     return float(seconds.sum() if per_layer else seconds[0])
 
 
-def read_layers(path: Path, forward_s: float | None, warn: Warn) -> Layers:
+def read_layers(path: Path, forward_s: float | None, warn: Warn, encoding: str | None = None) -> Layers:
     """With `ready_s` the rows may be in any order. With `backward_s` they run from the first layer to the last."""
-    table = read_user_table(path, _COLUMNS)
+    table = read_user_table(path, _COLUMNS, encoding=encoding)
+    for warning in table.warnings:
+        warn(warning)
     check_size_and_version(table, MAX_TENSORS)
     if "bytes" not in table and "parameters" not in table:
         raise UserError(f'{path}: no column gives the size of each gradient; name it "bytes" or "parameters".')

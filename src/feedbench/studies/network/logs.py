@@ -9,7 +9,7 @@ import pandas as pd
 
 from feedbench.errors import UserError
 from feedbench.fitting.rank_counts import Layout
-from feedbench.studies.network import nccl_log, osu_log
+from feedbench.studies.network import nccl_json, nccl_log, osu_log
 from feedbench.studies.network.config import MAX_RANKS, NetworkLog
 from feedbench.studies.network.timing_table import read_timing_table
 from feedbench.studies.network.timings import Run, lines_named
@@ -24,17 +24,19 @@ COLUMNS = [*SERIES, "bytes", "seconds", "hardware", "note"]
 Warn = Callable[[str], None]
 
 
-def _read_runs(path: Path, warn: Warn) -> list[Run]:
+def _read_runs(path: Path, encoding: str | None, warn: Warn) -> list[Run]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path}: a log may hold at most 64 MiB; remove the debug output, or give a part of it.")
     with path.open("rb") as file:
-        text = "" if file.read(4) == b"PAR1" else read_text(path)
+        text = "" if file.read(4) == b"PAR1" else read_text(path, encoding, warn)
+    if nccl_json.SIGNATURE.match(text):
+        return nccl_json.read_nccl_json(path, text, warn)
     nccl, osu = nccl_log.SIGNATURE.search(text), osu_log.SIGNATURE.search(text)
     if nccl and osu:
         raise UserError(f"{path}: this holds output of both nccl-tests and OSU; give each in a file of its own.")
     if nccl:
         return nccl_log.read_nccl_log(path, text, warn)
-    return osu_log.read_osu_log(path, text, warn) if osu else read_timing_table(path)
+    return osu_log.read_osu_log(path, text, warn) if osu else read_timing_table(path, encoding)
 
 
 def _count_in_name(path: Path, words: str) -> int | None:
@@ -51,7 +53,7 @@ def _complete(run: Run, log: NetworkLog, per_node: int, warn: Warn) -> Run:
     def missing(what: str, example: str) -> UserError:
         return UserError(
             f"{path}, line {run.line}: the log does not give {what}; write its entry of network.logs as "
-            f"{{path: {path.name}, {example}}}."
+            f"{{path: {path.name}, {example}}}{run.other_cure}."
         )
 
     collective, ranks, nodes = run.collective or log.collective, run.ranks or log.ranks, run.nodes or log.nodes
@@ -100,9 +102,9 @@ def _warn_of_disagreement(path: Path, runs: list[Run], warn: Warn) -> None:
             )
 
 
-def read_log(log: NetworkLog, source: str, per_node: int, warn: Warn) -> pd.DataFrame:
+def read_log(log: NetworkLog, source: str, per_node: int, warn: Warn, encoding: str | None = None) -> pd.DataFrame:
     """A row per timing, with `COLUMNS`. The size of an all-gather is the total that is gathered."""
-    runs = _read_runs(log.path, warn)
+    runs = _read_runs(log.path, encoding, warn)
     for key in ("collective", "ranks", "nodes"):
         stated, given = {getattr(run, key) for run in runs}, getattr(log, key)
         if runs and given and not stated & {given, None}:

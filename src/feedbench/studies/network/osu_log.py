@@ -45,13 +45,19 @@ def read_osu_log(path: Path, text: str, warn: Callable[[str], None]) -> list[Run
     """The average latencies. A size may have the rank count and a comma before it."""
     runs: dict[tuple[int, str | None], Run] = {}
     broken: list[int] = []
+    wrong: list[int] = []
     for test in _split_tests(path, text, broken):
         # Every time has the same number of decimals, so a last one with fewer was cut off, or is other output.
         while test.rows and len(test.rows[-1][1][4] or "") < len(test.rows[0][1][4] or ""):
             broken.append(test.rows.pop()[0])
-        for _, row in test.rows:
+        for number, row in test.rows:
+            if re.search(r"(?i)\bfail", row[5] or ""):
+                wrong.append(number)
+                continue
             new = Run(test.line, test.collective, int(row[1]) if row[1] else None, hardware="MPI", bytes_per_rank=True)
             runs.setdefault((test.line, row[1]), new).rows.append((float(row[2]), float(row[3]) / 1e6))
     if broken:
         warn(f"{path}, {lines_named(sorted(broken))}: left out, as cut short or garbled. All complete rows are used.")
+    if wrong:
+        warn(f"{path}, {lines_named(wrong)}: left out, since OSU's validation says Fail there.")
     return list(runs.values())

@@ -61,7 +61,7 @@ class _Study:
         self.slowdowns: dict[int, float] = dict(self.profile.get("slowdowns", []))
         self.layers: Layers | None = None
         if settings.layers:
-            self.layers = read_layers(settings.layers, settings.forward_s, notes.warn)
+            self.layers = read_layers(settings.layers, settings.forward_s, notes.warn, settings.text_encoding)
         elif profile and len(read_table(profile / "layers.csv")):
             self.layers = read_layers(profile / "layers.csv", None, notes.warn)
         given = settings.topk_constant

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedbench.settings import Unkeyed
+from feedbench.settings import Unkeyed, UnlessDefault
 from feedbench.studies.workload.settings import ModelSettings
 
 LOOPBACK_NOTE = "The timings are of ranks on one machine (loopback), not of a network; set network.logs."
@@ -67,6 +67,7 @@ class FitSettings:
     preset: str | None
     per_node: int | None
     """None without logs, which alone need it."""
+    text_encoding: UnlessDefault[str | None] = None
 
 
 @dataclass(frozen=True)
@@ -86,3 +87,4 @@ class PredictionSettings:
     per_node: int
     given_per_node: int | None
     """None if `per_node` is only this machine's count."""
+    text_encoding: UnlessDefault[str | None] = None

@@ -23,8 +23,8 @@ _COLUMNS: dict[str, list[str]] = {
 _COLUMNS["time_s"].append("seconds")
 
 
-def read_timing_table(path: Path) -> list[Run]:
-    table = read_user_table(path, _COLUMNS, required=["bytes"])
+def read_timing_table(path: Path, encoding: str | None) -> list[Run]:
+    table = read_user_table(path, _COLUMNS, required=["bytes"], encoding=encoding)
     check_size_and_version(table, MAX_ROWS)
     seconds = seconds_in(table, "time", positive=True)
     if seconds is None:

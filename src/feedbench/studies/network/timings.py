@@ -32,6 +32,8 @@ class Run:
     likely_collective: str | None = None
     """What it is taken for if neither the file nor the config says."""
     assumption: str = ""
+    other_cure: str = ""
+    """Another way than the config to supply what the file does not say."""
 
 
 def plain_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -15,7 +15,7 @@ class LogColumns(Section):
     """The keys and units of your training logs, where they differ from the usual ones."""
 
     network: str | None = None
-    """The network's name. Default: network; without it, the file's name."""
+    """The network's name. Default: network, or a key such as model that has several values, or the file's name."""
     method: str | None = None
     """The memory-saving method. Default: algorithm, alg or method."""
     batch_size: str | None = None

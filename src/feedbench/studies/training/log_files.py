@@ -3,7 +3,7 @@
 import json
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -77,24 +77,25 @@ def _is_record(line: str) -> bool:
         return False
 
 
-def open_log(name: str, path: Path, columns: Mapping[str, Sequence[str]], required: str, notes: RowNotes) -> UserTable:
+def open_log(name: str, wanted: Wanted, encoding: str | None, notes: RowNotes) -> UserTable:
     """In JSON Lines, a line that is no record is dropped, as long as most are."""
+    path, warnings = wanted.path, list[str]()
     try:
-        return read_user_table(path, columns, [required])
+        return read_user_table(path, wanted.spellings, wanted.required, encoding=encoding)
     except UserError as error:
-        try:
-            lines = read_text(path).split("\n")
-        except (UserError, OSError):
-            raise error from None
+        refusal = error
+    try:
+        lines = read_text(path, encoding, warnings.append).split("\n")
+    except (UserError, OSError):
+        raise refusal from None
     filled = [at for at, line in enumerate(lines) if line.strip() and not line.lstrip().startswith(("//", "#"))]
     broken = [at for at in filled if not _is_record(lines[at])]
     if not 0 < len(broken) <= len(filled) / 2:
-        return read_user_table(path, columns, [required])
+        raise refusal
     for at in broken:
         notes.add(name, at + 1, "dropped", "not a whole JSON record")
         lines[at] = ""
-    spellings = {column: (column, *aliases) for column, aliases in columns.items()}
-    return UserTable(path, read_json_rows("\n".join(lines), Wanted(path, spellings, [required])))
+    return UserTable(path, read_json_rows("\n".join(lines), wanted), warnings)
 
 
 def numbers_or_nan(table: UserTable, column: str) -> tuple[np.ndarray, np.ndarray]:

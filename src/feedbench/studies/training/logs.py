@@ -1,6 +1,6 @@
 """Turns training logs into runs: one row each, in seconds and bytes, with every repair noted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,9 @@ import pandas as pd
 from feedbench.errors import UserError
 from feedbench.studies.training.config import LogColumns, TrainingConfig
 from feedbench.studies.training.log_files import RowNotes, folded, log_files, network_of, numbers_or_nan, open_log
+from feedbench.studies.training.unread_columns import hidden_series, models_in
 from feedbench.tables.user import UserTable
-from feedbench.tables.user_columns import plain_name, quoted
+from feedbench.tables.user_columns import Wanted, plain_name, quoted
 from feedbench.tables.user_values import FALSE, MISSING, TRUE
 from feedbench.units import parse_bytes
 
@@ -41,6 +42,7 @@ class Logs:
     memory_unit (where it was inferred) and wanted (false for a row that lacks a key of the filter)."""
     notes: RowNotes
     absent_variants: list[str]
+    warnings: list[str]
 
 
 def _canonical(value: object) -> str:
@@ -73,11 +75,13 @@ class _Log:
         keys: Mapping[str, Sequence[str]],
         renamed: Mapping[str, str],
         notes: RowNotes,
+        claimed: Collection[str],
     ) -> None:
         self.table, self.notes = table, notes
         self.renamed = {folded(old): new for old, new in renamed.items()}
         self.keys = {role: [key for key in names if key in table] for role, names in keys.items()}
         self.rows = pd.DataFrame({"file": name, "line": table.lines})
+        self.models = None if self.keys["network"] else models_in(table, claimed)
 
     def text(self, *keys: str) -> pd.Series:
         merged = pd.Series("", index=self.rows.index, dtype=str)
@@ -121,7 +125,7 @@ class _Log:
         return named.where(~self.flags("ckpt"), with_ckpt)
 
     def networks(self) -> pd.Series:
-        named = self.text(*self.keys["network"])
+        named = self.text(*self.keys["network"]) if self.models is None else self.models
         return named.where(named != "", network_of(self.table.path))
 
 
@@ -208,7 +212,7 @@ def _runs(
     return runs[used & ~empty & (wanted | np.isnan(seconds))]
 
 
-def read_logs(config: TrainingConfig) -> Logs:
+def read_logs(config: TrainingConfig, encoding: str | None = None) -> Logs:
     columns, variants, where = config.columns, config.variants, config.where
     own = {role: name for role in _KEYS if (name := getattr(columns, role, None))}
     names = {role: [own[role]] if role in own else usual for role, usual in _KEYS.items()}
@@ -220,11 +224,11 @@ def read_logs(config: TrainingConfig) -> Logs:
     if not keys["batch_size"]:
         raise UserError("config key training.columns: batch_size is given to another role; name the batch size too.")
     spelled = {plain_name(name): (name,) for name in (*where, *variants, *(x for each in names.values() for x in each))}
+    claimed = taken | set(map(plain_name, variants))
     notes, runs, logs = RowNotes(), [], []
     for name, path in log_files(config.logs or [], notes).items():
-        log = _Log(
-            name, open_log(name, path, spelled, keys["batch_size"][0], notes), keys, config.rename_methods, notes
-        )
+        opened = open_log(name, Wanted(path, spelled, keys["batch_size"][:1]), encoding, notes)
+        log = _Log(name, opened, keys, config.rename_methods, notes, claimed)
         if not any(log.keys[role] for role in _MEASURES):
             raise UserError(
                 f"{path}: no key holds a throughput (ips), a step time (batch_time) or a peak memory (peak); "
@@ -243,7 +247,20 @@ def read_logs(config: TrainingConfig) -> Logs:
     table = pd.concat(runs, ignore_index=True)
     if not table["wanted"].any():
         raise _nothing_left(logs, bool(where), notes)
-    return Logs(table, notes, list(filter(absent, variants)))
+    warnings = [warning for log in logs for warning in (*log.table.warnings, *_pooled(log, spelled))]
+    return Logs(table, notes, list(filter(absent, variants)), warnings)
+
+
+def _pooled(log: _Log, known: Collection[str]) -> list[str]:
+    measures = {key for role in _MEASURES for key in log.keys[role]}
+    keys = [log.networks(), *(log.text(key) for key in known if key in log.table and key not in measures)]
+    unnoted = np.zeros(len(log.rows), bool)
+    speeds = log.numbers("samples_per_s" if log.keys["samples_per_s"] else "step_time", unnoted)
+    return [
+        f"{log.table.path}: rows that differ in {quoted(header)} differ in speed, but are pooled as repeats. Name that "
+        "key in training.columns.network, training.columns.method or training.variants."
+        for header in hidden_series(log.table, known, keys, speeds)
+    ]
 
 
 def _nothing_left(logs: Sequence[_Log], filtered: bool, notes: RowNotes) -> UserError:

@@ -66,7 +66,8 @@ def _decide(
 
 def fit_training_logs(settings: LogFitSettings, *, out: Path) -> Notes:
     notes = Notes()
-    logs = read_logs(settings.reading.as_config())
+    logs = read_logs(settings.reading.as_config(), settings.text_encoding)
+    notes.warnings += logs.warnings
     series = join_series(logs.runs, logs.notes)
     table = _decide(settings, series, "logs", True, out, notes)
     treated = logs.notes.table()

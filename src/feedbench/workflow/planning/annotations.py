@@ -22,13 +22,13 @@ from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.dataset import Dataset, table_cost
 from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
-READ = Stage("read_annotations", version=2)
+READ = Stage("read_annotations", version=3)
 WORKERS = Stage("summarise_workers")
 FILTER = Stage("filter_samples", version=2)
 SELECT = Stage("list_selected")
 
 _TARGET = "annotations"
-_NOT_RULES = {"enabled", "columns", *(field.name for field in fields(FlagLimits))}
+_NOT_RULES = {"enabled", "columns", "time_unit", *(field.name for field in fields(FlagLimits))}
 # Without images the count is not known before reading. These bound it from the size of the input.
 _BYTES_PER_RECORD, _IMAGENET_COUNT = 50, 1_281_167
 
@@ -61,7 +61,8 @@ def _plan_reading(plan: Plan, path: Path, kind: str, dataset: Dataset | None, ta
     columns = plan.config.filter.columns
     if dataset and str(path) == dataset.source.path:
         columns = {key: name for key, name in plan.config.source.columns.items() if key in ("path", "label")} | columns
-    settings = ReadingSettings(path, kind, columns, _content_digest(plan, path))
+    encoding = plan.config.text_encoding if kind == "table" else None
+    settings = ReadingSettings(path, kind, columns, _content_digest(plan, path), plan.config.filter.time_unit, encoding)
     # An archive is unpacked by one process, which keeps only a few parsers busy.
     threads = {"folder": 16, "archive": 4}.get(kind, 1)
     memory_bytes = table.memory_bytes + (8 * path.stat().st_size if kind == "table" else 0)

@@ -25,7 +25,7 @@ from feedbench.workflow.tasks import Cost, Stage, Task
 
 MEASURE = Stage("measure_collectives", libraries=("torch",), timed=True)
 PROFILE = Stage("profile_gradients", version=2, timed=True)
-FIT = Stage("fit_network", version=2, libraries=("numpy",))
+FIT = Stage("fit_network", version=3, libraries=("numpy",))
 PREDICT = Stage("predict_schedules", version=2)
 
 MAX_FILES = 200
@@ -133,7 +133,8 @@ def plan_network(plan: Plan) -> Task | None:
     own_network = bool(network.logs or network.preset)
     per_node = config.advice.accelerators_per_node or plan.site.gpus or 1
     counts = [] if own_network else _local_counts(plan)
-    sources = FitSettings(_log_entries(plan), network.preset, per_node if network.logs else None)
+    reading = (per_node, config.text_encoding) if network.logs else (None, None)
+    sources = FitSettings(_log_entries(plan), network.preset, *reading)
     measured = [_plan_measurement(plan, count) for count in counts]
     fits = plan.add(FIT, network.own_input() or network.preset or "loopback", sources, {"measured": measured})
     profile = _plan_profile(plan, counts, per_node)
@@ -154,6 +155,7 @@ def plan_network(plan: Plan) -> Task | None:
         accelerators=sorted(set(config.advice.accelerators)),
         per_node=per_node,
         given_per_node=config.advice.accelerators_per_node,
+        text_encoding=config.text_encoding if network.layers else None,
     )
     predictions = plan.add(PREDICT, settings.model, settings, {"fits": fits, "profile": profile})
 

@@ -20,7 +20,7 @@ from feedbench.workflow.tasks import Cost, Stage, Task
 _FITTING = ("numpy", "scipy")
 PROFILE = Stage("profile_training", timed=True)
 FIT_PROFILE = Stage("fit_training", version=2, libraries=_FITTING)
-FIT_LOGS = Stage("fit_training_logs", version=2, libraries=_FITTING)
+FIT_LOGS = Stage("fit_training_logs", version=3, libraries=_FITTING)
 
 
 def _plan_profile(plan: Plan) -> Task:
@@ -61,6 +61,7 @@ def plan_training(plan: Plan) -> Task | None:
             reading=LogReading(**training.model_dump(mode="json", include={key.name for key in fields(LogReading)})),
             files=[fingerprint(path) for path in training.logs],
             own_variants=training.variants != type(training)().variants,
+            text_encoding=plan.config.text_encoding,
         )
         size = sum(file.stat().st_size for path in training.logs for file in files_under(path))
         task = plan.add(FIT_LOGS, "logs", settings, cost=Cost(1e9 + 20 * size, 30 + size / 2e6))
