@@ -84,3 +84,4 @@ def producing(task: Task, marker: Marker) -> Iterator[Path]:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         write_json(task.marker, asdict(marker))
+        (task.folder / _CLEARED).unlink(missing_ok=True)
