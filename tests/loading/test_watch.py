@@ -105,15 +105,15 @@ def test_only_an_idle_gpu_counts_as_waiting(machine, wait_s, synchronises, share
     assert loader.summary()["device"] == "cuda"
 
 
-def test_batches_piled_up_during_the_start_do_not_hide_a_shortage(machine):
+def test_batches_that_pile_up_at_the_start_or_come_in_bursts_do_not_hide_a_shortage(machine):
     class Prefetching:
         num_workers, prefetch_factor = 4, 3
 
         def __iter__(self):
             yield from [BATCH] * 12
-            for _ in range(10):
-                machine.spend(0.3)
-                yield BATCH
+            for _ in range(3):
+                machine.spend(1.2)
+                yield from [BATCH] * 4
 
     loader = feedbench.watch(Prefetching())
     train(machine, loader, 0.1)

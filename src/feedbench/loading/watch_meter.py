@@ -68,9 +68,16 @@ class Meter:
 
     def _start_up_steps(self) -> int:
         """The slow first steps, and the batches that the workers pile up meanwhile, which would hide a shortage."""
-        steps = max(_SLOW_STEPS, (self._workers or 0) * (_whole_attribute(self.loader, "prefetch_factor") or 2))
+        ahead = (self._workers or 0) * (_whole_attribute(self.loader, "prefetch_factor") or 2)
+        return self._within_epoch(max(_SLOW_STEPS, ahead))
+
+    def _turn_steps(self) -> int:
+        """Workers deliver in turn and nearly at once, so only whole turns give a true rate."""
+        return self._within_epoch(self._workers or 1)
+
+    def _within_epoch(self, steps: int) -> int:
         with suppress(TypeError, NotImplementedError):
-            steps = min(steps, max(1, len(self.loader) // 3))
+            return min(steps, max(1, len(self.loader) // 3))
         return steps
 
     def _timed(self, batches: Iterator[Any]) -> Iterator[Any]:
@@ -79,10 +86,14 @@ class Meter:
         # A DataLoader says 1 unless told otherwise, also where its dataset or collate_fn makes the batches.
         size = None if size == 1 and not self.batch_size else size
         began = asked = samples = None
+        turn, turn_steps = list[Any](), self._turn_steps()
         for number, batch in enumerate(batches):
             arrived = clock.mark()
             if number:
-                self._pending.append((clock, began, asked, arrived, samples))
+                turn.append((clock, began, asked, arrived, samples))
+                if len(turn) == turn_steps:
+                    self._pending += turn
+                    turn.clear()
                 if number % _SETTLE_STEPS == 0:
                     self._settle()
                     if time.time() - self._logged > _LOG_EVERY_S:
@@ -139,4 +150,5 @@ class Meter:
             who = f"rank {worst.rank}{f', the slowest of {len(ranks)},' * (len(ranks) > 1)} " * (worst.world_size > 1)
             _say(who + worst.sentence())
         elif ranks is not None:
-            _say(f"nothing is measured yet; an epoch must run for at least {self._start_up_steps() + 2} batches.")
+            least = self._start_up_steps() + self._turn_steps() + 1
+            _say(f"nothing is measured yet; an epoch must run for at least {least} batches.")

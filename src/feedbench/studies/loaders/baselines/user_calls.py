@@ -2,7 +2,7 @@
 
 Nearly every Dataset reads, decodes, resizes and normalises through a few library functions. In a DataLoader's worker,
 these are wrapped in clocks. What no clock sees counts as augmentation, so a library that is missing here makes the
-promised gain too small, and never too large.
+promised gain too small rather than too large.
 """
 
 import sys
@@ -12,6 +12,13 @@ from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
 from typing import Any
+
+
+def _transforms(*names: str) -> list[str]:
+    """Ready-made transforms, whose own choice of a crop is no augmentation either. Not every library has each."""
+    forms = ("torchvision.transforms:{}.forward", "torchvision.transforms.v2:{}.forward", "albumentations:{}.__call__")
+    return [form.format(name) for form in forms for name in names]
+
 
 # By role. A name is `module:attribute` or `module:class.method`.
 _CALLS = {
@@ -25,11 +32,14 @@ _CALLS = {
         *("PIL.ImageFile:ImageFile.load", "PIL.ImageOps:exif_transpose", "PIL.Image:fromarray", "cv2:cvtColor"),
         *(f"PIL.Image:Image.{name}" for name in ("convert", "tobytes", "crop")),
     ),
-    "resize": ("PIL.Image:Image.resize", "cv2:resize", "torch.nn.functional:interpolate"),
-    "normalise": (
-        *(f"torchvision.transforms.functional:{name}" for name in ("to_tensor", "normalize", "convert_image_dtype")),
-        *(f"torchvision.transforms.v2:{name}.forward" for name in ("ToDtype", "Normalize", "ToImage")),
-        *(f"albumentations:{name}.__call__" for name in ("Normalize", "ToFloat", "ToTensorV2")),
+    "resize": (
+        *("PIL.Image:Image.resize", "cv2:resize", "torch.nn.functional:interpolate"),
+        *_transforms("RandomResizedCrop", "Resize", "SmallestMaxSize"),
+    ),
+    "finish": (
+        *_transforms("RandomHorizontalFlip", "HorizontalFlip", "CenterCrop"),
+        *_transforms("Normalize", "ToDtype", "ToImage", "ToFloat", "ToTensorV2"),
+        *(f"torchvision.transforms.functional:{name}" for name in ("to_tensor", "pil_to_tensor", "normalize")),
     ),
     "encode": ("PIL.Image:Image.save", "cv2:imencode", "torchvision.io.image:encode_jpeg"),
     "collate": ("torch.utils.data._utils.collate:collate",),

@@ -121,7 +121,7 @@ def split_time(spent: Mapping[str, float]) -> Row:
     decode_s = spent["open"] + spent["convert"]
     # An export delivers one picture for each sample. A mask, or the other three pictures of a mosaic, still cost.
     taken_over = (spent["read"] + decode_s + spent["resize"]) / max(1, spent["pictures"])
-    augment_s = max(0.0, spent["fetch"] - spent["collate"] - spent["normalise"] - taken_over)
+    augment_s = max(0.0, spent["fetch"] - spent["collate"] - spent["finish"] - taken_over)
     return {
         "read_s": spent["read"],
         "decode_s": decode_s,
