@@ -34,7 +34,8 @@ class SlowBatches(Dataset[int]):
 def measured_wait(share: float) -> float:
     """Real workers deliver a batch per step / (1 - share), and the first step takes as long as twenty."""
     period_s = STEP_S / (1 - share) if share else STEP_S / 2
-    loader = feedbench.watch(DataLoader(SlowBatches(WORKERS * period_s), num_workers=WORKERS))
+    # Plain numbers, since receiving a tensor takes the loop a further millisecond, which is a wait of unknown length.
+    loader = feedbench.watch(DataLoader(SlowBatches(WORKERS * period_s), batch_size=None, num_workers=WORKERS))
     for number, _ in enumerate(loader):
         time.sleep(STEP_S if number else 20 * STEP_S)
     return float(loader.summary()["wait_share"])

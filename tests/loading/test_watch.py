@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from torch.utils.data import DataLoader, DistributedSampler
 
 import feedbench
 from feedbench.errors import UserError
@@ -118,6 +119,29 @@ def test_batches_that_pile_up_at_the_start_or_come_in_bursts_do_not_hide_a_short
     loader = feedbench.watch(Prefetching())
     train(machine, loader, 0.1)
     assert loader.summary()["wait_share"] == pytest.approx(0.75)
+
+
+def test_a_pile_of_unknown_depth_is_left_out_too(machine):
+    def batches():
+        yield from [BATCH] * 20
+        for _ in range(20):
+            machine.spend(0.1)
+            yield BATCH
+
+    loader = feedbench.watch(batches())
+    train(machine, loader, 0.3)
+    assert loader.summary()["wait_share"] == pytest.approx(0.25)
+
+
+def test_a_single_stall_is_not_taken_for_the_start(machine):
+    def batches():
+        for number in range(104):
+            machine.spend(25 * (number == 10))
+            yield BATCH
+
+    loader = feedbench.watch(batches())
+    train(machine, loader, 1)
+    assert loader.summary()["wait_share"] == pytest.approx(25 / 125)
 
 
 def test_epochs_add_up_and_their_restarts_are_named(machine, capsys):
@@ -243,6 +267,14 @@ assert "torch" not in sys.modules
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stderr.startswith("feedbench.watch: waited for data")
     assert done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_loader_that_lightning_can_no_longer_split_gets_a_warning(monkeypatch, capsys, split):
+    monkeypatch.setitem(sys.modules, "lightning", None)
+    monkeypatch.setattr("feedbench.loading.watch_meter.rank_and_world_size", lambda: (0, 2))
+    list(feedbench.watch(DataLoader(range(8), sampler=DistributedSampler(range(8), 2, 0) if split else None)))
+    assert ("the same samples" in capsys.readouterr().err) != split
 
 
 RANKS = """

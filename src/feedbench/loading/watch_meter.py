@@ -8,20 +8,45 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedbench.errors import one_line
 from feedbench.loading.batch_sizes import samples_in
 from feedbench.loading.recorder import Recorder
 from feedbench.loading.watch_clocks import Clock, loop_clock
 from feedbench.loading.watch_log import Watched, slowest
-from feedbench.loading.watch_ranks import Meeting, rank_and_world_size
+from feedbench.loading.watch_ranks import Meeting, misses_its_sampler, rank_and_world_size
 from feedbench.measuring.hardware import usable_cores
 
 # cuDNN tunes and torch.compile compiles in the first step, and DDP rebuilds its buckets in the second.
 _SLOW_STEPS = 3
 _SETTLE_STEPS = 16
 _LOG_EVERY_S = 30
+# Taking over a batch that is ready costs time too, but less than this share.
+_STARVED_FROM = 0.1
+
+
+class _Step(NamedTuple):
+    """Marks of a clock: a batch came, the loop asked for the next, and that came."""
+
+    began: Any
+    asked: Any
+    arrived: Any
+    samples: int
+
+
+class _Totals(NamedTuple):
+    steps: int = 0
+    samples: int = 0
+    step_s: float = 0.0
+    wait_s: float = 0.0
+
+    @property
+    def wait_share(self) -> float:
+        return self.wait_s / (self.step_s + self.wait_s or 1)
+
+    def plus(self, other: "_Totals", sign: int = 1) -> "_Totals":
+        return _Totals._make(own + sign * others for own, others in zip(self, other, strict=True))
 
 
 def _whole_attribute(loader: Any, *names: str) -> int | None:
@@ -37,10 +62,9 @@ class Meter:
         self.loader, self.log, self.batch_size, self.name = loader, log, batch_size, name
         self._recorder = None if log is None else Recorder(log)
         self._workers, self._cores = _whole_attribute(loader, "num_workers", "workers"), usable_cores()
-        self._pending: deque[tuple[Clock, Any, Any, Any, int | None]] = deque()
-        self._epochs = self._steps = 0
-        self._samples: int | None = 0
-        self._step_s = self._wait_s = self._restart_s = 0.0
+        self._pending: deque[tuple[Clock, list[_Step]]] = deque()
+        self._totals = self._until_starved = _Totals()
+        self._epochs, self._restart_s = 0, 0.0
         self._device, self._ranks = "cpu", (0, 1)
         self._started = self._logged = time.time()
 
@@ -48,6 +72,11 @@ class Meter:
         """Yields the batches and reports at their end, at a `break`, or when Python exits."""
         self._epochs += 1
         self._ranks, process = rank_and_world_size(), os.getpid()
+        if self._epochs == 1 and self._ranks[1] > 1 and misses_its_sampler(self.loader):
+            _say(
+                "warning: every rank may get the same samples, since Lightning and Accelerate cannot split a watched "
+                "DataLoader. Give it a DistributedSampler, or wrap what Accelerate's prepare returns."
+            )
         meetings = [Meeting(f"{self.name}/{self._epochs}")]
 
         def finish() -> None:
@@ -85,45 +114,50 @@ class Meter:
         clock, size = loop_clock(), self.batch_size or _whole_attribute(self.loader, "batch_size")
         # A DataLoader says 1 unless told otherwise, also where its dataset or collate_fn makes the batches.
         size = None if size == 1 and not self.batch_size else size
-        began = asked = samples = None
-        turn, turn_steps = list[Any](), self._turn_steps()
+        began, asked, samples = None, None, 0
+        turn, turn_steps = list[_Step](), self._turn_steps()
         for number, batch in enumerate(batches):
             arrived = clock.mark()
             if number:
-                turn.append((clock, began, asked, arrived, samples))
+                turn.append(_Step(began, asked, arrived, samples))
                 if len(turn) == turn_steps:
-                    self._pending += turn
-                    turn.clear()
+                    self._pending.append((clock, turn))
+                    turn = []
                 if number % _SETTLE_STEPS == 0:
                     self._settle()
                     if time.time() - self._logged > _LOG_EVERY_S:
                         self._write(self.watched())
-            began, samples = arrived, size or samples_in(batch)
+            began, samples = arrived, size or samples_in(batch) or 0
             yield batch
             asked = clock.mark()
 
     def _settle(self) -> None:
-        """Adds up the steps that the device has finished."""
+        """Adds up the turns that the device has finished."""
         while self._pending:
-            clock, began, asked, arrived, samples = self._pending[0]
-            if not clock.passed(arrived):
+            clock, turn = self._pending[0]
+            if not clock.passed(turn[-1].arrived):
                 break
             self._pending.popleft()
-            self._steps += 1
-            self._samples = None if samples is None or self._samples is None else self._samples + samples
-            self._step_s += clock.seconds(began, asked)
-            self._wait_s += clock.seconds(asked, arrived)
-            self._device = clock.device
+            wait_s = sum(clock.seconds(step.asked, step.arrived) for step in turn)
+            step_s = sum(clock.seconds(step.began, step.asked) for step in turn)
+            added = _Totals(len(turn), sum(step.samples for step in turn), step_s, wait_s)
+            self._totals, self._device = self._totals.plus(added), clock.device
+            if not self._until_starved.steps and added.wait_share >= _STARVED_FROM:
+                self._until_starved = self._totals
 
     def watched(self) -> Watched | None:
         self._settle()
-        if not self._step_s:
+        # A loop that is only a little starved lives off the pile for many steps. Its first real wait shows the end.
+        totals, later = self._totals, self._totals.plus(self._until_starved, -1)
+        if 3 * later.steps >= totals.steps and later.wait_share > totals.wait_share:
+            totals = later
+        if totals.step_s <= 0:
             return None
         return Watched(
-            steps=self._steps,
-            samples=self._samples,
-            step_s=self._step_s,
-            wait_s=self._wait_s,
+            steps=totals.steps,
+            samples=totals.samples or None,
+            step_s=totals.step_s,
+            wait_s=totals.wait_s,
             restart_s=self._restart_s,
             device=self._device,
             rank=self._ranks[0],

@@ -21,6 +21,13 @@ def rank_and_world_size() -> tuple[int, int]:
     return (distributed.get_rank(), distributed.get_world_size()) if distributed else (0, 1)
 
 
+def misses_its_sampler(loader: Any) -> bool:
+    """These frameworks would have split a bare DataLoader among the ranks, but cannot see through a wrapper."""
+    sampler = type(getattr(loader, "sampler", None)).__name__
+    bare = type(loader).__name__ == "DataLoader" and sampler in ("RandomSampler", "SequentialSampler")
+    return bare and any(name in sys.modules for name in ("lightning", "pytorch_lightning", "accelerate"))
+
+
 class Meeting:
     """Of the ranks that run one epoch of one loop. All of them give it the same name."""
 
