@@ -30,8 +30,8 @@ version: 1
 # # False reuses the last listing of `images`, for slow file systems. Changes to the images then go unnoticed.
 # rescan: true
 
-# # The encoding of your text tables and logs, such as cp1251 or shift_jis. Default: Unicode, else cp1252 with a
-# # warning.
+# # The encoding of those of your tables and logs that are not Unicode, such as cp1251 or shift_jis. Default: cp1252,
+# # with a warning.
 # text_encoding: null
 
 # # How `images` is read.
@@ -43,6 +43,27 @@ version: 1
 #   # Your names for a table's columns (path, label, split), or for the FFCV fields or HDF5 arrays (image, label), as
 #   # in {label: species}. Default: found by their usual names and types.
 #   columns: {}
+#   # A second file with the labels: a table that names the images, or an HDF5 or .npy file with a row for each.
+#   labels: null
+#   # Your names for train, val and test, as in {train: 0, val: [1, 2]}. Default: found by their usual names.
+#   splits: {}
+#   # The level of folders that names the class, not counting a split's: 1 is the top, -1 the picture's own folder,
+#   # and 0 none. Default: the first level that has several folders.
+#   class_depth: null
+#   # For labels that are numbers: written keeps them, dense closes their gaps, and sorted orders them as text.
+#   # Default: sorted for folders, dense for COCO and for -1 and 1, else written.
+#   numbering: null
+#   # Patterns for the paths of images to leave out, as in ["*/masks/*"].
+#   exclude: []
+#   # Columns that travel with each sample into the export, for open_loader's `fields`: numbers, text and lists.
+#   keep: []
+#   # The values that mean black and white in pictures of more than 8 bits, as in [0, 4095]. Default: from their type.
+#   range: null
+#   # The order of an array's axes, from N (samples), H, W and C (channels), as in HWCN. Default: from its shape.
+#   axes: null
+#   # Whether a fourth band is transparency. False drops it, as for infrared. Default: it is, unless the file says
+#   # otherwise.
+#   alpha: null
 
 # # The rules that exclude samples.
 # filter:
@@ -51,6 +72,9 @@ version: 1
 #   # Your names for selected, estimateTime, worker_id, assignment_id, path, index or (in an FFCV file) label in the
 #   # annotations, as in {selected: clicked}.
 #   columns: {}
+#   # The unit of the annotations' times: ms or s. The keys here are in ms either way. Default: s if the column's name
+#   # says so, as WorkTimeInSeconds does, and else ms.
+#   time_unit: null
 #   # A record with a shorter time fails. A missing time counts as -1, so -1 lets those pass.
 #   min_time_ms: 0.0
 #   # A record with a longer time fails. Default: no limit.
@@ -87,10 +111,24 @@ version: 1
 #   encodings: null
 #   # The engines to try. The baseline always runs.
 #   engines: [threads, torch, ffcv]
+#   # What you train with today, as module:function. It takes no argument and returns your Dataset or DataLoader.
+#   # Default: the source's stock reader, such as ImageFolder.
+#   baseline: null
 #   # train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture.
 #   pipeline: train
 #   # The side of the delivered pictures.
 #   size: 224
+#   # The range of a random crop's share of the area. Default: [0.08, 1].
+#   scale: null
+#   # The range of a random crop's width over its height. Default: 3/4 to 4/3.
+#   ratio: null
+#   # The chance that a random crop is mirrored. Default: 0.5.
+#   flip: null
+#   # The share of the short side that eval keeps. Default: 0.875.
+#   crop_pct: null
+#   # Several crops from one decoding, as in [{size: 224}, {size: 96, scale: [0.05, 0.4]}]. Each may set size,
+#   # pipeline, scale, ratio, flip, crop_pct, interpolation and transform.
+#   views: null
 #   # auto is each engine's own. A named filter is Pillow's in every engine that can run it.
 #   interpolation: auto
 #   # Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size).
@@ -174,7 +212,7 @@ version: 1
 #   logs: null
 #   # The keys and units of your training logs, where they differ from the usual ones.
 #   columns:
-#     # The network's name. Default: network; without it, the file's name.
+#     # The network's name. Default: network, or a key such as model that has several values, or the file's name.
 #     network: null
 #     # The memory-saving method. Default: algorithm, alg or method.
 #     method: null

@@ -17,6 +17,7 @@ dependencies:
   - matplotlib-base=3.11
   - pillow=12
   - scikit-image=0.26
+  - tifffile=2026.9
   # FFCV ships as source, and needs these three and OpenCV 4 to compile.
   - libjpeg-turbo=3
   - pkg-config
@@ -29,6 +30,9 @@ dependencies:
       - lmdb==3.0.0
       - webdataset==1.0.2
       - hdf5plugin==7.1.0
+      - imagecodecs==2026.11.11
+      - pillow-avif-plugin==1.6.0
+      - pillow-heif==1.8.1
       - pydantic==2.14.4
       - psutil==7.2.2
       - threadpoolctl==3.8.0

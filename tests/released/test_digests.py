@@ -8,7 +8,13 @@ from released.dry_runs import HERE, configurations, dry_run
 RELEASED = json.loads((HERE / "digests.json").read_text())
 # A stage whose digests change on purpose gets a line here, with the reason. That also exempts what is made from it.
 # For example: "pack_store": "version 2 aligns the samples in a shard",
-CHANGED: dict[str, str] = {}
+CHANGED: dict[str, str] = {
+    "audit_shard": "Deep and planar TIFF files are decoded rightly, and half-grey JPEG files are quarantined.",
+    "draw_sample": "It uses the same decoder.",
+    "read_annotations": "Times in seconds are recognised.",
+    "fit_training_logs": "A `model` column separates series, and the logs of `watch` are read.",
+    "fit_network": "OSU rows that failed their validation are left out.",
+}
 
 
 @pytest.mark.parametrize("name", configurations())

@@ -51,8 +51,8 @@ class Config(Section):
     rescan: bool = True
     """False reuses the last listing of `images`, for slow file systems. Changes to the images then go unnoticed."""
     text_encoding: str | None = None
-    """The encoding of your text tables and logs, such as cp1251 or shift_jis. Default: Unicode, else cp1252 with a
-    warning."""
+    """The encoding of those of your tables and logs that are not Unicode, such as cp1251 or shift_jis. Default:
+    cp1252, with a warning."""
     source: SourceConfig = SourceConfig()
     filter: FilterConfig = FilterConfig()
     loaders: LoadersConfig = LoadersConfig()
