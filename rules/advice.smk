@@ -1,10 +1,29 @@
-# From the studies to a decision: the recommendation, and the forecast with its check.
+# From the studies to a decision: what each encoding costs, the recommendation, and the forecast with its check.
+
+
+rule measure_quality:
+    """Compares the same crops of the source and of each encoding, at the size that a model is given."""
+    input:
+        sample=needs("sample", rules.draw_sample),
+        parts=needs("parts", rules.encode_part),
+    output:
+        "results/cache/measure_quality/{key}/done.json",
+    log:
+        "results/cache/measure_quality/{key}/log.txt",
+    conda:
+        ENVIRONMENT
+    threads: planned_cores
+    resources:
+        **SHARED_MACHINE,
+    script:
+        "../scripts/measure_quality.py"
 
 
 rule recommend_loader:
-    """Chooses the loader to use within the user's limits, and says why in three sentences."""
+    """Lays out the options from the least loss to the most speed, chooses one, and says why in three sentences."""
     input:
         loaders=needs("loaders", rules.tabulate_loaders),
+        quality=needs("quality", rules.measure_quality),
         training=needs("training", rules.fit_training, rules.fit_training_logs),
     output:
         "results/cache/recommend_loader/{key}/done.json",
@@ -21,8 +40,9 @@ rule recommend_loader:
 
 
 rule check_forecast:
-    """Feeds each finalist to stand-ins for a node's accelerators, and measures how long they wait."""
+    """Feeds the main options to stand-ins for a node's accelerators, and measures how long they wait."""
     input:
+        loaders=needs("loaders", rules.tabulate_loaders),
         finalists=needs("finalists", rules.choose_finalists, rules.tune_loader, rules.confirm_finalists),
         training=needs("training", rules.fit_training, rules.fit_training_logs),
     output:
@@ -41,6 +61,7 @@ rule check_forecast:
 rule make_forecast:
     """Forecasts what compute, the network and the loader allow on each count of accelerators."""
     input:
+        sample=needs("sample", rules.draw_sample),
         loaders=needs("loaders", rules.tabulate_loaders),
         recommendation=needs("recommendation", rules.recommend_loader),
         check=needs("check", rules.check_forecast),

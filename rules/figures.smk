@@ -344,6 +344,28 @@ rule fig_encodings:
         "../scripts/fig_encodings.py"
 
 
+rule fig_quality:
+    """Shows how the crops of each encoding differ from the same crops of the source, at the delivered size. Whiskers
+    are 95% intervals. A model that is trained on blurred crops may lose more or less than this suggests."""
+    input:
+        quality=shown("tables/quality.csv"),
+        stamp=wiring.figure("quality"),
+    output:
+        png=report(f"{VIEW}/figures/quality.png", caption="figure.rst", category="convert"),
+        pdf=f"{VIEW}/figures/quality.pdf",
+    log:
+        f"{LOGS}/fig_quality.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        **SMALL,
+    params:
+        caption=wiring.caption("quality"),
+    script:
+        "../scripts/fig_quality.py"
+
+
 rule fig_throughput:
     """Shows each loader candidate's rate at its best setting, with its 95% interval. The finalists, above the dashed
     line, ran side by side. The others ran earlier and briefly, so compare those only with each other."""
@@ -460,10 +482,10 @@ rule fig_bottleneck:
 
 
 rule fig_forecast:
-    """Shows the rate per accelerator that the computation, the network and the loader each allow during training; the
-    lowest is the limit. Where the forecast was checked on this machine, a second panel shows the measured utilisation
-    beside it."""
+    """Shows the utilisation that each option allows, against the cores that an accelerator has. Lines are dashed
+    beyond the cores that were measured. Rings are measurements with a simulated training loop on this machine."""
     input:
+        utilisation=shown("tables/utilisation.csv"),
         forecast=shown("tables/forecast.csv"),
         forecast_check=shown("tables/forecast_check.csv"),
         stamp=wiring.figure("forecast"),

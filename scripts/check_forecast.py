@@ -8,4 +8,6 @@ snakemake: Any
 
 with running(snakemake, CheckSettings) as job:
     confirmed, training = job.spawned_inputs("finalists", "confirmed"), job.optional_input("training")
-    job.note(check_forecast(job.settings, confirmed, training, out=job.out, machine=job.site.machine))
+    job.note(
+        check_forecast(job.settings, job.input("loaders"), confirmed, training, out=job.out, machine=job.site.machine)
+    )

@@ -6,4 +6,4 @@ from feedbench.workflow.drawing import drawing
 snakemake: Any
 
 with drawing(snakemake) as job:
-    job.save(fig_forecast(forecast_csv=job.input("forecast"), forecast_check_csv=job.input("forecast_check")))
+    job.save(fig_forecast(job.input("utilisation"), job.input("forecast"), job.input("forecast_check")))

@@ -8,4 +8,5 @@ snakemake: Any
 
 with running(snakemake, ForecastSettings) as job:
     loaders, recommendation, check = job.input("loaders"), job.input("recommendation"), job.input("check")
-    job.note(make_forecast(job.settings, loaders, recommendation, check, job.optional_input("network"), out=job.out))
+    sample, network = job.input("sample"), job.optional_input("network")
+    job.note(make_forecast(job.settings, sample, loaders, recommendation, check, network, out=job.out))

@@ -7,5 +7,5 @@ from feedbench.workflow.jobs import running
 snakemake: Any
 
 with running(snakemake, RecommendSettings) as job:
-    loaders, training = job.input("loaders"), job.optional_input("training")
-    job.note(recommend_loader(job.settings, loaders=loaders, training=training, out=job.out))
+    loaders, quality, training = job.input("loaders"), job.input("quality"), job.optional_input("training")
+    job.note(recommend_loader(job.settings, loaders=loaders, quality=quality, training=training, out=job.out))

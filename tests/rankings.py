@@ -8,6 +8,7 @@ from feedbench.studies.loaders.ranking import rank
 
 BASELINE = ("source", "original", "imagefolder")
 SIZES = {"original": (100e9, math.inf, 1.0), "jpeg-256-90": (25e9, 33.0, 0.4), "raw-256": (240e9, math.inf, 0.4)}
+SIZES |= {"jpeg-384-90": (50e9, 34.0, 0.8), "jpeg-512-90": (70e9, 35.0, 0.9), "raw-384": (500e9, math.inf, 0.8)}
 
 
 def repeats(candidate, rates, stage="confirm", page_cache="warm", workers=2):

@@ -55,8 +55,18 @@ def test_the_page_loads_alone_without_errors_and_fits_a_phone(page, finished):
     assert page.problems == []
     assert [url for url in page.requested if not url.startswith("data:")] == [finished.path("report.html").as_uri()]
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    drawn = page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")
-    assert drawn == [True] * len(list(finished.path("figures").glob("*.png")))
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.locator(".scroll img").count() == len(list(finished.path("figures").glob("*.png")))
+
+
+def test_the_main_figures_need_no_zoom_and_no_caption_repeats_a_title(page):
+    for figure in page.locator("figure:has(.scroll)").all():
+        assert figure.locator("img").get_attribute("alt") not in figure.locator("figcaption").text_content()
+    assert page.locator("#advice .hint").count() == 0
+    wide = page.locator("#audit .scroll img").first
+    wide.click()
+    assert wide.bounding_box()["width"] > 390
+    wide.click()
 
 
 def test_it_opens_with_the_answer_and_leaves_out_other_studies(page, finished):
@@ -64,7 +74,12 @@ def test_it_opens_with_the_answer_and_leaves_out_other_studies(page, finished):
     sentences, code = answer["sentences"], "feedbench.open_loader('results/run/export')"
     assert len(sentences) == 3
     assert all(each in page.inner_text("#answer") and each in finished.printed for each in sentences)
-    assert (code in page.inner_text("#answer")) == (answer["decision"] == "convert")
+    assert (code in page.inner_text("main")) == (answer["decision"] == "convert")
+    assert page.locator(".ladder tbody tr").count() == len(answer["options"]) == 2
+    assert page.locator("#crops > .crops img").count() == 2
+    assert answer["covers"] == page.inner_text("#covers")
+    assert "feedbench.watch(" in page.inner_text("#watch")
+    assert page.locator(".finalists li").count() == 2
     assert page.locator("#loaders").count() == 1
     assert page.locator("#training, #network, #layouts").count() == 0
 
@@ -72,6 +87,7 @@ def test_it_opens_with_the_answer_and_leaves_out_other_studies(page, finished):
 def test_a_table_sorts_by_value(page, finished):
     rising = finished.table("ranking.csv").sort_values("samples_per_s")["store"].tolist()
     table = page.locator("details", has_text="tables/ranking.csv")
+    table.locator("summary").click()
     header = table.get_by_role("button", name="samples_per_s", exact=True)
     header.click()
     assert table.locator("tbody td:first-child").all_inner_texts() == rising

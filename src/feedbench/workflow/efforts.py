@@ -32,6 +32,8 @@ TUNING_PREFETCHES = Preset("", "The least length of a tuning pass, in multiples 
 FINALISTS = Preset("loaders.finalists", "The fastest candidates that are tuned", 1, 2, 4)
 CONFIRM_ROUNDS = Preset("loaders.rounds", "Rounds in which the finalists are confirmed", 3, 4, 8)
 CONFIRM_PREFETCHES = Preset("", "The least length of a confirming pass, in the same multiples", 4, 5, 10)
+CHECK_SECONDS = Preset[float]("", "The least seconds of a loader in the check of the forecast", 0.3, 0.9, 5)
+QUALITY_PICTURES = Preset("", "Pictures whose crops are compared across the encodings", 48, 128, 1024)
 
 LAYOUT_THUMBNAILS = Preset("layouts.samples", "Thumbnails in each file, when made from `images`", 500, 1_000, 10_000)
 LAYOUT_ARRAYS = Preset("layouts.samples", "The most samples from `layouts.arrays`", 2_000, 10_000, 100_000)

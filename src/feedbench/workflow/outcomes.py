@@ -10,11 +10,15 @@ from feedbench.presenting.summary import Outcome
 from feedbench.workflow.markers import Marker, read_marker
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import closure
+from feedbench.workflow.planning.advice import FORECAST, RECOMMEND
+from feedbench.workflow.planning.loaders import TABULATE
 from feedbench.workflow.tasks import Task
 from feedbench.workflow.view import EXPORT, export_is_current
 
 # Data first and the answer last, where the eye lands.
 _ORDER = ("audit", "annotations", "layouts", "training", "network", "convert", "loaders", "advice")
+# What these stages warn of bears on the answer itself.
+_DECIDING = (RECOMMEND.name, FORECAST.name, TABULATE.name)
 
 
 def _markers(tasks: Iterable[Task]) -> list[Marker]:
@@ -31,24 +35,40 @@ def warnings_of(tasks: Iterable[Task]) -> list[str]:
     return list(dict.fromkeys(warning for marker in _markers(closure(tasks)) for warning in marker.warnings))
 
 
+def doubts_of(tasks: Iterable[Task]) -> list[str]:
+    """The warnings that undermine the recommendation, the weightiest first."""
+    known = closure(tasks)
+    markers = _markers(task for stage in _DECIDING for task in known if task.stage == stage)
+    return list(dict.fromkeys(warning for marker in markers for warning in marker.warnings))
+
+
 def errors_of(tasks: Iterable[Task]) -> list[str]:
     """Planning clears a task that failed, so these are all from this run."""
     return [error for marker in _markers(closure(tasks)) for error in marker.errors]
 
 
-def outcome_of(plan: Plan, removed: Iterable[str]) -> Outcome:
-    shown = [each for path, each in plan.published.items() if (plan.view / path).exists()]
+def outcome_of(plan: Plan, removed: Iterable[str], asked: Iterable[str] = ()) -> Outcome:
+    shown = {path: each for path, each in plan.published.items() if (plan.view / path).exists()}
     exported = [plan.export] if plan.export and export_is_current(plan) else []
-    findings = {target: findings_of(each.task for each in shown if each.target == target) for target in _ORDER}
-    made = {*plan.default_targets, *(each.target for each in shown)}
+    tasks = [*(each.task for each in shown.values()), *exported]
+    made = {*plan.default_targets, *(each.target for each in shown.values())}
+    answer = shown.get("recommendation.json")
     return Outcome(
         view=plan.view,
         demo=plan.config.demo,
-        warnings=plan.notices + warnings_of([*(each.task for each in shown), *exported]),
-        findings=findings | {"export": findings_of(exported)},
+        warnings=list(dict.fromkeys(doubts_of(tasks) + warnings_of(exported) + plan.notices + warnings_of(tasks))),
+        findings={
+            target: findings_of(each.task for each in shown.values() if each.target == target)
+            for target in _ORDER
+            if target != "advice"
+        },
         skipped={target: plan.skipped.get(target, "not among the studies") for target in _ORDER if target not in made},
         removed=[path for path in removed if not (plan.view / path).exists()],
         old_export=not exported and (plan.view / EXPORT).exists(),
+        # The view may still hold the answer to earlier settings, and only the task's own is sure to be current.
+        answer=read_json(Path(answer.source)) if answer and read_marker(answer.task) else None,
+        export=findings_of(exported),
+        asked=list(asked),
     )
 
 
@@ -71,4 +91,4 @@ def report_contents(stamp: Path) -> Contents:
     for task in closure(tasks):
         versions |= read_json(task.description)["libraries"]
     warnings = errors_of(tasks) + facts["notices"] + warnings_of(tasks)
-    return Contents(sections, warnings, facts["demo"], facts["site"], versions, facts["config"])
+    return Contents(sections, warnings, doubts_of(tasks), facts["demo"], facts["site"], versions, facts["config"])

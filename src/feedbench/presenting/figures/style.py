@@ -33,6 +33,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
 )
 BLACK, GREY = "#222222", "#8A8A8A"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, BLACK)
+RUNG_COLOURS = {"tune": GREY, "every_pixel": GREEN, "larger": BLUE, "smaller": ORANGE, "fastest": PINK}
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 
 _STYLE: Any = {
@@ -74,8 +75,14 @@ def panels(
     return figure, axes[: max(count, 1)]
 
 
+def narrow_panels(heights: list[float]) -> tuple[Figure, list[Axes]]:
+    """Axes of these heights in inches, one below the other, whose text stays legible on a phone's screen."""
+    figure = Figure(figsize=(4.8, sum(heights) + 0.9), layout="constrained")
+    return figure, list(figure.subplots(len(heights), squeeze=False, height_ratios=heights).flat)
+
+
 def headline(figure: Figure, finding: str) -> Figure:
-    """Sets the title, which states the finding. The report repeats it."""
+    """Sets the title, which states the finding."""
     finding = legible_line(finding)
     figure.set_label(finding)
     wrapped = textwrap.fill(finding, int(figure.get_figwidth() * 10))

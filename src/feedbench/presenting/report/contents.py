@@ -17,6 +17,8 @@ class Contents:
     sections: dict[str, Section]
     """By target."""
     warnings: list[str]
+    doubts: list[str]
+    """The warnings that undermine the answer."""
     demo: bool
     site: dict[str, Any]
     versions: dict[str, str | None]

@@ -12,9 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from feedbench.files import read_json, replacing
+from feedbench.presenting.report.answer import finalists, not_installed, opening
 from feedbench.presenting.report.contents import Contents, Section
 from feedbench.tables.results import read_table
-from feedbench.units import format_bytes
+from feedbench.units import counted, format_bytes
 
 _TITLES = {
     "advice": "Forecast",
@@ -33,6 +34,10 @@ _DECIDING_FIGURES = {
     "network": "scaling",
     "audit": "dataset",
 }
+# The finalists stand for it.
+_FOLDED = ("figures/throughput.png",)
+# The text of a wider figure is too small once it is shrunk to a phone's screen.
+_PHONE_PIXELS = 750
 MOST_ROWS = 500
 # These are the same in every row, and stand once at the foot of the page.
 _HIDDEN = ("machine", "cpu", "cores", "versions", "format_version", "demo")
@@ -71,16 +76,19 @@ def _table(view: Path, path: str, caption: str) -> dict[str, Any]:
 def _figure(file: Path, caption: str) -> dict[str, Any]:
     with Image.open(file) as image:
         facts = {"finding": image.info.get("Title", ""), "width": image.width, "height": image.height}
-    return {**facts, "caption": caption, "data": base64.b64encode(file.read_bytes()).decode()}
+    data = base64.b64encode(file.read_bytes()).decode()
+    return {**facts, "wide": facts["width"] > _PHONE_PIXELS, "caption": caption, "data": data}
 
 
 def _section(view: Path, target: str, section: Section) -> dict[str, Any]:
+    figures = {path: _figure(view / path, caption) for path, caption in section.figures.items()}
     return {
         "id": target,
         "title": _TITLES[target],
         # The advice's findings open the page, and the loaders' are a table for the terminal.
         "findings": [] if target in ("advice", "loaders") else section.findings,
-        "figures": [_figure(view / path, caption) for path, caption in section.figures.items()],
+        "figures": [figure for path, figure in figures.items() if path not in _FOLDED],
+        "folded": [figure for path, figure in figures.items() if path in _FOLDED],
         "tables": [_table(view, path, caption) for path, caption in section.tables.items()],
     }
 
@@ -89,17 +97,6 @@ def _conclusions(view: Path, targets: dict[str, Any]) -> list[str]:
     """Without a recommendation, the page opens with the finding of each study's deciding figure."""
     files = [view / f"figures/{name}.png" for target, name in _DECIDING_FIGURES.items() if target in targets]
     return [_figure(file, "")["finding"] + "." for file in files if file.exists()]
-
-
-def _code(answer: dict[str, Any], view: Path) -> str | None:
-    if answer["decision"] != "convert":
-        return None
-    transform = f", transform={answer['transform']!r}" if answer["transform"] else ""
-    return (
-        f"import feedbench\n\nloader = feedbench.open_loader({str(view / 'export')!r}{transform})\n"
-        "for epoch in range(epochs):\n    loader.set_epoch(epoch)\n    for images, labels in loader:\n"
-        "        images = images.to(device).float().div_(255)"
-    )
 
 
 def write_report(contents: Contents, report: Path) -> None:
@@ -113,7 +110,12 @@ def write_report(contents: Contents, report: Path) -> None:
         name=view.name,
         demo=contents.demo,
         sentences=answer["sentences"] if answer else _conclusions(view, targets),
-        code=_code(answer, view) if answer else None,
+        opening=opening(answer, view) if answer else None,
+        doubts=contents.doubts,
+        finalists=finalists(view / "tables/ranking.csv") if "loaders" in targets else [],
+        added_augmentation=bool(answer and any(each["bare_samples_per_s"] for each in answer["options"])),
+        not_installed=not_installed(view / "tables/loaders.csv") if "loaders" in targets else [],
+        counted=counted,
         sections=sections,
         warnings=contents.warnings,
         site=contents.site | {"memory": format_bytes(contents.site["memory_bytes"])},

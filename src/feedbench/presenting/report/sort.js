@@ -1,4 +1,4 @@
-for (const header of document.querySelectorAll("th")) {
+for (const header of document.querySelectorAll(".rows th")) {
   header.addEventListener("click", () => {
     const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
     for (const other of header.parentElement.children) other.removeAttribute("aria-sort");

@@ -1,6 +1,7 @@
-"""The timed stage that feeds each finalist to as many consumers at once as a node has accelerators."""
+"""The timed stage that feeds loaders to as many consumers at once as a node has accelerators."""
 
 import os
+import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +14,14 @@ from feedbench.importing import quick_imports
 from feedbench.measuring import hardware
 from feedbench.measuring.processes import Outcome, run_fresh
 from feedbench.notes import Notes
-from feedbench.studies.advice.demand import demand_of
-from feedbench.studies.advice.ranks import Rank
-from feedbench.studies.advice.settings import CheckSettings
+from feedbench.studies.advice.demand import Demand, demand_of
+from feedbench.studies.advice.ladder import Ladder, names_of
+from feedbench.studies.advice.ranks import ENDED, Rank
+from feedbench.studies.advice.settings import CheckSettings, Node
+from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.runs import MEASURED
-from feedbench.studies.loaders.trial import SOURCE, Row, Trial
+from feedbench.studies.loaders.trial import Row, Trial
+from feedbench.tables.results import read_table
 from feedbench.terminal import progress
 
 
@@ -45,9 +49,7 @@ def _check(settings: CheckSettings, finalist: dict[str, Any], demand: float, mac
                 timeout_s=settings.timeout_s + 3 * size / demand,
                 env={"NUMBA_NUM_THREADS": str(max(workers, 1))},
             )
-            # A rank that failed must not keep the others waiting.
-            for state in ("started", "finished"):
-                Path(meeting, f"{state}-{number}").touch()
+            rank.reach(ENDED)
             return outcome
 
         outcomes = list(pool.map(run, range(ranks)))
@@ -56,22 +58,26 @@ def _check(settings: CheckSettings, finalist: dict[str, Any], demand: float, mac
     if failures := [outcome.status for outcome in outcomes if outcome.status != "ok"]:
         return row | {"status": failures[0]}
     slowest = min((outcome.values[0] for outcome in outcomes), key=lambda value: value["utilisation"])
-    return row | {"measured_utilisation": slowest["utilisation"], "device": slowest["device"], "status": "ok"}
+    free = statistics.mean(outcome.values[0]["free_samples_per_s"] for outcome in outcomes)
+    found = {"measured_utilisation": slowest["utilisation"], "free_samples_per_s": free, "device": slowest["device"]}
+    return row | found | {"status": "ok"}
+
+
+def _worth_checking(settings: CheckSettings, loaders: Path, demand: Demand) -> list[tuple[str, ...]]:
+    """The ladder is that of this machine, so that describing another node measures nothing again."""
+    ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
+    job = Job(demand, Node(settings.accelerators, None, settings.python_share))
+    ladder = Ladder(ranking, rows, job, settings.limits, settings.size, "feed")
+    wanted = (ladder.best_converted(), ladder.fastest if settings.with_fastest else None, ladder.baseline)
+    return list(dict.fromkeys(names_of(each) for each in wanted if each and each["stage"] == "confirm"))
 
 
 def check_forecast(
-    settings: CheckSettings, confirmed: Sequence[Path], training: Path | None, out: Path, machine: str
+    settings: CheckSettings, loaders: Path, confirmed: Sequence[Path], training: Path | None, out: Path, machine: str
 ) -> Notes:
-    demand, finalists = demand_of(settings, training).samples_per_s, []
-    for folder in confirmed:
-        measured = read_json(folder / MEASURED)
-        for each in measured["trials"]:
-            rows = [row for row in measured["rows"] if Trial(**each["trial"]).names.items() <= row.items()]
-            if all(row["status"] == "ok" for row in rows):
-                finalists.append((sum(row["samples_per_s"] for row in rows), each))
-    ordered = [each for _, each in sorted(finalists, key=lambda pair: -pair[0])]
-    if settings.fastest_only:
-        ordered = [each for each in ordered if each is ordered[0] or each["trial"]["store"] == SOURCE]
-    checked = [_check(settings, each, demand, machine) for each in progress(ordered, "check")]
+    demand = demand_of(settings, training)
+    trials = {names_of(each["trial"]): each for folder in confirmed for each in read_json(folder / MEASURED)["trials"]}
+    wanted = progress(_worth_checking(settings, loaders, demand), "check")
+    checked = [_check(settings, trials[names], demand.samples_per_s, machine) for names in wanted]
     write_json(out / "check.json", checked)
     return Notes(failed=any(row["status"] != "ok" for row in checked))

@@ -10,6 +10,8 @@ from feedbench.sections import Section, Size
 class AdviceConfig(Section):
     """The forecast and the recommendation."""
 
+    goal: Literal["feed", "fastest"] = "feed"
+    """feed: the least lossy form that meets the demand. fastest: the fastest within the limits."""
     accelerators: list[Annotated[PositiveInt, Field(le=65536)]] = Field([1, 2, 4, 8, 16, 32, 64], min_length=1)
     """The accelerator counts to forecast."""
     accelerators_per_node: PositiveInt | None = None
@@ -17,7 +19,7 @@ class AdviceConfig(Section):
     cores_per_node: PositiveInt | None = None
     """The CPU cores of a training node. Default: those that the loaders were measured on."""
     demand: PositiveFloat | Literal["resnet50-a100", "resnet50-h100"] | None = None
-    """Samples/s per accelerator, or a preset: resnet50-a100, resnet50-h100. Default: from your training study, else
+    """Samples/s per accelerator, or a preset: resnet50-a100, resnet50-h100. Default: from your training logs, else
     resnet50-a100, marked as assumed."""
     network: str | None = None
     """Which network of the training logs sets the demand, if they hold several."""
@@ -27,3 +29,6 @@ class AdviceConfig(Section):
     """The most disk for the whole converted dataset, such as 500GB."""
     min_psnr: NonNegativeFloat | None = None
     """The least PSNR, in dB, of the worst sampled picture after lossy coding, at its stored size."""
+    probe_model: str | None = Field(None, min_length=1)
+    """A trained model through which to compare the encodings: a timm name such as resnet18.a1_in1k, whose weights are
+    then downloaded, or module:function."""

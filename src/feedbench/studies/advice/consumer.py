@@ -1,9 +1,15 @@
-"""A stand-in for one rank of a training job, which takes a fixed time per batch and measures how long it waits."""
+"""A stand-in for one rank of a training job, which takes a fixed time per batch and measures how long it waits.
+
+A machine's speed drifts. So the loader takes turns at running free and at feeding the stand-in, and the forecast can be
+made from the rate of that same moment.
+"""
 
 import os
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from itertools import count
 
 import torch
 
@@ -13,8 +19,10 @@ from feedbench.studies.loaders.measurement import engine_maker
 from feedbench.studies.loaders.timing import endless, warm_up
 from feedbench.studies.loaders.trial import Trial
 
-# With many workers and slow steps, waiting for several times the prefetched batches would take minutes.
-_LONG_S = 15
+_LEAST_PAIRS = 3
+_MOST_LENGTHS = 12
+"""How many times the least time a check may last, to bring the error of its utilisation below `_ERROR`."""
+_ERROR = 0.01
 
 
 def take_step(step_s: float, python_share: float) -> None:
@@ -25,9 +33,33 @@ def take_step(step_s: float, python_share: float) -> None:
     time.sleep(max(0.0, started + step_s - time.perf_counter()))
 
 
-def _everyone_has(rank: Rank, state: str) -> bool:
-    (rank.meeting / f"{state}-{rank.number}").touch()
-    return len(list(rank.meeting.glob(f"{state}-*"))) >= rank.world_size
+def _turn(
+    step: Callable[[], int], rank: Rank, name: str, untimed: int, whole: int, seconds: float
+) -> Generator[None, None, float]:
+    """The samples/s of some steps. It goes on until all ranks have theirs, so that each meets the same competition."""
+    for _ in range(untimed):
+        step()
+        yield
+    started, samples, steps = time.perf_counter(), 0, 0
+    # Workers deliver in turn and nearly at once, so only whole rounds of them give a true rate.
+    while time.perf_counter() - started < seconds or steps % whole:
+        samples, steps = samples + step(), steps + 1
+        yield
+    rate = samples / (time.perf_counter() - started)
+    rank.reach(name)
+    while not rank.all_reached(name):
+        step()
+        yield
+    return rate
+
+
+def _settled(free: list[float], paced: list[float], demand: float) -> bool:
+    """A fed consumer's utilisation is steady by itself, and a starved one's only beside the free rate."""
+    if len(paced) < _LEAST_PAIRS:
+        return False
+    fed = statistics.mean(paced) > 0.95 * demand
+    shares = paced if fed else [ours / theirs * statistics.mean(free) for ours, theirs in zip(paced, free, strict=True)]
+    return statistics.stdev(shares) / len(shares) ** 0.5 <= _ERROR * demand
 
 
 def consume(
@@ -43,33 +75,27 @@ def consume(
     device = torch.device("cuda", rank.number % torch.cuda.device_count()) if torch.cuda.is_available() else None
     with closing(endless(engine)) as batches:
 
-        def step() -> int:
-            images = next(batches).images
-            if device:
-                images.pin_memory().to(device, non_blocking=True)
-            take_step(len(images) / demand, python_share)
-            if device:
-                torch.cuda.synchronize(device)
-            return len(images)
+        def take() -> int:
+            return len(next(batches).labels)
 
-        # A starved rank must first use up what was prepared ahead, or that would count as speed.
-        started, steps = time.perf_counter(), 0
-        while (steps <= engine.in_flight and time.perf_counter() - started < _LONG_S) or not _everyone_has(
-            rank, "started"
-        ):
-            step()
-            steps += 1
-            yield None
-        started, samples, steps, turn = time.perf_counter(), 0, 0, max(workers, 1)
-        while (
-            time.perf_counter() - started < (seconds if steps >= 3 * engine.in_flight else seconds + _LONG_S)
-            or steps % turn
-        ):
-            samples, steps = samples + step(), steps + 1
-            yield None
-        elapsed = time.perf_counter() - started
-        # The others must meet the same competition to their end.
-        while not _everyone_has(rank, "finished"):
-            step()
-            yield None
-    yield {"utilisation": samples / demand / elapsed, "device": "cuda" if device else "cpu"}
+        def train() -> int:
+            samples = take()
+            take_step(samples / demand, python_share)
+            return samples
+
+        free, paced, whole, started = list[float](), list[float](), max(workers, 1), time.perf_counter()
+        turn_s = seconds / _LEAST_PAIRS
+        for pair in count():
+            # What was prepared ahead must be used up first, or it would count as speed.
+            free.append((yield from _turn(take, rank, f"free{pair}", engine.in_flight + 1, whole, turn_s)))
+            if paced and rank.all_reached(f"content{pair - 1}"):
+                break
+            paced.append((yield from _turn(train, rank, f"paced{pair}", whole, whole, turn_s)))
+            # All ranks read this after the next turn, so that they stop together.
+            if time.perf_counter() - started > _MOST_LENGTHS * seconds or _settled(free, paced, demand):
+                rank.reach(f"content{pair}")
+    yield {
+        "utilisation": statistics.harmonic_mean(paced) / demand,
+        "free_samples_per_s": statistics.harmonic_mean(free),
+        "device": "cuda" if device else "cpu",
+    }

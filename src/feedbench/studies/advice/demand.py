@@ -20,6 +20,10 @@ class Demand:
     source: str
     own: bool
     """The user gave it, or it comes from the user's own training study."""
+    utilisation: float | None = None
+    """Today's, if `feedbench.watch` measured it."""
+    workers: int | None = None
+    """Those of the loader that it watched."""
 
     @property
     def on_cpu(self) -> bool:
@@ -41,7 +45,10 @@ def demand_of(settings: DemandSettings, training: Path | None) -> Demand:
                 f'config key advice.network: the training study has no "{wanted}"; {nearest(wanted, networks)}'
             )
         series = [each for each in series if each["network"] == wanted]
-    best = max(series, key=lambda each: each["samples_per_s"])
+    # A watched loop is the job itself, and a fitted series only what the model could do at its best.
+    watched = [each for each in series if each.get("utilisation") is not None]
+    best = max(watched or series, key=lambda each: each["samples_per_s"])
     where = _ON_CPU if best["device"] == "cpu" else ""
-    choice = ", the fastest of your networks" if len(networks) > 1 and not wanted else ""
-    return Demand(best["samples_per_s"], best["basis"], f"your {best['network']}{choice}{where}", True)
+    choice = ", the fastest of your networks" if len({each["network"] for each in watched or series}) > 1 else ""
+    source = f"your {'watched loop ' * bool(watched)}{best['network']}{choice}{where}"
+    return Demand(best["samples_per_s"], best["basis"], source, True, best.get("utilisation"), best.get("workers"))

@@ -4,12 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from feedbench.errors import UserError
 from feedbench.files import read_json
 from feedbench.notes import Notes
 from feedbench.preparing.export.settings import ExportForm, ExportSettings, Tuning
-from feedbench.studies.advice.recommendation import pick
+from feedbench.studies.advice.demand import Demand
+from feedbench.studies.advice.ladder import Ladder
+from feedbench.studies.advice.recommendation import PROMISED
+from feedbench.studies.advice.settings import Node
+from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.ranking import within_limits
+from feedbench.studies.loaders.settings import Limits
 from feedbench.studies.loaders.trial import SOURCE
 from feedbench.tables.results import read_table
 
@@ -22,9 +29,10 @@ def choose_form(
         return ExportForm(settings.store, settings.encoding), Notes()
     assert loaders
     assert recommendation
-    if settings.store or settings.encoding:
-        return _best_matching(settings, loaders), Notes()
     answer, notes = read_json(recommendation / "recommendation.json"), Notes()
+    if settings.store or settings.encoding:
+        ranking, rows = read_table(recommendation / PROMISED), read_table(loaders / "loaders.csv")
+        return _best_matching(settings, answer, ranking, rows), notes
     if not answer["best_converted"]:
         raise UserError(f"nothing to export. {answer['sentences'][0]} Or set export.store and export.encoding.")
     if answer["decision"] == "keep":
@@ -32,14 +40,20 @@ def choose_form(
     return _form_of(answer["best_converted"]), notes
 
 
-def _best_matching(settings: ExportSettings, loaders: Path) -> ExportForm:
-    ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
+def _best_matching(
+    settings: ExportSettings, answer: Mapping[str, Any], ranking: pd.DataFrame, rows: pd.DataFrame
+) -> ExportForm:
+    """What would have been recommended, had only the named store or encoding been measured."""
     key, value = ("store", settings.store) if settings.store else ("encoding", settings.encoding)
+    limits = Limits(settings.limits.disk_budget, settings.limits.min_psnr)
     named = ranking[(ranking[key] == value) & (ranking["store"] != SOURCE)]
-    matching = within_limits(named, settings.limits.disk_budget, settings.limits.min_psnr)
+    matching = within_limits(named, limits.disk_budget, limits.min_psnr)
     if matching.empty:
         raise UserError(f"config key export.{key}: no measured {value} is within the limits; name store and encoding.")
-    return _form_of(pick(matching, rows) or matching.iloc[0].to_dict())
+    job = Job(Demand(**answer["demand"]), Node(**answer["node"]))
+    # A form that was no finalist has only its brief timing, which must not cost the user pixels for all that.
+    ladder = Ladder(matching.assign(stage="confirm"), rows, job, limits, answer["size"], answer["goal"])
+    return _form_of(ladder.best_converted() or matching.iloc[0].to_dict())
 
 
 def _form_of(row: Mapping[Any, Any]) -> ExportForm:

@@ -1,17 +1,22 @@
 """What compute, the network and the loader each allow on 1 to N accelerators, and the check of that."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from feedbench.files import read_json
 from feedbench.notes import Notes
 from feedbench.studies.advice.demand import Demand
+from feedbench.studies.advice.ladder import names_of
+from feedbench.studies.advice.memory import Samples, node_memory_bytes
+from feedbench.studies.advice.recommendation import PROMISED
 from feedbench.studies.advice.settings import ForecastSettings, Node
-from feedbench.studies.advice.supply import TARGET_UTILISATION, supply_of
+from feedbench.studies.advice.supply import TARGET_UTILISATION, Job, RankingRow, supply_of
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
 
@@ -20,12 +25,23 @@ _COLUMNS = [
     *("loader_samples_per_s", "utilisation", "limit", "cores_per_accelerator", "cores_needed_per_accelerator"),
     *("disk_bytes", "memory_bytes", "convert_s", "compute_basis", "network_basis", "loader_basis", "size_basis"),
 ]
-_CHECKED = [*CANDIDATE, "ranks", "workers", "batch_size", "predicted_utilisation", "measured_utilisation", "device"]
+_CHECKED = [
+    *(*CANDIDATE, "ranks", "workers", "batch_size", "predicted_utilisation", "paired_utilisation"),
+    *("measured_utilisation", "drift", "as_forecast", "device", "status", "machine", "cpu", "cores"),
+    *("file_system", "versions"),
+]
+_CURVES = ["rung", "recommended", *CANDIDATE, "cores_per_accelerator", "utilisation", "loader_basis"]
+_ROLES = {"every_pixel": "keeps pixels", "larger": "larger copy", "smaller": "smaller copy", "fastest": "fastest"}
 _TOLERANCE = 0.1
+Ranked = Mapping[tuple[str, ...], RankingRow]
+
+
+def _basis(candidate: RankingRow, cores: float) -> str:
+    return "fitted" if cores <= candidate["cores"] else "assumed"
 
 
 def forecast_rows(
-    candidate: Mapping[Any, Any], demand: Demand, node: Node, counts: list[int], scaling: Mapping[int, Row]
+    candidate: RankingRow, demand: Demand, node: Node, counts: list[int], scaling: Mapping[int, Row], samples: Samples
 ) -> Iterator[Row]:
     """`scaling` has the network's efficiency and its basis for the counts at which it is known."""
     supply, wanted = supply_of(candidate), demand.samples_per_s
@@ -35,7 +51,6 @@ def forecast_rows(
         rates = {"compute": count * wanted, "loader": count * supply.rate(cores, ranks, python_s)}
         rates |= {"network": count * wanted * point["efficiency"]} if point else {}
         limit = min(rates, key=rates.__getitem__)
-        needed = supply.cores_for(TARGET_UTILISATION * wanted, ranks, python_s)
         yield {
             **{name: candidate[name] for name in CANDIDATE},
             "accelerators": count,
@@ -44,18 +59,35 @@ def forecast_rows(
             "utilisation": rates[limit] / rates["compute"],
             "limit": limit,
             "cores_per_accelerator": cores / ranks,
-            "cores_needed_per_accelerator": math.ceil(10 * needed) / 10 if math.isfinite(needed) else needed,
+            "cores_needed_per_accelerator": supply.cores_for(TARGET_UTILISATION * wanted, ranks, python_s),
             "disk_bytes": candidate["whole_bytes"],
-            # Each rank's loader, and the page cache that the warm rate relies on.
-            "memory_bytes": round(
-                ranks * candidate["peak_memory_bytes"] + candidate["whole_bytes"] * (candidate["page_cache"] == "warm")
-            ),
+            "memory_bytes": node_memory_bytes(candidate, Job(demand, replace(node, accelerators=ranks)), samples),
             "convert_s": candidate["whole_convert_s"] / cores,
             "compute_basis": demand.basis,
             "network_basis": point["basis"] if point else "not modelled",
-            "loader_basis": "fitted" if cores <= candidate["cores"] else "assumed",
+            "loader_basis": _basis(candidate, cores),
             "size_basis": "measured" if candidate["store"] == SOURCE else "fitted",
         }
+
+
+def utilisation_curves(options: Sequence[RankingRow], ranked: Ranked, job: Job) -> pd.DataFrame:
+    """What each rung allows on a full node, from a quarter of a core per accelerator to beyond what any needs."""
+    candidates, ranks = [ranked[names_of(option)] for option in options], job.node.accelerators
+    given = [job.cores(each) / ranks for each in candidates]
+    needed = [cores for cores in map(job.cores_needed, candidates) if math.isfinite(cores)]
+    least, most = min([0.25, *(cores / 2 for cores in given)]), 2 * max([2, *given, *needed])
+    shares, wanted = sorted({*np.geomspace(least, most, 80).round(3).tolist(), *given}), job.demand.samples_per_s
+    rows = [
+        {
+            **option,
+            "cores_per_accelerator": share,
+            "utilisation": min(1, supply_of(candidate).rate(share * ranks, ranks, job.python_s) / wanted),
+            "loader_basis": _basis(candidate, share * ranks),
+        }
+        for option, candidate in zip(options, candidates, strict=True)
+        for share in shares
+    ]
+    return pd.DataFrame(rows, columns=_CURVES).assign(node_cores_per_accelerator=max(given, default=math.nan))
 
 
 def unfit_network(scaling: Mapping[str, Any], demand: Demand) -> str | None:
@@ -87,52 +119,67 @@ def _scaling(network: Path | None, demand: Demand, notes: Notes) -> dict[int, Ro
     return {point["ranks"]: point for point in scaling["points"] if point["efficiency"]} if scaling else {}
 
 
-def _checked(
-    check: Path, ranked: Mapping[tuple[str, ...], Mapping[Any, Any]], demand: Demand, node: Node, notes: Notes
-) -> pd.DataFrame:
-    rows, wanted = read_json(check / "check.json"), demand.samples_per_s
+def checked_rows(rows: list[Row], ranked: Ranked, job: Job, notes: Notes) -> pd.DataFrame:
+    """Sets beside each measured utilisation the forecast, and the forecast from the rate of that same moment."""
+    wanted = job.demand.samples_per_s
     for row in rows:
-        candidate = ranked[tuple(row[name] for name in CANDIDATE)]
-        rate = supply_of(candidate, warm=True).rate(row["cores"], row["ranks"], node.python_share / wanted)
-        row["predicted_utilisation"] = min(rate / wanted, 1.0)
-        name, measured = label(*(row[name] for name in CANDIDATE)), row.get("measured_utilisation")
-        if measured is None:
+        supply, name = supply_of(ranked[names_of(row)], warm=True), label(*names_of(row))
+        node = (row["cores"], row["ranks"])
+        row["predicted_utilisation"] = min(supply.rate(*node, job.python_s) / wanted, 1.0)
+        if (measured := row.get("measured_utilisation")) is None:
             notes.warn(f"The forecast could not be checked for {name}: {row['status'].rstrip('.')}.")
-        elif abs(measured - row["predicted_utilisation"]) > _TOLERANCE:
+            continue
+        row["drift"] = row["free_samples_per_s"] / supply.rate(*node, 0)
+        row["paired_utilisation"] = min(supply.sped_up(row["drift"]).rate(*node, job.python_s) / wanted, 1.0)
+        if abs(measured - row["predicted_utilisation"]) > _TOLERANCE:
+            drifted = abs(measured - row["paired_utilisation"]) <= _TOLERANCE / 2
+            why = f" The loader itself then ran at {row['drift']:.0%} of its earlier rate, which explains that."
             notes.warn(
-                f"The forecast gives {row['predicted_utilisation']:.0%} utilisation for {name}, but a consumer "
-                f"measured {measured:.0%}; see tables/forecast_check.csv."
+                f"The forecast gives {row['predicted_utilisation']:.0%} utilisation for {name}, but a simulated loop "
+                f"measured {measured:.0%}; see tables/forecast_check.csv.{why * drifted}"
             )
-    return pd.DataFrame(rows, columns=[*_CHECKED, "status", "machine", "cpu", "cores", "file_system", "versions"])
+    return pd.DataFrame(rows, columns=_CHECKED)
+
+
+def _ranked(table: Path) -> Ranked:
+    return {names_of(each): each for each in read_table(table).to_dict("records")}
 
 
 def make_forecast(
-    settings: ForecastSettings, loaders: Path, recommendation: Path, check: Path, network: Path | None, out: Path
+    settings: ForecastSettings,
+    sample: Path,
+    loaders: Path,
+    recommendation: Path,
+    check: Path,
+    network: Path | None,
+    out: Path,
 ) -> Notes:
-    notes = Notes()
-    answer = read_json(recommendation / "recommendation.json")
-    ranking = read_table(loaders / "ranking.csv").to_dict("records")
-    ranked = {tuple(each[name] for name in CANDIDATE): each for each in ranking}
-    demand = Demand(**answer["demand"])
-    scaling = _scaling(network, demand, notes)
+    notes, answer = Notes(), read_json(recommendation / "recommendation.json")
+    promised, job = _ranked(recommendation / PROMISED), Job(Demand(**answer["demand"]), settings.node)
+    scaling = _scaling(network, job.demand, notes)
     if caution := network_caution(scaling):
         notes.warn(caution)
-    converted = "recommended" if answer["decision"] == "convert" else "best converted"
-    roles = {
-        converted: answer["best_converted"],
-        "keeps pixels": answer["keeps_pixels"],
-        "baseline": answer["baseline"],
-    }
+    roles = [("recommended" if answer["decision"] == "convert" else "best converted", answer["best_converted"])]
+    roles += [(_ROLES[each["rung"]], each) for each in answer["options"] if each["rung"] in _ROLES]
     shown: dict[tuple[str, ...], str] = {}
-    for role, each in roles.items():
+    for role, each in [*roles, ("baseline", answer["baseline"])]:
         if each:
-            shown.setdefault(tuple(each[name] for name in CANDIDATE), role)
+            shown.setdefault(names_of(each), role)
+    facts = read_json(sample / "sample.json")
+    samples = Samples(facts["count"], facts["whole_count"], settings.shard_samples)
     rows = [
         {"role": role, **row}
         for names, role in shown.items()
-        for row in forecast_rows(ranked[names], demand, settings.node, settings.counts, scaling)
+        for row in forecast_rows(promised[names], job.demand, job.node, settings.counts, scaling, samples)
     ]
-    table = pd.DataFrame(rows, columns=_COLUMNS).assign(demand_source=demand.source, demo=answer["demo"])
+    table = pd.DataFrame(rows, columns=_COLUMNS).assign(demand_source=job.demand.source, demo=answer["demo"])
     write_table(table, out / "forecast.csv")
-    write_table(_checked(check, ranked, demand, settings.node, notes), out / "forecast_check.csv")
+    write_table(utilisation_curves(answer["options"], promised, job), out / "utilisation.csv")
+    # The check ran the loaders warm, and without any augmentation that was added by calculation.
+    timed, found = _ranked(loaders / "ranking.csv"), read_json(check / "check.json")
+    for row in found:
+        rate = promised.get(names_of(row), {}).get("samples_per_s")
+        row["as_forecast"] = rate == timed[names_of(row)]["warm_samples_per_s"]
+    checked = checked_rows(found, timed, job, notes)
+    write_table(checked, out / "forecast_check.csv")
     return notes

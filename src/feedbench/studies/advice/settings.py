@@ -1,9 +1,12 @@
 """The settings of the advice's stages. Planning imports this module, so it stays light."""
 
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from feedbench.settings import Unkeyed
 from feedbench.studies.loaders.settings import Limits
+
+Goal = Literal["feed", "fastest"]
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,19 @@ class RecommendSettings(DemandSettings):
     node: Node
     limits: Limits
     context: Context
+    goal: Goal
 
 
 @dataclass(frozen=True)
 class CheckSettings(DemandSettings):
     accelerators: int
     python_share: float
+    limits: Limits
+    size: int
     seconds: float
-    fastest_only: bool
-    """Check only the fastest finalist and the baseline."""
+    """The least time for which a loader is fed to the consumers."""
+    with_fastest: bool
+    """Check the fastest rung too, beside the baseline and the first rung that feeds."""
     timeout_s: Unkeyed[float]
 
 
@@ -58,3 +65,26 @@ class ForecastSettings:
     node: Node
     counts: list[int]
     """The accelerator counts to forecast."""
+    shard_samples: int
+    """Of the export."""
+
+
+@dataclass(frozen=True)
+class QualitySettings:
+    count: int
+    """The most pictures to compare."""
+    pipeline: str
+    size: int
+    crops: dict[str, Any]
+    """The keys under `loaders` that shape the crops, where they differ from their default."""
+    interpolation: str
+    seed: int
+    probe_model: str | None
+    probe_code: list[str]
+    """The checksums of the code of the user's own model, so that editing it compares again."""
+    demo: bool
+
+
+def names_a_function(probe_model: str) -> bool:
+    """timm's own names may hold a colon too."""
+    return ":" in probe_model and not probe_model.startswith(("hf-hub:", "hf_hub:", "local-dir:"))

@@ -1,14 +1,53 @@
-"""Plans the recommendation, the forecast and its check."""
+"""Plans the comparison of the encodings, the recommendation, the forecast and its check."""
 
-from feedbench.studies.advice.settings import CheckSettings, Context, ForecastSettings, Node, RecommendSettings
+from feedbench.plugins import source_digest
+from feedbench.studies.advice.settings import (
+    CheckSettings,
+    Context,
+    ForecastSettings,
+    Node,
+    QualitySettings,
+    RecommendSettings,
+    names_a_function,
+)
 from feedbench.studies.loaders.settings import Limits
+from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
+from feedbench.workflow.planner import Needs
+from feedbench.workflow.planning.convert import CODECS, ENCODE
 from feedbench.workflow.planning.loaders import LoaderStudy
 from feedbench.workflow.tasks import Cost, Stage, Task
 
-RECOMMEND = Stage("recommend_loader", version=3)
-CHECK = Stage("check_forecast", timed=True)
-FORECAST = Stage("make_forecast", version=2)
+QUALITY = Stage("measure_quality", libraries=CODECS)
+RECOMMEND = Stage("recommend_loader", version=4)
+CHECK = Stage("check_forecast", version=2, timed=True)
+FORECAST = Stage("make_forecast", version=3)
+
+# Agreement is a share of crops, whose interval narrows more slowly than that of their detail.
+_LEAST_PROBED = 256
+
+
+def plan_quality(plan: Plan, sample: Task) -> Task:
+    config, measured, probe = plan.config, plan.config.loaders, plan.config.advice.probe_model
+    own_model = probe is not None and names_a_function(probe)
+    settings = QualitySettings(
+        count=max(config.by_effort(efforts.QUALITY_PICTURES), _LEAST_PROBED * bool(probe)),
+        pipeline=measured.pipeline,
+        size=measured.size,
+        crops=measured.model_dump(include={"scale", "ratio", "flip", "crop_pct"}, exclude_defaults=True),
+        interpolation=measured.interpolation,
+        seed=config.seed,
+        probe_model=probe,
+        probe_code=source_digest(probe) if probe and own_model else [],
+        demo=config.demo,
+    )
+    needs: Needs = {"sample": sample, "parts": [task for task in plan.tasks if task.stage == ENCODE.name]}
+    cost = Cost(4e9, 60 + settings.count * (5 if probe else 0.3), threads=4 if probe else 1)
+    quality = plan.add(QUALITY, "crops", settings, needs, cost, ["timm"] * bool(probe and not own_model))
+    plan.publish("convert", quality, "tables/quality.csv", "What each encoding costs the delivered crops")
+    plan.publish("convert", quality, "tables/quality_crops.npz")
+    plan.figure("convert", "quality", "No model was trained.")
+    return quality
 
 
 def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network: Task | None) -> Task:
@@ -21,34 +60,41 @@ def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network
     context = Context(
         plan.site.machine, config.demo, measured.pipeline, measured.size, measured.interpolation, measured.transform
     )
-    wishes = RecommendSettings(given.demand, given.network, node, Limits(given.disk_budget, given.min_psnr), context)
-    answer = plan.add(RECOMMEND, "answer", wishes, {"loaders": loaders.tables, "training": training})
+    limits, quality = Limits(given.disk_budget, given.min_psnr), plan_quality(plan, loaders.sample)
+    wishes = RecommendSettings(given.demand, given.network, node, limits, context, given.goal)
+    answer = plan.add(
+        RECOMMEND, "answer", wishes, {"loaders": loaders.tables, "quality": quality, "training": training}
+    )
 
+    seconds = config.by_effort(efforts.CHECK_SECONDS)
     consumer = CheckSettings(
         demand=given.demand,
         network=given.network,
         accelerators=accelerators,
         python_share=given.python_share,
-        seconds=5 * loaders.seconds,
-        fastest_only=config.effort == "quick",
+        limits=limits,
+        size=measured.size,
+        seconds=seconds,
+        with_fastest=config.effort != "quick",
         timeout_s=measured.timeout_s,
     )
     check = plan.add(
         CHECK,
         "consumers",
         consumer,
-        {"finalists": loaders.finalists, "training": training},
+        {"loaders": loaders.tables, "finalists": loaders.finalists, "training": training},
         Cost(
             4e9 * accelerators + 2e8 * plan.site.cores,
-            300 + 100 * loaders.seconds,
+            300 + 50 * seconds,
             gpus=min(accelerators, plan.site.gpus),
         ),
     )
     forecast = plan.add(
         FORECAST,
         "forecast",
-        ForecastSettings(node, sorted(set(given.accelerators))),
+        ForecastSettings(node, sorted(set(given.accelerators)), config.export.shard_samples),
         {
+            "sample": loaders.sample,
             "loaders": loaders.tables,
             "recommendation": answer,
             "check": check,
@@ -56,7 +102,8 @@ def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network
         },
     )
     plan.publish("advice", forecast, "tables/forecast.csv", "Forecast")
-    plan.publish("advice", forecast, "tables/forecast_check.csv", "The forecast beside a measured consumer")
+    plan.publish("advice", forecast, "tables/forecast_check.csv", "The forecast beside a simulated training loop")
+    plan.publish("advice", forecast, "tables/utilisation.csv")
     plan.publish("advice", answer, "recommendation.json")
     plan.figure("advice", "forecast", f"{plan.site.machine}.")
     return answer

@@ -1,0 +1,75 @@
+"""What is known of the user's own pipeline, and so what a speed-up covers."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from feedbench.studies.advice.supply import RankingRow
+from feedbench.studies.loaders.trial import SOURCE
+
+_STEPS = {"train": "random cropping", "eval": "centre cropping", "resize": "resizing"}
+_READERS = {"imagefolder": "torchvision's stock ImageFolder", "h5py": "a plain h5py Dataset", "ffcv": "FFCV's Loader"}
+# Of the baseline's time. A smaller share may be no more than the resize, which is timed with a transform.
+_WEIGHS_FROM = 0.2
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str = "train"
+    size: int = 224
+    transform: str | None = None
+    """The function that every candidate was timed with."""
+    own_loader: bool = False
+    """The baseline is the user's own Dataset or DataLoader."""
+    augment_share: float | None = None
+    """Of the baseline's processor time. It stays after a switch."""
+    own_workers: int | None = None
+
+    @property
+    def adds_augmentation(self) -> bool:
+        """The candidates ran without the user's augmentation, so its time is added to theirs."""
+        return self.own_loader and not self.transform and self.augment_share is not None
+
+    @property
+    def upper_bound(self) -> bool:
+        """The baseline ran an augmentation of unknown cost, and the candidates did not."""
+        return self.own_loader and not self.transform and self.augment_share is None
+
+    def is_the_limit(self, baseline: RankingRow, fastest: RankingRow) -> bool:
+        """The augmentation takes at least half of the time even of the fastest form."""
+        share = self.augment_share or 0
+        return share >= _WEIGHS_FROM and share * baseline["cpu_s_per_sample"] >= fastest["cpu_s_per_sample"] / 2
+
+    def covers(self, baseline: RankingRow) -> str:
+        steps = f"reading, decoding and {_STEPS[self.name]} to {self.size} pixels"
+        peer = _READERS.get(baseline["engine"], "the stock reader of your source")
+        peer = "your own loader, whose batches were not verified" if self.own_loader else peer
+        share = f"{self.augment_share or 0:.0%} of the baseline's time"
+        if self.transform:
+            weight = f" (about {share})" * ((self.augment_share or 0) >= _WEIGHS_FROM)
+            return f"The speed-ups cover {steps}, and your {self.transform}{weight}. The baseline is {peer}."
+        if self.adds_augmentation:
+            return (
+                f"The speed-ups cover {steps}. Your augmentation ({share}) was added to them by calculation; set "
+                f"loaders.transform to measure it. The baseline is {peer}."
+            )
+        if self.own_loader:
+            return f"The speed-ups cover {steps}, but not your augmentation. The baseline is {peer}."
+        return (
+            f"The speed-ups cover only {steps}, against {peer}. More augmentation would shrink them; set "
+            "loaders.baseline to measure your own pipeline."
+        )
+
+
+def _known(value: float | None) -> float | None:
+    return None if value is None or math.isnan(value) else value
+
+
+def pipeline_of(name: str, size: int, transform: str | None, bottlenecks: pd.DataFrame, own_loader: bool) -> Pipeline:
+    baseline = next(iter(bottlenecks[bottlenecks["store"] == SOURCE].to_dict("records")), {})
+    share, workers = _known(baseline.get("augment_share")), _known(baseline.get("own_workers"))
+    if share is None and transform and baseline:
+        # The step holds a resize too, which is least where the stored pictures are smallest.
+        share = _known(min(bottlenecks["transform_s"].min() / baseline["cpu_s_per_sample"], 1.0))
+    return Pipeline(name, size, transform, own_loader, share, None if workers is None else int(workers))

@@ -1,0 +1,122 @@
+import json
+import math
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from answers import ASSUMED, NODE, given
+from rankings import ranked, repeats
+
+from feedbench.notes import Notes
+from feedbench.presenting.figures.forecast import fig_forecast
+from feedbench.studies.advice.demand import Demand, demand_of
+from feedbench.studies.advice.forecast import (
+    checked_rows,
+    forecast_rows,
+    network_caution,
+    unfit_network,
+    utilisation_curves,
+)
+from feedbench.studies.advice.memory import Samples
+from feedbench.studies.advice.settings import DemandSettings, Node
+from feedbench.studies.advice.supply import Job, supply_of
+
+SAMPLES = Samples(measured=1000, whole=1000, per_shard=8192)
+NAMES = ("lmdb", "raw-256", "torch")
+
+
+def row_of(**changes):
+    return ranked(repeats(NAMES, [1000, 1000]))[0].iloc[0].to_dict() | changes
+
+
+def test_the_forecast_names_the_limit_at_each_count():
+    ranking, _ = ranked(repeats(("lmdb", "raw-256", "torch"), [1000, 1000]))
+    node, scaling = Node(8, 12, 0.0), {64: {"efficiency": 0.5, "basis": "fitted"}}
+    rows = list(forecast_rows(ranking.iloc[0], Demand(1000, "assumed", "", True), node, [1, 8, 64], scaling, SAMPLES))
+    # A core gives 500 samples/s, so a node gives 6,000.
+    assert [row["limit"] for row in rows] == ["compute", "loader", "network"]
+    assert [row["utilisation"] for row in rows] == pytest.approx([1, 0.75, 0.5])
+    assert [row["loader_samples_per_s"] for row in rows] == pytest.approx([6000, 6000, 48000])
+    assert rows[1]["cores_needed_per_accelerator"] == pytest.approx(1.8, abs=0.11)
+    assert [(row["loader_basis"], row["network_basis"]) for row in rows[1:]] == [
+        ("assumed", "not modelled"),
+        ("assumed", "fitted"),
+    ]
+
+
+def test_more_cores_do_not_help_a_loader_that_waits_for_the_disk():
+    ranking, _ = ranked(repeats(("lmdb", "raw-256", "torch"), [400, 400], page_cache="cold"))
+    supply = supply_of({**ranking.iloc[0], "cpu_s_per_sample": 1e-4})
+    assert supply.rate(64, 4, 0) == pytest.approx(100)
+    assert supply.cores_for(900, 4, 0) == math.inf
+
+
+def test_a_profile_on_a_cpu_does_not_forecast_the_network_of_accelerators():
+    scaling = {"own_model": True, "own_network": True, "device": "CPU, 1 thread"}
+    assert "profiled on a CPU" in unfit_network(scaling, ASSUMED)
+    assert unfit_network(scaling, Demand(9, "fitted", "your net, timed on the CPU", True)) is None
+    assert unfit_network(scaling | {"device": "NVIDIA A100"}, ASSUMED) is None
+
+
+def test_a_network_that_limits_the_utilisation_is_a_warning():
+    scaling = {64: {"efficiency": 0.4}, 8: {"efficiency": 0.95}, 16: {"efficiency": 0.6}}
+    assert "only 60% utilisation on 16 accelerators" in network_caution(scaling)
+    assert network_caution({8: scaling[8]}) is None
+
+
+def test_a_loader_is_capped_where_more_workers_were_shown_not_to_help():
+    supply = supply_of(row_of(cores=64, worker_cap=True))
+    assert (supply.rate(64, 1, 0), supply.rate(8, 8, 0)) == pytest.approx((1000, 500))
+    assert supply.obstacle(1) == "one process of this loader"
+
+
+@pytest.mark.parametrize("cpu_s", [1e-3, 5e-4])
+def test_one_worker_that_won_on_a_busy_machine_is_no_cap(cpu_s):
+    supply = supply_of(row_of(workers=1, cpu_s_per_sample=cpu_s, worker_cap=False))
+    assert supply.rate(512, 8, 0) == pytest.approx(64_000)
+
+
+def test_a_watched_loop_sets_the_demand_before_a_fitted_series(tmp_path):
+    fitted = {"network": "fast", "own": True, "basis": "fitted", "samples_per_s": 3000, "device": "cuda"}
+    watched = fitted | {
+        "network": "steps",
+        "basis": "measured",
+        "samples_per_s": 1480,
+        "utilisation": 0.63,
+        "workers": 4,
+    }
+    (tmp_path / "demand.json").write_text(json.dumps([fitted, watched]))
+    found = demand_of(DemandSettings(None, None), tmp_path)
+    assert found == Demand(1480, "measured", "your watched loop steps", True, 0.63, 4)
+
+
+@pytest.mark.parametrize(("free", "explained"), [(800, True), (1000, False)])
+def test_the_check_tells_drift_from_a_wrong_forecast(free, explained):
+    names, notes = dict(zip(("store", "encoding", "engine"), NAMES, strict=True)), Notes()
+    row = names | {"cores": 2, "ranks": 1, "measured_utilisation": 0.62, "free_samples_per_s": free}
+    found = checked_rows([row], {NAMES: row_of()}, Job(given(1250), NODE), notes).iloc[0]
+    assert found[["predicted_utilisation", "paired_utilisation"]].tolist() == pytest.approx([0.8, free / 1250])
+    assert ("ran at 80% of its earlier rate" in notes.warnings[0]) == explained
+
+
+def curves_for(job):
+    option = dict(zip(("store", "encoding", "engine"), NAMES, strict=True)) | {"rung": "fastest", "recommended": True}
+    return utilisation_curves([option], {NAMES: row_of()}, job)
+
+
+def test_a_curve_rises_with_the_cores_and_is_assumed_beyond_the_measured_ones():
+    curves = curves_for(Job(given(1000), replace(NODE, accelerators=4, cores=6))).set_index("cores_per_accelerator")
+    # A core gives 500 samples/s.
+    assert curves["utilisation"].tolist() == pytest.approx((curves.index / 2).map(lambda share: min(share, 1)).tolist())
+    assert (curves["loader_basis"] == "fitted").tolist() == (curves.index <= 0.5).tolist()
+    assert curves.loc[1.5, "node_cores_per_accelerator"] == 1.5
+
+
+def test_the_figure_names_a_network_that_undoes_the_gain(tmp_path):
+    rows = forecast_rows(row_of(), ASSUMED, NODE, [1, 8], {8: {"efficiency": 0.5, "basis": "fitted"}}, SAMPLES)
+    pd.DataFrame(rows).to_csv(tmp_path / "forecast.csv")
+    curves_for(Job(ASSUMED, NODE)).to_csv(tmp_path / "utilisation.csv")
+    checked_rows([], {}, Job(ASSUMED, NODE), Notes()).to_csv(tmp_path / "check.csv")
+    assert fig_forecast(*(tmp_path / f"{name}.csv" for name in ("utilisation", "forecast", "check"))).get_label() == (
+        "With 2 cores per accelerator, raw-256 allows 100% utilisation; on 8 accelerators the network allows only 50%"
+    )
