@@ -32,6 +32,7 @@ rule all:
 
 
 include: "rules/dataset.smk"
+include: "rules/pictures.smk"
 include: "rules/annotations.smk"
 include: "rules/convert.smk"
 include: "rules/loaders.smk"

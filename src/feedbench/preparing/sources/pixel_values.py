@@ -12,7 +12,7 @@ from feedbench.preparing.sources.protocol import BrokenImageError
 from feedbench.units import counted
 
 DEEP, TRANSPARENT = "more than 8 bits", "transparency"
-PLANES, INVERTED, PACKED = "16 bits in separate planes", "white is zero", "12 bits"
+PLANES, INVERTED, PACKED = "16-bit planes", "white is zero", "12 bits"
 REVISED = (PLANES, INVERTED, PACKED)
 """The corrections of pictures that exports of format 1 hold wrongly. Such an export must not be reused."""
 

@@ -21,6 +21,7 @@ from feedbench.settings import as_plain
 from feedbench.units import format_bytes, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
+from feedbench.workflow.planning.contact_sheet import plan_contact_sheet
 from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
 DECODERS = ("pillow", "pillow-heif", "pillow-avif-plugin", "tifffile", "imagecodecs")
@@ -125,6 +126,7 @@ def plan_dataset(plan: Plan) -> Dataset | None:
     plan.publish("audit", manifest, "tables/quarantine.csv", "Quarantined files")
     plan.publish("audit", manifest, "tables/duplicates.csv", "Identical files")
     plan.figure("audit", "dataset")
+    plan_contact_sheet(plan, source, listing, manifest, table_cost(summary.count))
 
     waiting = [shard for shard, task in zip(summary.shards, shards, strict=True) if not plan.settle(task)]
     count, size = sum(shard.count for shard in waiting), sum(shard.bytes for shard in waiting)
