@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from feedbench.errors import UserError
@@ -281,3 +283,31 @@ def test_forward_times_are_per_layer_beside_backward_times_and_whole_beside_read
 def test_bad_layers_are_refused_with_their_cause(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         layers_from(tmp_path, content)
+
+
+def test_osu_rows_that_failed_validation_are_left_out(read):
+    table, warnings = read(OSU.replace("10.50", "10.50  Pass").replace("11.25", "11.25  Fail"), ranks=4, nodes=2)
+    assert table["bytes"].tolist() == [4, 16]
+    assert "line 4: left out, since OSU's validation says Fail" in warnings
+
+
+def nccl_json(time="time"):
+    """Synthetic: two processes on two nodes drive four GPUs each, and the last result is wrong."""
+    devices = [{"rank": rank, "group": 0, "hostname": f"n{rank}", "device_info": "Some GPU"} for rank in (0, 4)]
+    results = [
+        {"size": size, "out_of_place": {time: size / 50, "nwrong": None}, "in_place": {time: 99, "nwrong": wrong}}
+        for size, wrong in ((1000, 0), (2000, 0), (4000, 7))
+    ]
+    config = {"nthreads": 1, "ngpus": 4, "devices": devices}
+    return json.dumps({"args": ["./build/all_gather_perf", "-J"], "config": config, "results": results})
+
+
+def test_the_json_of_nccl_tests_gives_what_its_text_does(read):
+    table, warnings = read(nccl_json())
+    assert series_of(table) == {("all_gather", 8, 2): 2}
+    assert table[["bytes", "seconds"]].values.tolist() == [[1000, 20e-6], [2000, 40e-6]]
+    assert "left out 1 result, since nccl-tests found wrong values" in warnings
+    with pytest.raises(UserError, match="cut short or damaged"):
+        read(nccl_json()[:-30])
+    with pytest.raises(UserError, match="without -C 1"):
+        read(nccl_json("cpu_time"))

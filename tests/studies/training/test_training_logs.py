@@ -249,3 +249,27 @@ def test_the_papers_logs_give_the_measured_speed_ups_and_small_held_out_errors(r
     assert fits["speedup"].tolist() == pytest.approx(expected, abs=0.10)
     assert fits["worthwhile"].tolist() == [ratio > 1 for ratio in expected]
     assert fits["cv_error"].median() <= 0.025
+
+
+def two_series(key):
+    rows = speed(**{key: "small"}) + speed(per_sample=0.04, **{key: "large"})
+    return [{name: value for name, value in row.items() if name != "network"} for row in rows]
+
+
+@pytest.mark.parametrize("key", ["model", "Model Name", "arch"])
+def test_a_column_that_names_several_models_tells_the_networks_apart(tmp_path, key):
+    log = write(tmp_path / "bench.json", two_series(key))
+    assert study(log)[0].set_index("network")["time_per_sample_s"].to_dict() == pytest.approx(
+        {"small": 0.01, "large": 0.04}
+    )
+    assert not read_logs(TrainingConfig(logs=[log])).warnings
+    assert set(study(log, variants=[key])[0]["network"]) == {"bench"}
+
+
+def test_another_column_that_hides_series_is_named(tmp_path):
+    log = write(tmp_path / "bench.json", [row | {"tags": [1], "seed": 1} for row in two_series("backbone")])
+    (warning,) = read_logs(TrainingConfig(logs=[log])).warnings
+    assert 'differ in "backbone"' in warning
+    assert not read_logs(TrainingConfig(logs=[log], variants=["backbone"])).warnings
+    repeats = write(tmp_path / "repeats.json", speed(seed=1) + speed(per_sample=0.0101, seed=2))
+    assert not read_logs(TrainingConfig(logs=[repeats])).warnings
