@@ -11,6 +11,7 @@ from feedbench.notes import Notes
 from feedbench.studies.network.entry_points import time_messages
 from feedbench.studies.network.logs import COLUMNS
 from feedbench.studies.network.settings import CollectiveSettings
+from feedbench.studies.workload.fallback import note_fallback
 from feedbench.tables.results import write_table
 
 SOURCE = "loopback"
@@ -25,7 +26,10 @@ def measure_collectives(settings: CollectiveSettings, *, out: Path, machine: str
         rows = [{"ranks": ranks, "nodes": 1}]
         notes.warn(f"The collectives of {ranks} local ranks could not be measured: {outcome.status}")
         notes.failed = True
-    elif ranks > cores:
+    else:
+        on_gpus = all(row["hardware"].startswith("nccl") for row in rows)
+        note_fallback(notes, "the collectives", planned_gpu=settings.gpu, used_gpu=on_gpus)
+    if outcome.status == "ok" and ranks > cores:
         notes.warn(f"The {ranks} local ranks outnumber the cores, so their timings include waiting for a core.")
     table = pd.DataFrame(rows, columns=[*COLUMNS, "repeat", "contention"]).assign(source=SOURCE, status=outcome.status)
     write_table(table.assign(**provenance(machine, out, ["torch"])), out / "timings.csv")

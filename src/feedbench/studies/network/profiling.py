@@ -16,6 +16,7 @@ from feedbench.notes import Notes
 from feedbench.studies.network.entry_points import profile_model
 from feedbench.studies.network.layers import LAYER_COLUMNS
 from feedbench.studies.network.settings import GradientSettings
+from feedbench.studies.workload.fallback import note_fallback
 from feedbench.tables.results import write_table
 
 SELECTION_COLUMNS = ["method", "density", "achieved_density", "energy_kept", "seconds"]
@@ -39,6 +40,8 @@ def profile_gradients(settings: GradientSettings, *, out: Path, machine: str) ->
         notes.failed = True
 
     device = found["device"][0] if found["device"] else None
+    if device:
+        note_fallback(notes, "the gradient profile", planned_gpu=settings.gpu, used_gpu=not device.startswith("CPU"))
     facts = {"device": device, **provenance(machine, out, ["torch"])}
     top_k = pd.DataFrame(found["top_k"], columns=["values", "seconds"])
     constant, error = fit_selection(top_k["values"].tolist(), top_k["seconds"].tolist()) if len(top_k) else (None, None)

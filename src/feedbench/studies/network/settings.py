@@ -24,6 +24,8 @@ class CollectiveSettings:
     ranks: int
     grid: MessageGrid
     timeout_s: Unkeyed[float]
+    gpu: UnlessDefault[bool] = False
+    """Whether the plan expects it to run on a GPU."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class GradientSettings:
     """The user's comes first."""
     seconds: float
     timeout_s: Unkeyed[float]
+    gpu: UnlessDefault[bool] = False
+    """Whether the plan expects it to run on a GPU."""
 
 
 @dataclass(frozen=True)

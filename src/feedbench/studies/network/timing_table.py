@@ -23,7 +23,7 @@ _COLUMNS: dict[str, list[str]] = {
 _COLUMNS["time_s"].append("seconds")
 
 
-def read_timing_table(path: Path, encoding: str | None) -> list[Run]:
+def read_timing_table(path: Path, encoding: str | None = None) -> list[Run]:
     table = read_user_table(path, _COLUMNS, required=["bytes"], encoding=encoding)
     check_size_and_version(table, MAX_ROWS)
     seconds = seconds_in(table, "time", positive=True)

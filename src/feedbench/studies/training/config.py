@@ -36,7 +36,8 @@ class TrainingConfig(Section):
     """The training study."""
 
     logs: list[InputPath] | None = Field(None, min_length=1)
-    """Training logs: JSON Lines, CSV or TSV files, or folders of them. Default: profile `model` on this machine."""
+    """Training logs: JSON Lines, CSV or TSV files, logs of feedbench.watch, or folders of them. Default: profile
+    `model` on this machine."""
     columns: LogColumns = LogColumns()
     variants: list[str] = Field(["fp16", "layer_num", "hidden_size", "grad_acc", "mem_budget"])
     """Keys of the logs whose different values are never pooled into one fit."""
@@ -63,6 +64,12 @@ class TrainingConfig(Section):
     """The optimizer of the profiled steps: sgd (with momentum) or adamw."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     """float32, or mixed precision with bfloat16 or float16."""
+    cudnn_benchmark: bool = True
+    """On a GPU: let cuDNN try its ways to run each convolution, and keep the fastest."""
+    channels_last: bool = True
+    """On a GPU: keep the pictures' channels last in memory, unless the model's code rules that out."""
+    tf32: bool = True
+    """On a GPU: let float32 products and convolutions use TensorFloat-32."""
     methods: list[Method] = Field(list(METHODS), min_length=1)
     """Any of ckpt (activation checkpointing), quantize (8-bit activations) and swap. The baseline always runs."""
     checkpoint_modules: list[str] | None = Field(None, min_length=1)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from feedbench.errors import UserError
 from feedbench.files import files_under
+from feedbench.loading.watch_log import is_watch_log
 from feedbench.tables.user import UserTable, read_user_table
 from feedbench.tables.user_columns import Wanted
 from feedbench.tables.user_json import read_json_rows
@@ -41,6 +42,10 @@ class RowNotes:
         return table.sort_values(["file", "line"], kind="stable", ignore_index=True)
 
 
+def _is_named_like_a_table(file: Path) -> bool:
+    return not _SUFFIXES.isdisjoint(map(str.lower, file.suffixes))
+
+
 def log_files(paths: Sequence[Path], notes: RowNotes) -> dict[str, Path]:
     """Each file once, under the shortest path that tells it from the others."""
     found: dict[Path, Path] = {}
@@ -50,7 +55,7 @@ def log_files(paths: Sequence[Path], notes: RowNotes) -> dict[str, Path]:
             for file in files_under(path)
             if not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
         ]
-        logs = [file for file in visible if file == path or _SUFFIXES & {each.lower() for each in file.suffixes}]
+        logs = [file for file in visible if file == path or _is_named_like_a_table(file) or is_watch_log(file)]
         if not logs:
             raise UserError(f"{path}: no JSON Lines, CSV, TSV or Parquet file is in this folder; name the logs.")
         for file in sorted(set(visible) - set(logs)):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
+from feedbench.loading.watch_log import is_watch_log
 from feedbench.studies.training.config import LogColumns, TrainingConfig
 from feedbench.studies.training.log_files import RowNotes, folded, log_files, network_of, numbers_or_nan, open_log
 from feedbench.studies.training.unread_columns import hidden_series, models_in
@@ -213,6 +214,7 @@ def _runs(
 
 
 def read_logs(config: TrainingConfig, encoding: str | None = None) -> Logs:
+    """The logs of `feedbench.watch` hold no runs, and are passed over."""
     columns, variants, where = config.columns, config.variants, config.where
     own = {role: name for role in _KEYS if (name := getattr(columns, role, None))}
     names = {role: [own[role]] if role in own else usual for role, usual in _KEYS.items()}
@@ -227,6 +229,8 @@ def read_logs(config: TrainingConfig, encoding: str | None = None) -> Logs:
     claimed = taken | set(map(plain_name, variants))
     notes, runs, logs = RowNotes(), [], []
     for name, path in log_files(config.logs or [], notes).items():
+        if is_watch_log(path):
+            continue
         opened = open_log(name, Wanted(path, spelled, keys["batch_size"][:1]), encoding, notes)
         log = _Log(name, opened, keys, config.rename_methods, notes, claimed)
         if not any(log.keys[role] for role in _MEASURES):

@@ -1,5 +1,6 @@
 """The timed job: runs the sweep in a process of its own, and writes a row for each point."""
 
+from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,7 @@ from feedbench.measuring.processes import FreshProcess, ran_out_of_memory
 from feedbench.notes import Notes
 from feedbench.studies.training.entry_points import run_sweep
 from feedbench.studies.training.settings import ProfileSettings
+from feedbench.studies.workload.fallback import note_fallback
 from feedbench.tables.results import write_table
 from feedbench.terminal import progress
 
@@ -54,10 +56,8 @@ def profile_training(settings: ProfileSettings, *, out: Path, machine: str, thre
         notes.warn(f"Profiling ended early: {process.status} (see {log}).")
         notes.failed = True
     device = opening[0]["device"]
-    if settings.gpu and device["type"] == "cpu":
-        notes.warn(
-            "This machine has a GPU that torch cannot use, so the steps ran on the CPU; install torch with CUDA."
-        )
+    note_fallback(notes, "the training profile", planned_gpu=settings.gpu, used_gpu=device["type"] == "cuda")
+    tuning = asdict(settings.model.tuning) if settings.model.tuning and device["type"] == "cuda" else {}
 
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"steps": "Int64", "peak_memory_bytes": "Int64", "status": str})
     table.insert(0, "network", settings.model.name)
@@ -68,6 +68,7 @@ def profile_training(settings: ProfileSettings, *, out: Path, machine: str, thre
         device_name=device["name"],
         precision=settings.model.precision,
         optimizer=settings.optimizer,
+        **tuning,
         **provenance(machine, Path(settings.swap_dir or out), ["torch", "torchvision"]),
     )
     _warn_of_failures(notes, table, log)

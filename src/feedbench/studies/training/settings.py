@@ -6,7 +6,7 @@ from typing import Any
 from feedbench.plugins import source_digest
 from feedbench.settings import Unkeyed, UnlessDefault
 from feedbench.studies.training.config import Method, TrainingConfig
-from feedbench.studies.workload.settings import BUILT_IN, ModelSettings
+from feedbench.studies.workload.settings import BUILT_IN, CudaTuning, ModelSettings
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class LogFitSettings(DecisionSettings):
     text_encoding: UnlessDefault[str | None] = None
 
 
-def model_settings(training: TrainingConfig) -> ModelSettings:
+def model_settings(training: TrainingConfig, gpu: bool = False) -> ModelSettings:
     model = training.model
     return ModelSettings(
         model=model,
@@ -77,4 +77,5 @@ def model_settings(training: TrainingConfig) -> ModelSettings:
         source=source_digest(model) if model and ":" in model else None,
         input_shape=training.input_shape or ([3, 224, 224] if model else [3, 32, 32]),
         precision=training.precision,
+        tuning=CudaTuning(training.cudnn_benchmark, training.channels_last, training.tf32) if gpu else None,
     )

@@ -9,14 +9,16 @@ import pandas as pd
 
 from feedbench.files import read_json, write_json
 from feedbench.fitting.memory_saving import best_measured
+from feedbench.loading.watch_log import is_watch_log, read_watch_log
 from feedbench.notes import Notes
 from feedbench.studies.training.curve_tables import few_points_table, points_table, predictions_table
 from feedbench.studies.training.decisions import Fit, fit_series, fits_table
 from feedbench.studies.training.findings import cautions, findings, some
-from feedbench.studies.training.log_files import RowNotes
+from feedbench.studies.training.log_files import RowNotes, log_files
 from feedbench.studies.training.logs import read_logs
 from feedbench.studies.training.series import Series, join_series
 from feedbench.studies.training.settings import DecisionSettings, LogFitSettings, ProfileFitSettings
+from feedbench.studies.training.watched import watched_demand
 from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import counted
@@ -41,8 +43,8 @@ def _demand(fits: Sequence[Fit], device: str, own: bool) -> list[dict[str, Any]]
 
 
 def _decide(
-    settings: DecisionSettings, series: Sequence[Series], device: str, own: bool, out: Path, notes: Notes
-) -> pd.DataFrame:
+    settings: DecisionSettings, series: Sequence[Series], out: Path, notes: Notes
+) -> tuple[pd.DataFrame, list[Fit]]:
     device_bytes, share = settings.device_memory, settings.usable_share
     budget = device_bytes * share if device_bytes else None
     fits = [fit_series(each, budget, settings.use_failures) for each in series]
@@ -52,7 +54,6 @@ def _decide(
     write_table(points, out / "training_points.csv")
     write_table(predictions_table(fits), out / "training_predictions.csv")
     write_table(few_points, out / "training_few_points.csv")
-    write_json(out / "demand.json", _demand(fits, device, own))
     if device_bytes:
         notes.say(f"For a device of {_binary(device_bytes)}, of which {share:.0%} is usable:")
     elif series:
@@ -61,15 +62,24 @@ def _decide(
         notes.say(finding)
     for caution in cautions(fits, table, points, budget is not None):
         notes.warn(caution)
-    return table
+    return table, fits
 
 
 def fit_training_logs(settings: LogFitSettings, *, out: Path) -> Notes:
-    notes = Notes()
+    notes, files = Notes(), log_files([Path(path) for path in settings.reading.logs], RowNotes())
+    watched = {name: read_watch_log(path) for name, path in files.items() if is_watch_log(path)}
+    demand = watched_demand(watched, out, notes)
+    if len(watched) < len(files):
+        demand += _fit_runs(settings, out, notes)
+    write_json(out / "demand.json", demand)
+    return notes
+
+
+def _fit_runs(settings: LogFitSettings, out: Path, notes: Notes) -> list[dict[str, Any]]:
     logs = read_logs(settings.reading.as_config(), settings.text_encoding)
     notes.warnings += logs.warnings
     series = join_series(logs.runs, logs.notes)
-    table = _decide(settings, series, "logs", True, out, notes)
+    table, fits = _decide(settings, series, out, notes)
     treated = logs.notes.table()
     write_table(treated, out / "training_log_notes.csv")
     units = table.loc[table["memory_unit"] != "", "memory_unit"].value_counts()
@@ -90,7 +100,7 @@ def fit_training_logs(settings: LogFitSettings, *, out: Path) -> Notes:
         notes.warn("The training logs hold only failed runs, so nothing is fitted.")
     if settings.own_variants and logs.absent_variants:
         notes.warn(f"No log has the key {' or '.join(logs.absent_variants)} of training.variants; check its spelling.")
-    return notes
+    return _demand(fits, "logs", True)
 
 
 def fit_training(settings: ProfileFitSettings, *, profile: Path, out: Path) -> Notes:
@@ -114,7 +124,8 @@ def fit_training(settings: ProfileFitSettings, *, profile: Path, out: Path) -> N
         device_bytes = DEMO_DEVICE_BYTES
         notes.say("The device below is imagined, to match that network's size; set training.device_memory.")
     series = join_series(runs, RowNotes())
-    _decide(replace(settings, device_memory=device_bytes), series, device["type"], own, out, notes)
+    _, fits = _decide(replace(settings, device_memory=device_bytes), series, out, notes)
+    write_json(out / "demand.json", _demand(fits, device["type"], own))
     if runs["failed"].all():
         notes.say("No step could be measured; the warnings say why.")
         return notes

@@ -11,6 +11,7 @@ from torch import nn
 from feedbench.errors import UserError, one_line
 from feedbench.plugins import load_function
 from feedbench.studies.workload.settings import ModelSettings
+from feedbench.studies.workload.tuning import tune
 
 
 @dataclass(frozen=True)
@@ -128,4 +129,6 @@ def build_workload(settings: ModelSettings, device: str) -> Workload:
             value: torch.Tensor = loss(model, inputs)
         return value
 
+    if settings.tuning and torch.device(device).type == "cuda":
+        tune(model, settings.tuning, lambda: forward(batch(2, device)))
     return Workload(settings.name, model, lambda batch_size: batch(batch_size, device), forward)

@@ -2,8 +2,19 @@
 
 from dataclasses import dataclass
 
+from feedbench.settings import UnlessDefault
+
 BUILT_IN = "built-in convnet"
 BUILT_IN_NOTE = "Measured on feedbench's small built-in network, not on your model; set training.model."
+
+
+@dataclass(frozen=True)
+class CudaTuning:
+    """`TrainingConfig` explains each."""
+
+    cudnn_benchmark: bool
+    channels_last: bool
+    tf32: bool
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,8 @@ class ModelSettings:
     """The checksums of the user's code, so that an edited model is profiled again."""
     input_shape: list[int]
     precision: str
+    tuning: UnlessDefault[CudaTuning | None] = None
+    """None where no GPU is planned."""
 
     @property
     def libraries(self) -> tuple[str, ...]:

@@ -96,7 +96,8 @@ def _plan_measurement(plan: Plan, ranks: int) -> Task:
         device="auto" if gpus >= ranks else "cpu",
     )
     cost = Cost(1e9 + ranks * 1.5e9, (5 + 50 * grid.repeats * grid.seconds) * ranks, gpus=ranks if gpus >= ranks else 0)
-    return plan.add(MEASURE, f"{ranks}-ranks", CollectiveSettings(ranks, grid, config.network.timeout_s), cost=cost)
+    settings = CollectiveSettings(ranks, grid, config.network.timeout_s, gpu=gpus >= ranks)
+    return plan.add(MEASURE, f"{ranks}-ranks", settings, cost=cost)
 
 
 def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | None:
@@ -107,7 +108,8 @@ def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | 
     config, network, training = plan.config, plan.config.network, plan.config.training
     if network.layers and network.topk_constant:
         return None
-    model = None if network.layers else model_settings(training)
+    gpu = training.device == "cuda" or _usable_gpus(plan) > 0
+    model = None if network.layers else model_settings(training, gpu)
     together = local_counts if model and not _usable_gpus(plan) else []
     settings = GradientSettings(
         model=model,
@@ -119,6 +121,7 @@ def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | 
         densities=[network.density, 0.001, 0.01, 0.1],
         seconds=config.by_effort(efforts.GRADIENT_SECONDS),
         timeout_s=network.timeout_s,
+        gpu=gpu,
     )
     own = bool(model and training.model)
     memory_bytes = (2e9 + own * (4e9 + 2e8 * network.batch_size)) * max(together, default=1)

@@ -3,8 +3,9 @@
 from dataclasses import fields
 
 from feedbench.digests import fingerprint
-from feedbench.files import files_under
+from feedbench.loading.watch_log import is_watch_log
 from feedbench.studies.training.config import METHODS
+from feedbench.studies.training.log_files import RowNotes, log_files
 from feedbench.studies.training.settings import (
     LogFitSettings,
     LogReading,
@@ -29,7 +30,7 @@ def _plan_profile(plan: Plan) -> Task:
     gpu = training.device == "cuda" or (training.device == "auto" and plan.site.gpus > 0)
     sizes = sorted(set(training.batch_sizes)) if training.batch_sizes else None
     settings = ProfileSettings(
-        model=model_settings(training),
+        model=model_settings(training, gpu),
         device=training.device,
         gpu=gpu,
         optimizer=training.optimizer,
@@ -50,6 +51,15 @@ def _plan_profile(plan: Plan) -> Task:
     return plan.add(PROFILE, settings.model.name, settings, cost=cost, libraries=settings.model.libraries)
 
 
+def _publish_fits(plan: Plan, task: Task, note: str) -> None:
+    plan.publish("training", task, "tables/training_fits.csv", "Training cost models, and whether each method pays")
+    plan.publish("training", task, "tables/training_few_points.csv", "The error of fits from a few batch sizes")
+    plan.publish("training", task, "tables/training_points.csv")
+    plan.publish("training", task, "tables/training_predictions.csv")
+    for name in ("step_time", "memory", "training_throughput", "methods"):
+        plan.figure("training", name, note)
+
+
 def plan_training(plan: Plan) -> Task | None:
     """The task that holds demand.json, if the study is among the chosen ones. Its target can be made in any case."""
     training = plan.config.training
@@ -63,17 +73,19 @@ def plan_training(plan: Plan) -> Task | None:
             own_variants=training.variants != type(training)().variants,
             text_encoding=plan.config.text_encoding,
         )
-        size = sum(file.stat().st_size for path in training.logs for file in files_under(path))
+        files = log_files(training.logs, RowNotes()).values()
+        size = sum(file.stat().st_size for file in files)
         task = plan.add(FIT_LOGS, "logs", settings, cost=Cost(1e9 + 20 * size, 30 + size / 2e6))
-        plan.publish("training", task, "tables/training_log_notes.csv", "Rows of the logs that were repaired or unused")
+        watched = [is_watch_log(file) for file in files]
+        if any(watched):
+            plan.publish("training", task, "tables/training_watched.csv", "Your own loop, as feedbench.watch saw it")
+        if not all(watched):
+            notes = "Rows of the logs that were repaired or unused"
+            plan.publish("training", task, "tables/training_log_notes.csv", notes)
+            _publish_fits(plan, task, "")
     else:
         profile = _plan_profile(plan)
         task = plan.add(FIT_PROFILE, "profile", ProfileFitSettings(*decision, own=own), {"profile": profile})
         plan.publish("training", profile, "tables/training_profile.csv")
-    plan.publish("training", task, "tables/training_fits.csv", "Training cost models, and whether each method pays")
-    plan.publish("training", task, "tables/training_few_points.csv", "The error of fits from a few batch sizes")
-    plan.publish("training", task, "tables/training_points.csv")
-    plan.publish("training", task, "tables/training_predictions.csv")
-    for name in ("step_time", "memory", "training_throughput", "methods"):
-        plan.figure("training", name, "" if own else BUILT_IN_NOTE)
+        _publish_fits(plan, task, "" if own else BUILT_IN_NOTE)
     return task if "training" in plan.config.selected_studies else None
