@@ -208,7 +208,8 @@ version: 1
 
 # # The training study.
 # training:
-#   # Training logs: JSON Lines, CSV or TSV files, or folders of them. Default: profile `model` on this machine.
+#   # Training logs: JSON Lines, CSV or TSV files, logs of feedbench.watch, or folders of them. Default: profile
+#   # `model` on this machine.
 #   logs: null
 #   # The keys and units of your training logs, where they differ from the usual ones.
 #   columns:
@@ -253,6 +254,12 @@ version: 1
 #   optimizer: sgd
 #   # float32, or mixed precision with bfloat16 or float16.
 #   precision: float32
+#   # On a GPU: let cuDNN try its ways to run each convolution, and keep the fastest.
+#   cudnn_benchmark: true
+#   # On a GPU: keep the pictures' channels last in memory, unless the model's code rules that out.
+#   channels_last: true
+#   # On a GPU: let float32 products and convolutions use TensorFloat-32.
+#   tf32: true
 #   # Any of ckpt (activation checkpointing), quantize (8-bit activations) and swap. The baseline always runs.
 #   methods: [baseline, ckpt, quantize, swap]
 #   # The modules that ckpt recomputes, by class or by name, as in Bottleneck or layer1.*. Default: the model's
@@ -296,13 +303,15 @@ version: 1
 
 # # The forecast and the recommendation.
 # advice:
+#   # feed: the least lossy form that meets the demand. fastest: the fastest within the limits.
+#   goal: feed
 #   # The accelerator counts to forecast.
 #   accelerators: [1, 2, 4, 8, 16, 32, 64]
 #   # Default: the NVIDIA GPUs of this machine, or 1.
 #   accelerators_per_node: null
 #   # The CPU cores of a training node. Default: those that the loaders were measured on.
 #   cores_per_node: null
-#   # Samples/s per accelerator, or a preset: resnet50-a100, resnet50-h100. Default: from your training study, else
+#   # Samples/s per accelerator, or a preset: resnet50-a100, resnet50-h100. Default: from your training logs, else
 #   # resnet50-a100, marked as assumed.
 #   demand: null
 #   # Which network of the training logs sets the demand, if they hold several.
@@ -313,6 +322,9 @@ version: 1
 #   disk_budget: null
 #   # The least PSNR, in dB, of the worst sampled picture after lossy coding, at its stored size.
 #   min_psnr: null
+#   # A trained model through which to compare the encodings: a timm name such as resnet18.a1_in1k, whose weights are
+#   # then downloaded, or module:function.
+#   probe_model: null
 
 # # The `export` target.
 # export:

@@ -14,6 +14,9 @@ CHANGED: dict[str, str] = {
     "read_annotations": "Times in seconds are recognised.",
     "fit_training_logs": "A `model` column separates series, and the logs of `watch` are read.",
     "fit_network": "OSU rows that failed their validation are left out.",
+    "recommend_loader": "It recommends the least loss that meets the demand.",
+    "check_forecast": "It times the loader beside the consumer.",
+    "make_forecast": "It forecasts each rung, with the memory of the export's shards.",
 }
 
 

@@ -67,8 +67,11 @@ class Wiring:
     def _summarise_when_idle(self, record: logging.LogRecord) -> bool:
         """Snakemake calls no handler when it has nothing to do, but the user still came for the answer."""
         if str(record.msg).startswith("Nothing to be done") and not self._workflow.dryrun:
-            atexit.register(print, summarise(outcome_of(self.plan, [])))
+            atexit.register(print, self._summary())
         return True
+
+    def _summary(self) -> str:
+        return summarise(outcome_of(self.plan, self._removed, self._workflow.dag_settings.targets))
 
     def wait_for(self, task: Task) -> list[str]:
         """The task's marker and, once a checkpoint has run, those of the tasks that it spawned."""
@@ -154,7 +157,7 @@ class Wiring:
 
     def on_success(self) -> None:
         remove_openmp_leftovers()
-        print(summarise(outcome_of(self.plan, self._removed)), flush=True)
+        print(self._summary(), flush=True)
         if errors := errors_of(each.task for each in self.plan.published.values()):
             refuse(" ".join(errors))
 
