@@ -1,6 +1,5 @@
 """Numbers and truth values as people write them. Each function takes a column of text."""
 
-import unicodedata
 from contextlib import suppress
 
 import numpy as np
@@ -35,7 +34,7 @@ def _narrow(texts: pa.Array) -> pa.Array:
     """Full-width digits, no-break spaces and the typographic minus become plain ones."""
     if pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
         return texts
-    return pa.array([unicodedata.normalize("NFKC", text).replace("−", "-") for text in texts.to_pylist()], pa.string())
+    return pc.replace_substring(pc.utf8_normalize(texts, "NFKC"), "−", "-")
 
 
 def parse_booleans(texts: pa.Array, default: bool | None) -> np.ndarray:

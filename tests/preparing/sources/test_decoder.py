@@ -85,6 +85,15 @@ def test_heic_and_avif_are_decoded(write, name):
     assert np.abs(picture.pixels - RGB.astype(int)).mean() < 3
 
 
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+def test_a_phones_picture_is_turned_exactly_once(kind):
+    decode(heic(RGB), 10**6)  # This loads the plug-ins, which can also write.
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture = decode(saved(np.rot90(RGB), kind, exif=exif.tobytes(), quality=95), 10**6)
+    assert np.abs(picture.pixels - RGB.astype(int)).mean() < 3
+
+
 @pytest.mark.parametrize("content", [deep_png(TWELVE[:, :, 2]), deep_png(TWELVE), tiff(TWELVE), TWELVE], ids=range(4))
 def test_twelve_bits_in_sixteen_get_a_warning_whose_range_mends_them(content):
     assert "Set source.range to their black and white, as in [0, 4095]" in warnings_for(content)

@@ -258,11 +258,12 @@ def two_series(key):
 
 @pytest.mark.parametrize("key", ["model", "Model Name", "arch"])
 def test_a_column_that_names_several_models_tells_the_networks_apart(tmp_path, key):
-    log = write(tmp_path / "bench.json", two_series(key))
+    log = write(tmp_path / "bench.json", [*two_series(key), {key: "Total", "batch_size": 56, "ips": 130}])
     assert study(log)[0].set_index("network")["time_per_sample_s"].to_dict() == pytest.approx(
         {"small": 0.01, "large": 0.04}
     )
     assert not read_logs(TrainingConfig(logs=[log])).warnings
+    write(log, two_series(key))
     assert set(study(log, variants=[key])[0]["network"]) == {"bench"}
 
 

@@ -186,7 +186,9 @@ def _runs(
     given = log.text(*log.keys["batch_size"])[used & ~whole]
     reasons = (f"the batch size is {quoted(text) if text else 'missing'}, not a whole number above 0" for text in given)
     log.notes.add_rows(log.rows[used & ~whole], "dropped", reasons)
-    used, batch = log.with_clear_flags(used & whole), np.where(whole, batch, 1)
+    totals = used & whole & log.networks().str.fullmatch(r"(?i)(grand |sub)?totals?:?").to_numpy(bool)
+    log.notes.add_rows(log.rows[totals], "dropped", "a row of totals is no run")
+    used, batch = log.with_clear_flags(used & whole & ~totals), np.where(whole, batch, 1)
 
     seconds, failed = _step_times(log, batch, used, columns.time_unit)
     memory, units = _memory(log, used & ~failed, columns.memory_unit)
