@@ -25,7 +25,7 @@ def _label(row: Any) -> str:
 def _details(row: Any) -> str:
     facts = ", ".join(filter(None, [row.split, f"{row.width} × {row.height}", row.format]))
     lines = [row.path, facts, f"corrected: {row.correction}" if row.correction else ""]
-    return "\n".join(legible_line(line, _CHARACTERS + 4) for line in lines if line)
+    return "\n".join(legible_line(line, _CHARACTERS) for line in lines if line)
 
 
 def fig_contact_sheet(contact_sheet_parquet: Path) -> Figure:
