@@ -76,6 +76,10 @@ def test_one_worker_that_won_on_a_busy_machine_is_no_cap(cpu_s):
     assert supply.rate(512, 8, 0) == pytest.approx(64_000)
 
 
+def test_on_a_busy_machine_the_loaders_own_processor_time_counts():
+    assert supply_of(row_of(cpu_s_per_sample=1e-3, free_cores=1.0)).rate(2, 1, 0) == pytest.approx(2000)
+
+
 def test_a_watched_loop_sets_the_demand_before_a_fitted_series(tmp_path):
     fitted = {"network": "fast", "own": True, "basis": "fitted", "samples_per_s": 3000, "device": "cuda"}
     watched = fitted | {

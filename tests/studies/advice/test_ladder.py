@@ -92,7 +92,7 @@ def test_where_nothing_feeds_the_fastest_comes_with_its_cost_and_the_cores_that_
 
 def test_an_assumed_demand_is_named_first_and_keeps_no_slower_baseline():
     found = advise(FIELD | {BASELINE: [1500, 1510, 1490], ("folder", "original", "threads"): [2500, 2510, 2490]})
-    assert found["sentences"][0].startswith("Your demand is only assumed (ResNet-50 on an A100); if it holds, you can")
+    assert found["sentences"][0].startswith("Your demand is only assumed (ResNet-50 on an A100); if it holds, the")
     assert (found["options"][0]["feeds"], rung_of(found)) == (True, "every_pixel")
 
 

@@ -64,6 +64,9 @@ def supply_of(candidate: RankingRow, warm: bool = False) -> Supply:
     rate, cpu_s = candidate["warm_samples_per_s" if warm else "samples_per_s"], candidate["cpu_s_per_sample"]
     gil = traits_of(candidate["engine"]).shares_the_gil
     cores = min(candidate["cores"], max(candidate["workers"], 1))
+    if candidate.get("free_cores", math.inf) < _CPU_BOUND_FROM * candidate["cores"]:
+        # Other programs held the cores, so the rate tells little, and only the loader's own processor time counts.
+        rate = cores / cpu_s
     idle = rate * cpu_s < _CPU_BOUND_FROM * cores
     if idle and candidate["page_cache"] == "cold" and not warm:
         return Supply(cpu_s, math.inf, {"the disk": rate}, gil)

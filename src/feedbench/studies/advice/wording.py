@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from feedbench.loading.encoding_names import parse_encoding
-from feedbench.studies.advice.ladder import Ladder, names_of
+from feedbench.studies.advice.ladder import TITLES, Ladder, names_of
 from feedbench.studies.advice.pipeline import Pipeline
 from feedbench.studies.advice.supply import MARGIN, RankingRow, supply_of
 from feedbench.studies.loaders.ranking import within_limits
@@ -126,10 +126,8 @@ class Wording:
         elif ladder.job.utilisation(choice) < 1:
             near = "as close as any" if names_of(choice) != names_of(ladder.fastest or choice) else "closest"
             advice = f"no form feeds your job on these cores; to come {near}, {use}: {self._rate(choice)}."
-        elif _lossless(choice):
-            advice = f"you can keep every pixel: {use}, for {self._rate(choice)}."
         else:
-            advice = f"shrink the pictures to feed your job: {use}, for {self._rate(choice)}."
+            advice = f"{self._reason(choice)}: {use}, for {self._rate(choice)}."
         cost = (
             f"It takes about {format_bytes(choice['whole_bytes'])} and {format_seconds(choice['whole_convert_s'])} of "
             f"one core to convert, and {self._loss(choice)}"
@@ -137,16 +135,24 @@ class Wording:
         price = f"{cost}." if _lossless(choice) else f"{cost}; {self._every_pixel()}."
         return [self._opening(advice), price, self._feeding(choice)]
 
+    def _reason(self, choice: RankingRow) -> str:
+        ladder = self.ladder
+        if ladder.baseline and not ladder.job.demand.own and ladder.job.feeds(ladder.baseline):
+            return "the baseline keeps up, but do not rely on that until you have measured it"
+        if _lossless(choice):
+            return "you can keep every pixel"
+        rung = next(rung for rung in ladder.rungs if names_of(rung.candidate) == names_of(choice))
+        return f"the first option that will do is {TITLES[rung.name].lower()}"
+
     def _every_pixel(self) -> str:
         """What it would take to lose nothing."""
         ladder, job = self.ladder, self.ladder.job
         rung = next((rung for rung in ladder.rungs if rung.name == "every_pixel"), None)
         if (not rung or not ladder.gains(rung.candidate)) and ladder.baseline:
             why = "no such form has a confirmed gain" if rung else "no such form was confirmed"
-            fine = ", which will do if `watch` confirms the demand" * (
-                not job.demand.own and job.feeds(ladder.baseline)
-            )
-            return f"to keep the original pixels, keep what you have{fine}, since {why}"
+            if rung and rung.candidate["speedup_low"] > 1:
+                why = "such a form is forecast to feed your job worse"
+            return f"to keep the original pixels, keep what you have, since {why}"
         if not rung:
             return "no candidate that keeps the original pixels was confirmed"
         faithful, needed = rung.candidate, job.cores_needed(rung.candidate)
