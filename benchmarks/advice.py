@@ -10,7 +10,7 @@ import tempfile
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 from typing import Any
 
 from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
@@ -18,12 +18,18 @@ from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
 from feedbench.files import read_json
 from feedbench.measuring.hardware import usable_cores
 from feedbench.measuring.processes import run_fresh
+from feedbench.notes import Notes
 from feedbench.studies.advice.check import consume_afresh
 from feedbench.studies.advice.config import AdviceConfig
+from feedbench.studies.advice.demand import Demand
+from feedbench.studies.advice.forecast import checked_rows
+from feedbench.studies.advice.ladder import names_of
 from feedbench.studies.advice.ranks import Rank
-from feedbench.studies.advice.supply import supply_of
+from feedbench.studies.advice.settings import Node
+from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.trial import Trial, label
 from feedbench.tables.results import read_table
+from feedbench.workflow.efforts import CHECK_SECONDS
 from feedbench.workflow.planner import closure
 from feedbench.workflow.tasks import Task
 
@@ -38,7 +44,7 @@ print(samples / (time.perf_counter() - started))
 """
 # An epoch of a few batches would time its own start, so the export repeats the images up to this count.
 EXPORTED = 4000
-PAIRS = 7
+PAIRS, CHECKS = 7, 3
 PYTHON_SHARE = AdviceConfig().python_share
 
 
@@ -59,39 +65,44 @@ def trial_of(candidate: dict[str, Any]) -> Trial:
 
 
 def gap(candidate: dict[str, Any], load: float) -> float:
-    """The forecast from a rate, against a consumer that wants about `load` times that rate.
-
-    The machine's speed drifts within seconds, so the rate is the mean of one just before and one just after.
-    """
-    trial = trial_of(candidate)
-    workers, size, gaps = candidate["workers"], candidate["batch_size"], []
-    rows, cores = [fresh_row(trial, workers, size)], usable_cores()
-    for _ in range(PAIRS):
-        demand = load * rows[-1]["samples_per_s"]
+    """The check's utilisation minus the forecast, for a consumer that wants about `load` times the loader's rate."""
+    trial, cores, gaps = trial_of(candidate), usable_cores(), []
+    ranking = read_table(Path("results/run/tables/ranking.csv")).to_dict("records")
+    job = Job(Demand(load * candidate["samples_per_s"], "assumed", "", True), Node(1, None, PYTHON_SHARE))
+    for _ in range(CHECKS):
         with tempfile.TemporaryDirectory() as meeting:
-            consumer = partial(consume_afresh, trial, workers, size, Rank(0, 1, [], Path(meeting)))
-            (consumed,) = run_fresh(partial(consumer, demand, PYTHON_SHARE, 1.5), timeout_s=120).values
-        rows.append(fresh_row(trial, workers, size))
-        supplies = [supply_of(row | trial.names | {"cores": cores}) for row in rows[-2:]]
-        rate = mean(supply.rate(cores, 1, PYTHON_SHARE / demand) for supply in supplies)
-        gaps.append(100 * (consumed["utilisation"] - min(1, rate / demand)))
-    print("  pairs:", ", ".join(f"{each:+.1f}" for each in gaps))
-    return float(median(gaps))
+            place = (trial, candidate["workers"], candidate["batch_size"], Rank(0, 1, [], Path(meeting)))
+            consumer = partial(consume_afresh, *place, job.demand.samples_per_s, PYTHON_SHARE, CHECK_SECONDS.standard)
+            (consumed,) = run_fresh(consumer, timeout_s=120).values
+        row = trial.names | consumed | {"cores": cores, "ranks": 1, "measured_utilisation": consumed["utilisation"]}
+        found = checked_rows([row], {names_of(each): each for each in ranking}, job, Notes()).iloc[0]
+        gaps.append(
+            [100 * (consumed["utilisation"] - found[f"{name}_utilisation"]) for name in ("paired", "predicted")]
+        )
+    print("  paired (and with drift):", ", ".join(f"{paired:+.1f} ({whole:+.1f})" for paired, whole in gaps))
+    return float(max((paired for paired, _ in gaps), key=abs))
 
 
 def main() -> int:
     images, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
     view = folder / "results/run"
-    run_workflow(folder, "advice", "export", images=str(images))
+    run_workflow(folder, "advice", "export", images=str(images), advice={"goal": "fastest"})
     answer, settings = read_json(view / "recommendation.json"), (view / "export/loader.json").read_bytes()
     row: Any
     for row in read_table(view / "tables/forecast_check.csv").itertuples():
         name = label(row.store, row.encoding, row.engine)
-        print(f"In the workflow, {name}: forecast {row.predicted_utilisation:.0%}, got {row.measured_utilisation:.0%}")
+        for kind in ("predicted", "paired"):
+            points = 100 * (row.measured_utilisation - getattr(row, f"{kind}_utilisation"))
+            report(f"In the workflow, measured minus {kind} utilisation in points, {name}", points, -5, 5)
     with chdir(folder):
-        for role, load in (("baseline", 1.5), ("keeps_pixels", 1.5), ("best_converted", 0.1)):
+        for role, load in (("baseline", 1.5), ("keeps_pixels", 1.5), ("keeps_pixels", 0.5)):
             state = "starved" if load > 1 else "fed"
-            report(f"Measured minus forecast utilisation in points, {role}, {state}", gap(answer[role], load), -5, 5)
+            report(
+                f"Measured minus paired utilisation in points, at worst, {role}, {state}",
+                gap(answer[role], load),
+                -5,
+                5,
+            )
 
     form = {key: answer[key] for key in ("store", "encoding")}
     run_workflow(folder / "longer", "export", images=str(repeated(images, folder / "repeated")), export=form)

@@ -13,6 +13,7 @@ from feedbench.files import write_json
 from feedbench.studies.advice.export_form import choose_form
 from feedbench.studies.advice.pipeline import pipeline_of
 from feedbench.studies.advice.recommendation import PROMISED
+from feedbench.studies.advice.settings import Context
 from feedbench.studies.loaders.own_augmentation import with_augmentation
 from feedbench.studies.loaders.settings import Limits
 from feedbench.tables.results import write_table
@@ -84,7 +85,7 @@ def test_a_fastest_form_with_larger_pictures_comes_before_a_smaller_copy():
 
 def test_where_nothing_feeds_the_fastest_comes_with_its_cost_and_the_cores_that_would_do():
     first, second, third = advise(LADDER, given(18_000))["sentences"]
-    assert first.startswith("No form feeds your job on these cores; to come closest, use lmdb in raw-256")
+    assert first.startswith("No form feeds your job; to come closest, use lmdb in raw-256")
     assert "crops keep 58% of their fine detail; accuracy is not measured" in second
     assert "allows 6% utilisation, and would do with 39." in second
     assert "50% utilisation, against 3% with the baseline; 4." in third
@@ -142,8 +143,9 @@ def test_an_augmentation_of_unknown_cost_makes_the_gain_an_upper_bound():
 def test_the_share_of_a_measured_transform_comes_from_its_step():
     ranking, _ = ranked(*(repeats(*each) for each in FIELD.items()))
     steps = ranking.assign(transform_s=[2.4e-3, 2.5e-3, 2.6e-3, 3e-3])
-    assert pipeline_of("train", 224, "aug:f", steps, own_loader=False).augment_share == pytest.approx(0.6)
-    assert pipeline_of("train", 224, None, steps, own_loader=False).augment_share is None
+    context = Context("test", False, "train", 224, "auto", "aug:f", 0)
+    assert pipeline_of(context, steps, own_loader=False).augment_share == pytest.approx(0.6)
+    assert pipeline_of(replace(context, transform=None), steps, own_loader=False).augment_share is None
 
 
 @pytest.mark.parametrize(("store", "encoding"), [(None, "original"), ("lmdb", "jpeg-384-90")])

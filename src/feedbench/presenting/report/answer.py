@@ -37,10 +37,13 @@ def _code(answer: Mapping[str, Any], view: Path) -> str:
     if answer["baseline"] and answer["baseline"]["engine"] == "user" and not answer["transform"]:
         call = f"{call[:-1]}, transform=augment)"
         comment = "# augment: your steps after the crop, from one uint8 tensor (3, height, width) to another\n"
+    step = "images = images.to(device).float().div_(255)"
+    if answer["views"]:
+        step = "images = [view.to(device).float().div_(255) for view in images]"
     return (
         f"import feedbench\n\n{comment}loader = {call}\n"
         "for epoch in range(epochs):\n    loader.set_epoch(epoch)\n    for images, labels in loader:\n"
-        "        images = images.to(device).float().div_(255)"
+        f"        {step}"
     )
 
 

@@ -21,6 +21,7 @@ from feedbench.studies.advice.settings import CheckSettings, Node
 from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.runs import MEASURED
 from feedbench.studies.loaders.trial import Row, Trial
+from feedbench.studies.workload.fallback import note_fallback
 from feedbench.tables.results import read_table
 from feedbench.terminal import progress
 
@@ -80,4 +81,7 @@ def check_forecast(
     wanted = progress(_worth_checking(settings, loaders, demand), "check")
     checked = [_check(settings, trials[names], demand.samples_per_s, machine) for names in wanted]
     write_json(out / "check.json", checked)
-    return Notes(failed=any(row["status"] != "ok" for row in checked))
+    notes = Notes(failed=any(row["status"] != "ok" for row in checked))
+    if devices := {row["device"] for row in checked if "device" in row}:
+        note_fallback(notes, "the forecast's check", planned_gpu=settings.gpu, used_gpu="cuda" in devices)
+    return notes

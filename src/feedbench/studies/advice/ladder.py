@@ -67,7 +67,7 @@ class Ladder:
     def __init__(
         self, ranking: pd.DataFrame, rows: pd.DataFrame, job: Job, limits: Limits, size: int, goal: Goal
     ) -> None:
-        self.job, self.goal, self._rows, self._limits = job, goal, rows, limits
+        self.job, self.goal, self._rows, self.limits = job, goal, rows, limits
         self.baseline: RankingRow | None = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)
         confirmed = ranking[(ranking["stage"] == "confirm") & (ranking["store"] != SOURCE)]
         self.fastest = self._fastest(self._allowed(confirmed))
@@ -81,7 +81,7 @@ class Ladder:
         self.rungs = sorted(rungs, key=lambda rung: -_kept(rung.candidate)[0])
 
     def _allowed(self, candidates: pd.DataFrame) -> pd.DataFrame:
-        return within_limits(candidates, self._limits.disk_budget, self._limits.min_psnr)
+        return within_limits(candidates, self.limits.disk_budget, self.limits.min_psnr)
 
     def _no_worse(self, candidate: RankingRow) -> bool:
         """A loader that is faster alone can be slower beside a training loop, or on more cores."""

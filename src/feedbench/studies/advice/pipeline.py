@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from feedbench.studies.advice.settings import Context
 from feedbench.studies.advice.supply import RankingRow
 from feedbench.studies.loaders.trial import SOURCE
+from feedbench.units import counted
 
 _STEPS = {"train": "random cropping", "eval": "centre cropping", "resize": "resizing"}
 _READERS = {"imagefolder": "torchvision's stock ImageFolder", "h5py": "a plain h5py Dataset", "ffcv": "FFCV's Loader"}
@@ -25,6 +27,7 @@ class Pipeline:
     augment_share: float | None = None
     """Of the baseline's processor time. It stays after a switch."""
     own_workers: int | None = None
+    views: int = 0
 
     @property
     def adds_augmentation(self) -> bool:
@@ -42,7 +45,10 @@ class Pipeline:
         return share >= _WEIGHS_FROM and share * baseline["cpu_s_per_sample"] >= fastest["cpu_s_per_sample"] / 2
 
     def covers(self, baseline: RankingRow) -> str:
-        steps = f"reading, decoding and {_STEPS[self.name]} to {self.size} pixels"
+        cutting = (
+            f"cutting {counted(self.views, 'view')}" if self.views else f"{_STEPS[self.name]} to {self.size} pixels"
+        )
+        steps = f"reading, decoding and {cutting}"
         peer = _READERS.get(baseline["engine"], "the stock reader of your source")
         peer = "your own loader, whose batches were not verified" if self.own_loader else peer
         share = f"{self.augment_share or 0:.0%} of the baseline's time"
@@ -66,10 +72,11 @@ def _known(value: float | None) -> float | None:
     return None if value is None or math.isnan(value) else value
 
 
-def pipeline_of(name: str, size: int, transform: str | None, bottlenecks: pd.DataFrame, own_loader: bool) -> Pipeline:
+def pipeline_of(context: Context, bottlenecks: pd.DataFrame, own_loader: bool) -> Pipeline:
     baseline = next(iter(bottlenecks[bottlenecks["store"] == SOURCE].to_dict("records")), {})
     share, workers = _known(baseline.get("augment_share")), _known(baseline.get("own_workers"))
-    if share is None and transform and baseline:
+    if share is None and context.transform and baseline:
         # The step holds a resize too, which is least where the stored pictures are smallest.
         share = _known(min(bottlenecks["transform_s"].min() / baseline["cpu_s_per_sample"], 1.0))
-    return Pipeline(name, size, transform, own_loader, share, None if workers is None else int(workers))
+    own_workers = None if workers is None else int(workers)
+    return Pipeline(context.pipeline, context.size, context.transform, own_loader, share, own_workers, context.views)

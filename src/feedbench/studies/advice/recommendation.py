@@ -128,7 +128,7 @@ def recommend_loader(
 ) -> Notes:
     ranking, rows, bottlenecks = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders", "bottlenecks"))
     context, own_loader = settings.context, bool((ranking["engine"] == "user").any())
-    pipeline = pipeline_of(context.pipeline, context.size, context.transform, bottlenecks, own_loader)
+    pipeline = pipeline_of(context, bottlenecks, own_loader)
     if pipeline.adds_augmentation:
         ranking = with_augmentation(ranking, pipeline.augment_share or 0)
     losses = read_table(quality / "quality.csv")

@@ -37,6 +37,8 @@ class Context:
     size: int
     interpolation: str
     transform: str | None
+    views: int
+    """How many `loaders.views` are cut from each picture. 0 stands for one crop that is not in a list."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class CheckSettings(DemandSettings):
     """The least time for which a loader is fed to the consumers."""
     with_fastest: bool
     """Check the fastest rung too, beside the baseline and the first rung that feeds."""
+    gpu: bool
+    """The consumers should run on GPUs."""
     timeout_s: Unkeyed[float]
 
 

@@ -62,6 +62,7 @@ class Wording:
         converted = candidate["store"] != SOURCE
         hedge = "a calculated " * self.pipeline.adds_augmentation + "at most " * self.pipeline.upper_bound
         text = f"{hedge * converted}{candidate['samples_per_s']:,.0f} samples/s"
+        text += f" on {counted(int(candidate['cores']), 'core')}"
         text += " from a cold cache" * (candidate["page_cache"] == "cold")
         if candidate["speedup_low"] > 0 and converted:
             peer = "your own loader" if self.pipeline.own_loader else "the baseline"
@@ -97,7 +98,7 @@ class Wording:
 
     def keep(self, baseline: RankingRow, best: RankingRow, will_do: bool) -> list[str]:
         ladder, job = self.ladder, self.ladder.job
-        gave = f"it gave {self._rate(baseline)} on {counted(int(baseline['cores']), 'core')} with {_setting(baseline)}"
+        gave = f"it gave {self._rate(baseline)} with {_setting(baseline)}"
         lead, workers = "The best alternative is", job.workers(baseline)
         if will_do and ladder.watched_fed():
             waited = 1 - (job.demand.utilisation or 0)
@@ -125,7 +126,8 @@ class Wording:
             advice = f"{use}: {self._rate(choice)}."
         elif ladder.job.utilisation(choice) < 1:
             near = "as close as any" if names_of(choice) != names_of(ladder.fastest or choice) else "closest"
-            advice = f"no form feeds your job on these cores; to come {near}, {use}: {self._rate(choice)}."
+            limited = " within your limits" * (ladder.limits != Limits())
+            advice = f"no form{limited} feeds your job; to come {near}, {use}: {self._rate(choice)}."
         else:
             advice = f"{self._reason(choice)}: {use}, for {self._rate(choice)}."
         cost = (
@@ -139,10 +141,12 @@ class Wording:
         ladder = self.ladder
         if ladder.baseline and not ladder.job.demand.own and ladder.job.feeds(ladder.baseline):
             return "the baseline keeps up, but do not rely on that until you have measured it"
+        close = ladder.baseline and 1 <= ladder.job.headroom(ladder.baseline) < MARGIN
+        lead = f"the baseline keeps up with less than {MARGIN - 1:.0%} to spare, and " * bool(close)
         if _lossless(choice):
-            return "you can keep every pixel"
+            return f"{lead}you can keep every pixel"
         rung = next(rung for rung in ladder.rungs if names_of(rung.candidate) == names_of(choice))
-        return f"the first option that will do is {TITLES[rung.name].lower()}"
+        return f"{lead}the first option that will do is {TITLES[rung.name].lower()}"
 
     def _every_pixel(self) -> str:
         """What it would take to lose nothing."""
@@ -168,6 +172,11 @@ class Wording:
         """It speaks of the loader alone. The network is the forecast's matter."""
         job, baseline = self.ladder.job, self.ladder.baseline
         demand, accelerators = job.demand, job.node.accelerators
+        if self.ladder.watched_fed() and candidate is baseline:
+            return (
+                f"At {demand.samples_per_s:,.0f} samples/s ({demand.source}), your job reached {demand.utilisation:.0%} "
+                "utilisation, so a faster loader would not shorten the training."
+            )
         cores, measured, before = job.cores(candidate), int(candidate["cores"]), ""
         if demand.utilisation is not None:
             before = f", against {demand.utilisation:.0%} in your watched job"
@@ -175,7 +184,9 @@ class Wording:
             peer = "your own loader at its best" if self.pipeline.own_loader else "the baseline"
             before = f", against {job.utilisation(baseline):.0%} with {peer}"
         scaled = f", assuming that the rates scale up from the {counted(measured, 'core')} measured"
-        scaled += " and the disk keeps pace" * (candidate["page_cache"] == "cold")
+        scaled += " and the disk keeps pace" * (
+            candidate["page_cache"] == "cold" and not supply_of(candidate).node_limits
+        )
         basis = "your figure" if demand.own and demand.basis == "assumed" else demand.basis
         hedge = "at most " * (self.pipeline.upper_bound and candidate is not baseline)
         return (
@@ -187,7 +198,7 @@ class Wording:
 
     def _cure(self, candidate: RankingRow) -> str:
         job = self.ladder.job
-        if job.utilisation(candidate) >= 1 or self.ladder.watched_fed():
+        if job.utilisation(candidate) >= 1:
             return ""
         if math.isfinite(needed := job.cores_needed(candidate)):
             return f"; {_cores(needed)} would feed it"
@@ -200,7 +211,7 @@ class Wording:
         if not (baseline and fastest and share and self.pipeline.is_the_limit(baseline, fastest)):
             return ""
         most = max(1 / share, fastest["speedup"])
-        starved = self.ladder.job.utilisation(candidate) < 1 and not self.ladder.watched_fed()
+        starved = self.ladder.job.utilisation(candidate) < 1
         return (
             f" Your augmentation {'is the limit' if starved else 'limits the gain'}: it takes {share:.0%} of the "
             f"baseline's time, so no format can be much more than {most:.1f} times as fast"

@@ -58,7 +58,13 @@ def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network
     accelerators, measured = given.accelerators_per_node or plan.site.gpus or 1, config.loaders
     node = Node(accelerators, given.cores_per_node, given.python_share)
     context = Context(
-        plan.site.machine, config.demo, measured.pipeline, measured.size, measured.interpolation, measured.transform
+        plan.site.machine,
+        config.demo,
+        measured.pipeline,
+        measured.size,
+        measured.interpolation,
+        measured.transform,
+        len(measured.views or ()),
     )
     limits, quality = Limits(given.disk_budget, given.min_psnr), plan_quality(plan, loaders.sample)
     wishes = RecommendSettings(given.demand, given.network, node, limits, context, given.goal)
@@ -76,6 +82,7 @@ def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network
         size=measured.size,
         seconds=seconds,
         with_fastest=config.effort != "quick",
+        gpu=plan.site.gpus > 0 and config.training.device != "cpu",
         timeout_s=measured.timeout_s,
     )
     check = plan.add(
