@@ -18,6 +18,8 @@ _MEASURES = {
     "feature_similarity": "Cosine similarity of its features",
 }
 _PIPELINES = {"train": "training crops", "eval": "evaluation crops", "resize": "whole pictures"}
+# Beyond this, only the rounding of two JPEG decoders differs, and would stretch the axis.
+_SAME_DB = 60
 
 
 def _panel(axis: Axes, table: pd.DataFrame, measure: str, encodings: list[str]) -> None:
@@ -31,9 +33,7 @@ def _panel(axis: Axes, table: pd.DataFrame, measure: str, encodings: list[str]) 
         style = look(str(pipeline), tuple(_PIPELINES))
         axis.errorbar(rows[measure], places, xerr=errors, linestyle="", label=_PIPELINES[str(pipeline)], **style)
     for name in set(encodings) - set(table.loc[np.isfinite(table[measure]), "encoding"]):
-        axis.text(
-            0.98, encodings.index(name), "identical", transform=axis.get_yaxis_transform(), ha="right", va="center"
-        )
+        axis.text(0.98, encodings.index(name), "no loss", transform=axis.get_yaxis_transform(), ha="right", va="center")
     axis.set_yticks(range(len(encodings)), encodings)
     axis.set_ylim(len(encodings) - 0.5, -0.5)
     axis.set_title(_MEASURES[measure], loc="left")
@@ -47,6 +47,7 @@ def fig_quality(quality_csv: Path) -> Figure:
     table = read_table(quality_csv)
     if table.empty:
         return empty("No encoding could be written")
+    table["psnr"] = table["psnr"].mask(table["psnr"] > _SAME_DB, np.inf)
     timed = table[table["pipeline"] == table["pipeline"].iloc[0]]
     timed = timed.sort_values(["detail_kept", "psnr"], ascending=False, kind="stable")
     measures = [name for name in _MEASURES if name in table and np.isfinite(table[name]).any()]

@@ -174,8 +174,8 @@ class Wording:
         demand, accelerators = job.demand, job.node.accelerators
         if self.ladder.watched_fed() and candidate is baseline:
             return (
-                f"At {demand.samples_per_s:,.0f} samples/s ({demand.source}), your job reached {demand.utilisation:.0%} "
-                "utilisation, so a faster loader would not shorten the training."
+                f"At {demand.samples_per_s:,.0f} samples/s ({demand.source}), your job reached "
+                f"{demand.utilisation:.0%} utilisation, so a faster loader would not shorten the training."
             )
         cores, measured, before = job.cores(candidate), int(candidate["cores"]), ""
         if demand.utilisation is not None:
