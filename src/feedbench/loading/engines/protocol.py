@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from feedbench.errors import UserError
+from feedbench.loading.pixels.views import View
 from feedbench.plugins import load_function
 
 Transform = Callable[[torch.Tensor], Any]
@@ -48,6 +49,11 @@ class Settings:
     order: str = "random"
     os_cache: bool = True
     """This and `order` are FFCV's."""
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        size = (self.size, self.size)
+        return (View(size, self.pipeline, interpolation=self.interpolation, transform=self.transform),)
 
     def user_transform(self) -> Transform | None:
         return load_function(self.transform) if isinstance(self.transform, str) else self.transform

@@ -22,8 +22,8 @@ _SHUFFLE_BUFFER = 1000
 
 def _render(renderer: Renderer, epoch: int, draws: np.ndarray, contents: Any = None, labels: Any = None) -> Parts:
     single_threaded_opencv()
-    split, pixels = renderer.split, empty_images(len(draws), renderer.settings.size)
-    renderer.fill(pixels.numpy(), renderer.orders(draws, epoch), contents)
+    split, pixels = renderer.split, empty_images(len(draws), renderer.views[0].size[0])
+    renderer.fill([pixels.numpy()], renderer.orders(draws, epoch), contents)
     positions = draws % len(split)
     labels = split.labels[positions] if labels is None else np.array(labels, np.int64)
     return pixels.permute(0, 3, 1, 2), labels, split.indices[positions]
@@ -33,7 +33,7 @@ class StoredBatches:
     """A dataset for `MapEngine`."""
 
     def __init__(self, split: StoredSplit, settings: Settings) -> None:
-        self._renderer = Renderer(split, settings)
+        self._renderer = Renderer(split, settings.views, settings.seed)
 
     def __getitem__(self, request: tuple[int, np.ndarray] | None) -> Parts | None:
         return _render(self._renderer, *request) if request else None
@@ -64,7 +64,8 @@ class StreamedBatches(IterableDataset[Parts | None]):
     """
 
     def __init__(self, split: StoredSplit, settings: Settings) -> None:
-        self._renderer = Renderer(split, settings)
+        self._renderer = Renderer(split, settings.views, settings.seed)
+        self._settings = settings
         self.wanted = torch.zeros(2, dtype=torch.int64).share_memory_()
         """The epoch and the cycles, which the main process sets for its persistent workers."""
         blocks = (
@@ -74,7 +75,7 @@ class StreamedBatches(IterableDataset[Parts | None]):
         self._edges = np.concatenate([*blocks, [len(split)]])
 
     def _own_draws(self, epoch: int, cycles: int, worker: int, workers: int) -> np.ndarray:
-        settings, edges = self._renderer.settings, self._edges
+        settings, edges = self._settings, self._edges
         chance, count = np.random.default_rng([settings.seed, epoch]), len(edges) - 1
         runs = [
             cycle * edges[-1] + np.arange(edges[block], edges[block + 1])
@@ -101,7 +102,7 @@ class StreamedBatches(IterableDataset[Parts | None]):
                 yield draw, *sample
 
     def __iter__(self) -> Iterator[Parts | None]:
-        (epoch, cycles), settings, info = self.wanted.tolist(), self._renderer.settings, get_worker_info()
+        (epoch, cycles), settings, info = self.wanted.tolist(), self._settings, get_worker_info()
         if not cycles:
             yield None
             return

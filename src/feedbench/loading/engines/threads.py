@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -10,11 +9,10 @@ import numpy as np
 
 from feedbench.loading.engines.buffers import BufferPool
 from feedbench.loading.engines.protocol import Batches, Engine, Settings, as_batch
-from feedbench.loading.engines.rendering import Order, Renderer, single_threaded_opencv
+from feedbench.loading.engines.rendering import Orders, Renderer, single_threaded_opencv
+from feedbench.loading.engines.workers import Job, Workers, batches_ahead
 from feedbench.loading.stores.dataset import StoredSplit
 
-# Below this, handing out the work costs more than sharing it gains.
-_LEAST_CHUNK = 8
 # Drawing crops takes some fifty NumPy calls, however few the samples, and many of them hand the GIL back and forth.
 _PLANNED_AT_ONCE = 2048
 
@@ -23,14 +21,13 @@ class ThreadsEngine(Engine):
     def __init__(self, split: StoredSplit, settings: Settings) -> None:
         super().__init__(len(split), settings)
         self._split = split
-        self._renderer = Renderer(split, settings, mapped=True)
+        self._renderer = Renderer(split, settings.views, settings.seed, mapped=True)
         self._threads = max(settings.workers, 1)
-        self._chunk = min(settings.batch_size, max(_LEAST_CHUNK, -(-settings.batch_size // self._threads)))
         self._buffers = BufferPool(settings.batch_size, settings.size, self.in_flight + 2)
 
     @property
     def in_flight(self) -> int:
-        return 1 + -(-2 * self._threads * self._chunk // self.settings.batch_size)
+        return batches_ahead(self._threads, self.settings.batch_size)
 
     def files(self) -> list[Path]:
         return self._split.files()
@@ -38,7 +35,7 @@ class ThreadsEngine(Engine):
     def start(self) -> None:
         single_threaded_opencv()
 
-    def _planned(self, number: int, cycles: int) -> Iterator[tuple[list[Order], np.ndarray, np.ndarray]]:
+    def _planned(self, number: int, cycles: int) -> Iterator[tuple[Orders, np.ndarray, np.ndarray]]:
         """The orders, labels and indices of each batch."""
         split, size = self._split, self.settings.batch_size
         draws, step = self.settings.draws(len(split), number, cycles), -(-_PLANNED_AT_ONCE // size) * size
@@ -51,14 +48,12 @@ class ThreadsEngine(Engine):
 
     def epoch(self, number: int, cycles: int = 1) -> Batches:
         self.start()
-        pending: deque[tuple[list[Future[None]], np.ndarray, np.ndarray, np.ndarray]] = deque()
-        pool = ThreadPoolExecutor(self._threads, "feedbench")
+        pending: deque[tuple[Job, np.ndarray, np.ndarray, np.ndarray]] = deque()
+        workers = Workers(self._renderer, self._threads)
 
-        def submit(orders: list[Order], labels: np.ndarray, indices: np.ndarray) -> None:
+        def submit(orders: Orders, labels: np.ndarray, indices: np.ndarray) -> None:
             pixels = self._buffers.take(len(orders))
-            chunks = [slice(start, start + self._chunk) for start in range(0, len(orders), self._chunk)]
-            parts = [pool.submit(self._renderer.fill, pixels[chunk], orders[chunk]) for chunk in chunks]
-            pending.append((parts, pixels, labels, indices))
+            pending.append((workers.submit([pixels], orders), pixels, labels, indices))
 
         try:
             waiting = self._planned(number, cycles)
@@ -67,12 +62,11 @@ class ThreadsEngine(Engine):
                     submit(*planned)
                 if not pending:
                     return
-                for part in reversed(pending[0][0]):
-                    part.result()
+                pending[0][0].result()
                 yield as_batch(*pending.popleft()[1:])
         finally:
             # Also reached when the caller drops the iterator. `pending` keeps its buffers until the threads end.
-            pool.shutdown(cancel_futures=True)
+            workers.close()
 
     def stop(self) -> None:
         self._split.close()

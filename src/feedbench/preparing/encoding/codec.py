@@ -11,7 +11,7 @@ from PIL import Image
 
 from feedbench.loading.encoding_names import Encoding
 from feedbench.loading.pixels.crops import uniform
-from feedbench.loading.pixels.decoding import decode_crop
+from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.stores.protocol import RAW, as_array, to_raw
 from feedbench.preparing.sources.decoder import Picture
 
@@ -69,7 +69,7 @@ def _engines_agree(content: bytes, suffix: str, pixels: np.ndarray) -> bool:
         # simplejpeg would convert CMYK, and FFCV would show noise for it.
         if suffix == "jpg" and simplejpeg.decode_jpeg_header(content)[2] in ("CMYK", "YCCK"):
             return False
-        decoded = decode_crop(as_array(content), suffix.encode(), width, height, (0, 0, width, height), None)
+        decoded = decode_picture(as_array(content), suffix.encode(), width, height)
     except (ValueError, KeyError, cv2.error):
         return False
     return decoded.shape == pixels.shape and psnr(decoded, pixels) >= (_SAME_JPEG_DB if suffix == "jpg" else math.inf)

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from feedbench.loading.pixels.crops import crop_boxes
+from feedbench.loading.pixels.views import View
 
 SIDE = 16
 PIPELINES = ("train", "eval", "resize", "square")
@@ -28,7 +29,8 @@ def reference_of(pixels: np.ndarray, index: int) -> Reference:
     thumbnails, sides = [], []
     widths, heights, names = np.array([[pixels.shape[1]], [pixels.shape[0]], [index]])
     for pipeline in PIPELINES:
-        left, top, width, height, flip = crop_boxes(pipeline, widths, heights, names, 0, 0)[0].tolist()
+        box = crop_boxes(View(pipeline=pipeline), widths, heights, names, 0, 0)[0]
+        left, top, width, height, flip = np.rint(box).astype(int).tolist()
         thumbnails.append(thumbnail(pixels[top : top + height, left : left + width])[:, :: -1 if flip else 1])
         sides.append(min(width, height))
     return np.stack(thumbnails), np.array(sides)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.loading.pixels.decoding import decode_crop
+from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.stores import STORES, load_store
 from feedbench.loading.stores.dataset import ShardEntry, as_texts, checksum, read_catalogue, write_catalogue
 from feedbench.loading.stores.protocol import RAW, Shard, as_array, raw_header, to_raw
@@ -48,8 +48,7 @@ class ShardWriter:
                     if len(content) != size:
                         raise OSError(f"{file.name} is cut short")
                     if self._kind.formats and form.decode() not in self._kind.formats:
-                        whole = (0, 0, width, height)
-                        content = to_raw(decode_crop(as_array(content), form, width, height, whole, None))
+                        content = to_raw(decode_picture(as_array(content), form, width, height))
                     yield content
 
     def write(self, folder: Path, split: str, name: str, count: int) -> ShardEntry:

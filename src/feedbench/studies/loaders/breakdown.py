@@ -3,8 +3,7 @@
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -19,56 +18,51 @@ from feedbench.measuring.hardware import usable_cores
 from feedbench.studies.loaders.trial import Row
 
 _STEPS = ("read_s", "decode_s", "transform_s")
+_CHUNK = 8
 
-
-@dataclass(frozen=True)
-class Steps:
-    read: Callable[[], Iterator[tuple[Any, Any]]]
-    """Endless pairs of a content and what else the other steps need."""
-    decode: Callable[[Any, Any], Any]
-    transform: Callable[[Any, Any], Any]
+Steps = Callable[[int], Iterator[np.ndarray]]
+"""From a sample to start at, and without end: the seconds of each step, and the number of samples that they cover."""
 
 
 def stored_steps(split: StoredSplit, settings: Settings, mapped: bool) -> Steps:
-    renderer, target = Renderer(split, settings, mapped), np.empty((settings.size, settings.size, 3), np.uint8)
-    draws = np.arange(min(len(split), 2048))
-    orders = renderer.orders(draws, 0)
+    renderer = Renderer(split, settings.views, settings.seed, mapped)
     stream = StreamedBatches(split, settings) if split.kind.streams else None
 
-    def read() -> Iterator[tuple[Any, Any]]:
+    def steps(first: int) -> Iterator[np.ndarray]:
+        draws = np.roll(np.arange(min(len(split), 2048)), -first)
+        orders = renderer.orders(draws, 0)
+        targets = [np.empty(shape, renderer.dtype) for shape in renderer.shapes(_CHUNK)]
         while True:
             contents = (content for _, content, _ in stream.read(draws)) if stream else renderer.read(orders)
-            yield from zip(contents, orders, strict=True)
+            for start in range(0, len(draws), _CHUNK):
+                own, started = orders[start : start + _CHUNK], time.perf_counter()
+                held, read = list(islice(contents, len(own))), time.perf_counter()
+                decode_s = renderer.fill([each[: len(own)] for each in targets], own, held)
+                yield np.array([read - started, decode_s, time.perf_counter() - read - decode_s, len(own)])
 
-    return Steps(read, renderer.decode, lambda pixels, order: renderer.finish(pixels, order, target))
+    return steps
 
 
 def source_steps(dataset: Any) -> Steps:
-    return Steps(
-        lambda: ((dataset.read(number % len(dataset.entries)), None) for number in count()),
-        lambda content, _: dataset.decode(content),
-        lambda image, _: dataset.finish(image),
-    )
+    def steps(first: int) -> Iterator[np.ndarray]:
+        for number in count(first):
+            started = time.perf_counter()
+            content, read = dataset.read(number % len(dataset.entries)), time.perf_counter()
+            image, decoded = dataset.decode(content), time.perf_counter()
+            dataset.finish(image)
+            yield np.array([read - started, decoded - read, time.perf_counter() - decoded, 1])
+
+    return steps
 
 
-def _time_steps(steps: Steps, skipped: int, seconds: float, barrier: Any, results: Connection) -> None:
+def _time_steps(steps: Steps, first: int, seconds: float, barrier: Any, results: Connection) -> None:
     single_threaded_opencv()
-    contents, totals, samples = steps.read(), np.zeros(3), 0
-    for _ in range(skipped):
-        next(contents)
-    content, facts = next(contents)
-    steps.transform(steps.decode(content, facts), facts)
+    running, totals = steps(first), np.zeros(4)
+    next(running)
     barrier.wait()
-    while totals.sum() < seconds:
-        times = [time.perf_counter()]
-        content, facts = next(contents)
-        times.append(time.perf_counter())
-        pixels = steps.decode(content, facts)
-        times.append(time.perf_counter())
-        steps.transform(pixels, facts)
-        totals += np.diff([*times, time.perf_counter()])
-        samples += 1
-    results.send((totals, samples))
+    while totals[:3].sum() < seconds:
+        totals += next(running)
+    results.send((totals[:3], totals[3]))
 
 
 def step_times(steps: Steps, samples: int, seconds: float) -> Row:

@@ -10,7 +10,7 @@ from typing import Any
 from feedbench.importing import quick_imports
 from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
-from feedbench.loading.pixels.jpeg import decoder_name
+from feedbench.loading.pixels.code_path import decoder_name
 from feedbench.loading.stores.dataset import StoredSplit
 from feedbench.studies.loaders import breakdown
 from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of
