@@ -1,6 +1,7 @@
 """The stage that decodes the benchmark sample into the references of the baseline."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,9 @@ def describe_source(sample: Path, out: Path, threads: int) -> None:
 
     def plain(_: Entry, picture: Picture) -> Reference:
         if picture.correction and isinstance(picture.content, bytes):
-            return reference_of(np.asarray(Image.open(io.BytesIO(picture.content)).convert("RGB")), 0)
+            # Pillow cannot open all that we can; the baseline's row then says so.
+            with suppress(OSError, ValueError):
+                return reference_of(np.asarray(Image.open(io.BytesIO(picture.content)).convert("RGB")), 0)
         return reference_of(picture.pixels, 0)
 
     references = []
