@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 import time
+from collections.abc import Generator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,9 @@ from typing import Any
 import yaml
 
 from feedbench.files import read_json
-from feedbench.measuring.processes import run_fresh
-from feedbench.studies.loaders.runs import measure_afresh
-from feedbench.studies.loaders.trial import Row, Sweep, Trial
+from feedbench.studies.loaders.runs import hosted, run_stage
+from feedbench.studies.loaders.settings import Rounds
+from feedbench.studies.loaders.trial import Row, Trial, Turn
 from feedbench.workflow.tasks import Task
 
 MISSED: list[str] = []
@@ -43,6 +44,15 @@ def run_workflow(folder: Path, *targets: str, **config: Any) -> float:
     return time.perf_counter() - started
 
 
+def finished(step: Generator[None, None, Any]) -> Any:
+    """The result of a step that yields signs of life."""
+    while True:
+        try:
+            next(step)
+        except StopIteration as end:
+            return end.value
+
+
 def confirmed_trial(tasks: list[Task], candidate: Row) -> Trial:
     (confirm,) = (task for task in tasks if task.stage == "confirm_finalists")
     trials = (Trial(**each["trial"]) for each in read_json(confirm.out / "measured.json")["trials"])
@@ -50,6 +60,10 @@ def confirmed_trial(tasks: list[Task], candidate: Row) -> Trial:
 
 
 def fresh_row(trial: Trial, workers: int, batch_size: int) -> Row:
-    """One warm repeat in a fresh process."""
-    sweep = Sweep([workers], [batch_size], ["warm"], 1, 1.5)
-    return dict(run_fresh(partial(measure_afresh, trial, sweep, []), timeout_s=120).values[-1][1])
+    """One warm turn in a fresh process."""
+    rounds = Rounds(Turn(1.5, 2), least=1, precision=0, limit_s=0, seed=0)
+    with hosted(
+        partial(run_stage, "confirm", [(trial, (workers, batch_size))], ["warm"], rounds, 120), workers
+    ) as host:
+        (((row,), _),) = host
+    return dict(row)

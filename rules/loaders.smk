@@ -1,8 +1,8 @@
-# The loader study: screen every candidate, then tune and confirm the finalists.
+# The loader study: screen each store, encoding and engine, then tune and confirm the finalists.
 
 
 rule screen_loader:
-    """Verifies one candidate and times it briefly. The baseline reads the sample in place of a pack."""
+    """Verifies the candidates that are not yet cached, and times them briefly in turns."""
     input:
         pack=needs("pack", rules.pack_store),
         sample=needs("sample", rules.draw_sample),
@@ -21,7 +21,7 @@ rule screen_loader:
 
 
 rule tune_loader:
-    """Times one candidate at several worker counts and batch sizes, and profiles its best setting."""
+    """Lets each candidate's worker counts and batch sizes take turns, and profiles its best setting."""
     input:
         pack=needs("pack", rules.pack_store),
         sample=needs("sample", rules.draw_sample),
@@ -40,7 +40,7 @@ rule tune_loader:
 
 
 checkpoint choose_finalists:
-    """Chooses the finalists from the screening, and adds the jobs that tune and confirm them."""
+    """Chooses the finalists from the screening, and adds the jobs that pack, tune and confirm them."""
     input:
         screened=needs("screened", rules.screen_loader, rules.tune_loader),
         stores=needs("stores", rules.list_stores),
@@ -60,7 +60,7 @@ checkpoint choose_finalists:
 
 
 rule confirm_finalists:
-    """Times the finalists side by side at their best settings, in shuffled rounds."""
+    """Times the finalists in turns at their best settings, until the intervals are narrow."""
     input:
         tuned=needs("tuned", rules.tune_loader),
         packs=needs("packs", rules.pack_store),

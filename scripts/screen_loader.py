@@ -1,11 +1,11 @@
 from typing import Any
 
-from feedbench.studies.loaders.runs import measure_loader
+from feedbench.studies.loaders.runs import screen_loaders
 from feedbench.studies.loaders.settings import MeasureSettings
-from feedbench.workflow.jobs import running
+from feedbench.workflow.members import running_together
+from feedbench.workflow.planning.finalists import entrants
 
 snakemake: Any
 
-with running(snakemake, MeasureSettings) as job:
-    data = job.optional_input("pack") or job.input("sample")
-    job.note(measure_loader(job.settings, data, job.inputs("references"), out=job.out, machine=job.site.machine))
+with running_together(snakemake, MeasureSettings) as job:
+    screen_loaders(entrants(job.waiting), everyone=entrants(job.members), machine=job.site.machine)

@@ -3,10 +3,11 @@ from typing import Any
 from feedbench.studies.loaders.results import tabulate_loaders
 from feedbench.studies.loaders.settings import TableSettings
 from feedbench.workflow.jobs import running
+from feedbench.workflow.members import member_outputs
 
 snakemake: Any
 
 with running(snakemake, TableSettings) as job:
     tuned, confirmed = (job.spawned_inputs("finalists", group) for group in ("tuned", "confirmed"))
-    measured = [*job.inputs("screened"), *tuned, *confirmed]
+    measured = [*member_outputs([*job.inputs("screened"), *tuned]), *confirmed]
     job.note(tabulate_loaders(job.settings, measured, job.input("stores"), job.input("sample"), out=job.out))

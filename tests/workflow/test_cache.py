@@ -76,10 +76,11 @@ def test_a_timed_job_overlaps_no_other(study):
     ]
     spans += [("figure", png.stat().st_mtime_ns, png.stat().st_mtime_ns) for png in study.path("figures").glob("*.png")]
     timed = [span for span in spans if span[0] in MEASURING]
-    assert len(timed) == 5
+    assert {span[0] for span in timed} == MEASURING
 
     for own in timed:
-        assert [span for span in spans if span is not own and span[1] < own[2] and own[1] < span[2]] == []
+        # A candidate's own task is written by the job that times it.
+        assert [span for span in spans if span[0] != own[0] and span[1] < own[2] and own[1] < span[2]] == []
 
 
 def test_a_second_run_does_nothing_even_without_snakemakes_records(study):
@@ -108,7 +109,11 @@ def test_a_new_store_is_screened_alone_changing_back_redoes_nothing_and_clean_re
         TABLE, **study.settings(page_cache=["warm", "cold"], stores=["hdf5_packed", "lmdb"], finalists=1)
     )
     screened = [task for task in redone if task.startswith(("screen", "pack", "encode"))]
-    assert [task.split("-")[0] for task in screened] == ["pack_store/lmdb", "screen_loader/lmdb"]
+    assert [task.split("-")[0] for task in screened] == [
+        "pack_store/lmdb",
+        "screen_loader/candidates",
+        "screen_loader/lmdb",
+    ]
     assert "lmdb" in set(study.table("loaders.csv")["store"])
     assert study.redone(TABLE, **study.first) == []
     assert study.path("tables/loaders.csv").read_bytes() == before
@@ -120,6 +125,18 @@ def test_a_new_store_is_screened_alone_changing_back_redoes_nothing_and_clean_re
     assert "Nothing to be done" in study.run(TABLE, **study.first)
 
 
+def test_clean_with_timings_and_forcerun_both_measure_again_and_convert_nothing(study):
+    timed = {task for task in study.done() if stages([task]) <= MEASURING}
+    feedbench(study, "clean", "--timings")
+    redone = study.redone(TABLE, **study.first)
+    assert set(redone) >= timed
+    assert stages(redone) == MEASURING | {"choose_finalists", "tabulate_loaders"}
+
+    screening = next(task for task in timed if task.startswith("screen_loader/candidates"))
+    forced = study.redone(f"results/cache/{screening}/done.json", "--force", **study.first)
+    assert set(forced) == {task for task in timed if task.startswith("screen_loader")}
+
+
 def test_a_dry_run_with_other_settings_changes_nothing_for_clean_or_the_next_run(study):
     before = study.done()
     study.run("loaders", "--dry-run", **study.settings(size=16))
@@ -129,7 +146,7 @@ def test_a_dry_run_with_other_settings_changes_nothing_for_clean_or_the_next_run
 
 
 def test_clean_keeps_the_finalists_after_a_dry_run_found_a_failed_measurement(study):
-    marker = next(study.folder.glob("results/cache/screen_loader/*/done.json"))
+    marker = next(study.folder.glob("results/cache/screen_loader/candidates-*/done.json"))
     write_json(marker, read_json(marker) | {"failed": True})
     study.run("loaders", "--dry-run", **study.first)
     feedbench(study, "clean", "--delete")
@@ -144,7 +161,7 @@ def test_a_run_with_other_keys_says_what_it_removed(study):
 
 
 def test_progress_names_the_work(finished):
-    assert re.search(r"^\[\d+/\d+\] screen_loader hdf5_packed-raw-32-threads", finished.printed, re.MULTILINE)
+    assert re.search(r"^\[\d+/\d+\] pack_store hdf5_packed-raw-32", finished.printed, re.MULTILINE)
     assert "Finished jobid" not in finished.printed
 
 

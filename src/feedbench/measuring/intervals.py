@@ -1,8 +1,8 @@
 """Medians with intervals. The repeat is the unit of statistics."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
@@ -23,6 +23,11 @@ class Estimate:
     def unstable(self) -> bool:
         return self.spread > UNSTABLE_ABOVE
 
+    @property
+    def half_width(self) -> float:
+        """Of the interval, as a share of its middle. It is infinite where there is no interval."""
+        return math.sqrt(self.high / self.low) - 1 if self.low > 0 else math.inf
+
 
 def estimate(values: Iterable[float]) -> Estimate:
     """The median of positive values, inside Student's interval on their logarithms. One value has no interval.
@@ -42,3 +47,14 @@ def estimate(values: Iterable[float]) -> Estimate:
 def paired_ratio(values: Iterable[float], peers: Iterable[float]) -> Estimate:
     """The ratio of repeats that ran side by side, which cancels what slowed both."""
     return estimate(value / peer for value, peer in zip(values, peers, strict=True))
+
+
+def turn_estimate(values: Sequence[float]) -> Estimate:
+    """The geometric mean, inside its interval. Short turns are either disturbed or not, so their median would jump."""
+    found = estimate(values)
+    return replace(found, median=math.exp(np.mean(np.log(values))))
+
+
+def turn_ratio(values: Sequence[float], peers: Sequence[float]) -> Estimate:
+    """Over the rounds in which both had a turn. They began together, and one may have left early."""
+    return turn_estimate([value / peer for value, peer in zip(values, peers, strict=False)])

@@ -3,6 +3,7 @@
 The measurement is a generator function without arguments, such as `partial(measure, settings)`.
 """
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -37,6 +38,9 @@ _OUT_OF_MEMORY_SIGNS = (
     "alloc_failed",
     "allocation_failed",
     "not enough memory",
+    # cuDNN, when no way to run a convolution fits into the free memory.
+    "unable to find an engine to execute",
+    "unable to find a valid cudnn algorithm",
 )
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -51,6 +55,8 @@ _SIGNALS = {
     signal.SIGKILL: _KILLED,
     signal.SIGBUS: "crashed with a bus error: /dev/shm is too small, or a mapped file was cut short",
 }
+_PR_SET_PDEATHSIG = 1
+_to_parent: Connection
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Supervised(ABC):
     worker that it started, and copies what they printed to our own standard error.
     """
 
-    _pid: int
+    pid: int
     """It leads a process group of its own, so that one signal reaches all its workers."""
 
     def __init__(self, ours: socket.socket, timeout_s: float) -> None:
@@ -102,6 +108,16 @@ class Supervised(ABC):
                 return
             yield value
 
+    def instruct(self, message: Any) -> None:
+        """The process gets this from `instruction()`. If it has died, iterating reports that."""
+        with suppress(ConnectionError):
+            self._channel.send(message)
+
+    def signal(self, number: int) -> None:
+        """Reaches the process and all its workers."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
     def _receive(self) -> tuple[str, Any]:
         waited = 0.0
         # Workers inherit the channel and keep it open, so its end does not tell that the process died.
@@ -130,8 +146,8 @@ class Supervised(ABC):
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         # SIGTERM spares multiprocessing's resource tracker, which then removes shared memory and semaphores.
         for ending, patience_s in ((signal.SIGTERM, 5), (signal.SIGKILL, None)):
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._pid, ending)
+            self.signal(ending)
+            self.signal(signal.SIGCONT)  # A frozen process would not notice.
             if self._exit_code(patience_s) is not None:
                 break
         self._channel.close()
@@ -154,13 +170,12 @@ class FreshProcess(Supervised):
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
+                process_group=0,
                 env={**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads)), **(env or {})},
             )
-        self._pid = self._process.pid
-        with suppress(ConnectionError):  # It died while starting, which iterating reports.
-            self._channel.send(sys.path)
-            self._channel.send(call)
+        self.pid = self._process.pid
+        self.instruct(sys.path)
+        self.instruct(call)
 
     def _exit_code(self, patience_s: float | None) -> int | None:
         with suppress(subprocess.TimeoutExpired):
@@ -187,10 +202,10 @@ class ForkedProcess(Supervised):
             self._process = multiprocessing.get_context("fork").Process(target=self._serve, args=(theirs, call))
             self._process.start()
         assert self._process.pid is not None
-        self._pid = self._process.pid
+        self.pid = self._process.pid
         # Both sides do this, so that the group exists whichever of them runs first.
         with suppress(ProcessLookupError, PermissionError):
-            os.setpgid(self._pid, self._pid)
+            os.setpgid(self.pid, self.pid)
 
     def _serve(self, theirs: socket.socket, call: Call) -> None:
         os.setpgid(0, 0)
@@ -206,6 +221,16 @@ class ForkedProcess(Supervised):
     def _exit_code(self, patience_s: float | None) -> int | None:
         self._process.join(patience_s)
         return self._process.exitcode
+
+
+def quick_process(call: Call, *, timeout_s: float) -> Supervised:
+    """A `ForkedProcess` where that is safe, under the conditions given there, and elsewhere a fresh one."""
+    return (ForkedProcess if sys.platform == "linux" else FreshProcess)(call, timeout_s=timeout_s)
+
+
+def instruction() -> Any:
+    """Inside a supervised process: waits for the parent's next `instruct`."""
+    return _to_parent.recv()
 
 
 def remove_openmp_leftovers() -> None:
@@ -225,8 +250,13 @@ def run_fresh(call: Call, *, timeout_s: float, threads: int = 1, env: Mapping[st
 def _end_after(parents_death: Callable[[], object]) -> None:
     def watch() -> None:
         parents_death()
+        os.killpg(0, signal.SIGCONT)
         os.killpg(0, signal.SIGTERM)
 
+    # A frozen process could not watch. POSIX wakes a group that has lost its parent, but not one that is only just
+    # being frozen, or whose new parent is in the same session.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT))
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -244,6 +274,8 @@ def _serve(descriptor: int) -> None:
 
 
 def _report(channel: Connection, call: Call) -> None:
+    global _to_parent
+    _to_parent = channel
     try:
         for value in call():
             channel.send(("value", value))

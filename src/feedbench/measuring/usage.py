@@ -1,5 +1,6 @@
 """Memory and CPU time of this process and all its descendants."""
 
+import os
 import sys
 import time
 from contextlib import suppress
@@ -24,6 +25,24 @@ def tree_memory_bytes(pid: int | None = None) -> int:
     """Proportional set size, so that shared pages count once. It stalls the processes: call it outside the clock."""
     process = psutil.Process(pid)
     return sum(_memory_bytes(each) for each in (process, *process.children(recursive=True)))
+
+
+def private_bytes(processes: list[psutil.Process]) -> int:
+    """The pages that they share with no other process."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_full_info().uss
+    return total
+
+
+def idle_seconds() -> float:
+    """For how long the cores that we may use have had nothing to do, added up."""
+    times = psutil.cpu_times(percpu=True)
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    # A container may list only its own cores, under other numbers.
+    times = [times[core] for core in ours] if 0 < len(ours) < len(times) > max(ours) else times
+    return float(sum(each.idle + getattr(each, "iowait", 0) for each in times))
 
 
 class TreeClock:

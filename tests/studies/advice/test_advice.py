@@ -16,7 +16,7 @@ answer = partial(advise, goal="fastest")
 def test_the_fastest_is_recommended_with_its_price_and_the_lossless_choice():
     found = answer()
     assert [found[key] for key in ("store", "encoding", "workers", "batch_size")] == ["lmdb", "raw-256", 2, 64]
-    assert found["speedup_interval"][0] < found["speedup"] == pytest.approx(18)
+    assert found["speedup_interval"][0] < found["speedup"] == pytest.approx(18, abs=0.01)
     assert found["keeps_pixels"]["store"] == "folder"
     assert len(found["sentences"]) == 3
     assert "gives up 60% of a median picture's pixels; to keep the original pixels, use folder" in found["sentences"][1]

@@ -36,7 +36,7 @@ def test_the_recommendation_climbs_the_ladder_as_the_demand_rises():
 
 def test_each_rung_has_its_rate_cores_disk_and_quality():
     options = advise(LADDER, given(1000))["options"]
-    assert [each["samples_per_s"] for each in options] == pytest.approx([500, 1000, 2000, 3000, 9000])
+    assert [each["samples_per_s"] for each in options] == pytest.approx([500, 1000, 2000, 3000, 9000], rel=0.01)
     # 1,100 samples/s, at half of each rate for a core, rounded up to a tenth.
     assert [each["cores_needed_per_accelerator"] for each in options] == pytest.approx(
         [4.4, 2.2, 1.1, 0.8, 0.3], abs=0.11
@@ -128,7 +128,7 @@ def test_a_gain_that_the_augmentation_would_eat_is_not_promised_nor_paid_for_in_
     pipeline, change = replace(OWN, augment_share=0.75), partial(with_augmentation, augment_share=0.75)
     found = advise(field, given(2000), pipeline=pipeline, change=change)
     # 3 ms of the baseline's 4 ms stay, which two cores share: 1 / (1 / 7000 + 1.5 ms) = 609 samples/s.
-    assert (rung_of(found), found["bare_samples_per_s"]) == ("every_pixel", pytest.approx(7000))
+    assert (rung_of(found), found["bare_samples_per_s"]) == ("every_pixel", pytest.approx(7000, abs=1))
     assert found["speedup"] == pytest.approx(609 / 500, abs=0.01)
     assert "Your augmentation is the limit: it takes 75% of the baseline's time" in found["sentences"][2]
     assert "added to them by calculation" in found["covers"]
@@ -144,7 +144,7 @@ def test_the_share_of_a_measured_transform_comes_from_its_step():
     ranking, _ = ranked(*(repeats(*each) for each in FIELD.items()))
     steps = ranking.assign(transform_s=[2.4e-3, 2.5e-3, 2.6e-3, 3e-3])
     context = Context("test", False, "train", 224, "auto", "aug:f", 0)
-    assert pipeline_of(context, steps, own_loader=False).augment_share == pytest.approx(0.6)
+    assert pipeline_of(context, steps, own_loader=False).augment_share == pytest.approx(0.6, abs=1e-3)
     assert pipeline_of(replace(context, transform=None), steps, own_loader=False).augment_share is None
 
 

@@ -72,4 +72,4 @@ def test_a_run_that_measures_no_loader_fails_and_still_reports_why(workspace, im
 
     screened = {task: time for task, time in workspace.done().items() if task.startswith("screen_loader")}
     assert "No loader could be measured" in workspace.refusal("results/run/tables/loaders.csv", **settings)
-    assert [workspace.done()[task] != time for task, time in screened.items()] == [True, True]
+    assert [workspace.done()[task] != time for task, time in screened.items()] == [True] * 3

@@ -5,49 +5,144 @@ import pytest
 from rankings import BASELINE, ranked, repeats
 
 from feedbench.fitting.loaders import fit_batch_time, fit_worker_scaling, held_out_error
+from feedbench.loading.engines import ENGINES
+from feedbench.loading.stores import STORES
 from feedbench.studies.loaders.cautions import cautions
-from feedbench.studies.loaders.finalists import choose
-from feedbench.studies.loaders.settings import Limits
-from feedbench.studies.loaders.trial import Sweep, next_setting
+from feedbench.studies.loaders.decisions import best_setting, by_setting, open_settings, widest_interval, worker_cap
+from feedbench.studies.loaders.factors import screened_candidates, screened_pairs
+from feedbench.studies.loaders.finalists import choose, with_combinations
+from feedbench.studies.loaders.results import bottlenecks
+from feedbench.studies.loaders.settings import Limits, Wishes
+from feedbench.studies.loaders.trial import CANDIDATE
 
 RAW, JPEG = ("lmdb", "raw-256", "threads"), ("lmdb", "jpeg-256-90", "threads")
+ENCODINGS = ("original", "jpeg-256-90", "raw-256")
 
 
-def settings_tried(staged, rate, slow_spell=None):
-    sweep, rows = Sweep([1, 2, 4], [64, 32], ["warm"], 1, 1.0, staged=staged, usual_workers=2), []
-    while setting := next_setting(sweep, rows):
-        measured = rate[setting[0]] / (2 if len(rows) == slow_spell else 1)
-        rows.append({"workers": setting[0], "batch_size": setting[1], "samples_per_s": measured, "status": "ok"})
-    return [(row["workers"], row["batch_size"]) for row in rows]
+def tuning(rates, **more):
+    return [row for workers, own in rates.items() for row in repeats(RAW, own, "tune", workers=workers, **more)]
 
 
-def test_tuning_tries_other_batch_sizes_with_the_fewest_workers_that_are_as_fast():
-    assert settings_tried(True, {1: 50, 2: 99, 4: 100}) == [(1, 64), (2, 64), (4, 64), (2, 32)]
+@pytest.mark.parametrize(
+    ("rates", "free_cores", "best", "capped", "undecided"),
+    [
+        ({2: [100, 102, 98], 1: [50, 52, 49], 3: [101, 100, 100]}, 2, 2, False, []),
+        ({2: [100, 102, 98], 1: [50, 52, 49], 3: [120, 121, 119]}, 2, 3, False, []),
+        # One worker leads, but within the noise.
+        ({2: [100, 40, 60], 1: [70, 75, 72]}, 2, 2, False, [2, 1]),
+        ({2: [100, 102, 98], 1: [50, 52, 49], 3: [130, 95, 110]}, 2, 2, False, [2, 3]),
+        ({2: [100, 102, 98], 1: [100, 101, 99]}, 2, 1, True, []),
+        ({2: [80, 82, 78], 1: [100, 101, 99]}, 2, 1, True, []),
+        # Another program held the second core, so nothing is known about it.
+        ({2: [80, 82, 78], 1: [100, 101, 99]}, 1, 2, False, [2, 1]),
+        ({1: [100, 101, 99]}, 2, 1, False, []),
+    ],
+)
+def test_a_worker_count_loses_only_outside_the_noise_and_on_free_cores(rates, free_cores, best, capped, undecided):
+    rows = tuning(rates, free_cores=free_cores)
+    turns = by_setting(rows)
+    assert (best_setting(turns, 2), bool(worker_cap(turns, 2))) == ((best, 64), capped)
+    assert [workers for workers, _ in open_settings(turns, 2)] == undecided
+    assert ranked(rows)[0].loc[0, ["workers", "worker_cap"]].tolist() == [best, capped]
 
 
-@pytest.mark.parametrize(("rate", "slow_spell", "winner"), [(100, 1, 2), (50, None, 1)])
-def test_fewer_workers_than_cores_must_win_twice(rate, slow_spell, winner):
-    tried = settings_tried(True, {1: 50, 2: rate, 4: 40}, slow_spell)
-    assert tried == [(1, 64), (2, 64), (4, 64), (2, 64), (winner, 32)]
+def test_a_cap_lies_where_the_gains_end():
+    rates = {8: [400, 402, 398], 1: [100, 101, 99], 2: [200, 201, 199], 4: [399, 403, 400]}
+    assert worker_cap(by_setting(tuning(rates, free_cores=8)), 8) == (4, 64)
 
 
-def test_the_grid_tries_everything():
-    assert len(set(settings_tried(False, {1: 50, 2: 99, 4: 100}))) == 6
+def test_confirming_waits_for_the_speed_ups_and_for_ties_but_not_for_a_clear_loser_against_the_best():
+    def widest(second):
+        rates = {BASELINE: [10, 10, 10], RAW: [100, 100, 100], JPEG: second}
+        return widest_interval({names: repeats(names, own) for names, own in rates.items()}, BASELINE)
+
+    # Student's t for two degrees of freedom is 4.303, and these logarithms scatter by 0.02.
+    half_width = math.exp(4.303 * 0.02 / math.sqrt(3)) - 1
+    assert widest(50 * np.exp([-0.02, 0, 0.02])) == pytest.approx(half_width, rel=1e-3)
+    assert widest(99 * np.exp([-0.02, 0, 0.02])) == pytest.approx(2 * half_width, rel=1e-3)
 
 
-def test_finalists_are_the_fastest_and_the_best_of_each_encoding_and_engine():
-    rates = {
-        BASELINE: 500,
-        RAW: 9000,
-        ("hdf5_packed", "raw-256", "threads"): 8900,
-        ("hdf5", "raw-256", "threads"): 6000,
-        ("lmdb", "raw-256", "torch"): 5000,
-        JPEG: 3000,
-        ("lmdb", "jpeg-256-90", "torch"): 2000,
-    }
-    ranking, _ = ranked(*(repeats(each, [rate], "screen") for each, rate in rates.items()))
-    chosen = choose(ranking, 1, Limits())
-    assert sorted(chosen["samples_per_s"]) == pytest.approx([500, 3000, 5000, 8900])
+def field_of(pairs):
+    return [(store, name, engine) for store, name in pairs for engine in STORES[store].engines]
+
+
+@pytest.mark.parametrize("absent", [(), ("hdf5_packed",)])
+def test_each_store_encoding_and_engine_is_screened_and_little_else(absent):
+    pairs = [(store, name) for name in ENCODINGS for store in STORES]
+    screened = screened_candidates(field_of(screened_pairs(pairs, absent, ENGINES)))
+    assert [set(column) for column in zip(*screened, strict=True)] == [set(STORES), set(ENCODINGS), set(ENGINES)]
+    assert len(screened) <= len(STORES) + len(ENCODINGS) + len(ENGINES) - 1
+    assert ("lmdb" if absent else "hdf5_packed", "raw-256", "threads") in screened
+
+
+def finalists(rates, count=1, field=(), **wishes):
+    ranking, rows = ranked(*(repeats(each, [rate], "screen") for each, rate in rates.items()))
+    chosen = choose(with_combinations(ranking, rows, field), Wishes(count, Limits(), 336, **wishes))
+    return set(chosen[CANDIDATE].itertuples(index=False, name=None))
+
+
+SCREENED = {
+    BASELINE: 500,
+    ("hdf5_packed", "original", "threads"): 1500,
+    ("hdf5_packed", "jpeg-256-90", "threads"): 3000,
+    ("hdf5_packed", "raw-256", "threads"): 9000,
+    ("hdf5_packed", "jpeg-256-90", "torch"): 2000,
+}
+FIELD = field_of((store, name) for store in ("hdf5_packed", "lmdb", "hdf5") for name in ENCODINGS)
+
+
+def test_finalists_are_the_best_of_each_kind_of_copy_and_each_engine_gets_its_best_encoding():
+    rivals = set(finalists(SCREENED | {JPEG: 3050}, field=FIELD)) - set(SCREENED)
+    assert rivals == {("hdf5_packed", "raw-256", "torch")}
+
+
+def test_a_store_that_wins_clearly_is_tried_with_the_other_encodings_and_an_untried_one_never():
+    chosen = finalists(SCREENED | {JPEG: 6000}, field=FIELD)
+    assert chosen == {BASELINE, ("lmdb", "raw-256", "torch"), *(("lmdb", name, "threads") for name in ENCODINGS)}
+
+
+def test_under_the_users_own_augmentation_each_kind_of_copy_has_a_finalist_with_processes():
+    chosen = finalists(SCREENED, field=FIELD, own_augmentation=True)
+    assert chosen >= {("hdf5_packed", name, "torch") for name in ENCODINGS}
+
+
+def test_a_candidate_that_was_screened_later_is_levelled_by_the_baseline_beside_it():
+    earlier = (
+        repeats(each, [rate], "screen", baseline_samples_per_s=500) for each, rate in ((BASELINE, 500), (RAW, 4000))
+    )
+    ranking, _ = ranked(*earlier, repeats(JPEG, [3000], "screen", baseline_samples_per_s=250))
+    assert ranking[["samples_per_s", "speedup"]].to_numpy() == pytest.approx(
+        np.array([[3000, 12], [4000, 8], [500, 1]])
+    )
+
+
+def test_a_cold_rate_is_never_divided_by_a_warm_one():
+    warm, cold = (
+        (repeats(BASELINE, [500, 500]), repeats(RAW, [9000, 9000])),
+        repeats(RAW, [800, 800], page_cache="cold"),
+    )
+    ranking, rows = ranked(*warm, cold, memory_bytes=1e9)
+    assert ranking.loc[0, ["samples_per_s", "speedup"]].tolist() == pytest.approx([800, 18])
+    text = " ".join(cautions(rows, ranking, ["warm", "cold"]))
+    assert "could not be emptied for baseline (imagefolder)" in text
+    assert "between their warm rates" in text
+
+    ranking, _ = ranked(*warm, cold, repeats(BASELINE, [200, 200], page_cache="cold"), memory_bytes=1e9)
+    assert ranking.loc[0, ["speedup", "speedup_cache"]].tolist() == [pytest.approx(4), "cold"]
+    assert math.isnan(ranked(warm[0], cold, memory_bytes=1e9)[0].loc[0, "speedup"])
+
+
+def test_a_busy_machine_is_warned_of():
+    ranking, rows = ranked(repeats(RAW, [900, 910], free_cores=1.1))
+    assert "only 1.1 of 2 cores" in " ".join(cautions(rows, ranking, ["warm"]))
+
+
+@pytest.mark.parametrize(("slowness", "steps"), [(1, [0.001, 0.002, 0, 0.001]), (9, [0.004 / 3, 0.008 / 3, 0, 0])])
+def test_the_steps_add_up_to_the_rows_processor_time(slowness, steps):
+    ranking, _ = ranked(repeats(RAW, [500, 500]))
+    profile = dict(zip(CANDIDATE, RAW, strict=True), read_s=slowness / 1e3, decode_s=slowness / 500, transform_s=0)
+    table = bottlenecks(ranking, [profile])
+    assert table.loc[0, ["read_s", "decode_s", "transform_s", "hand_over_s"]].tolist() == pytest.approx(steps)
 
 
 def test_pairing_cancels_a_slow_round():
@@ -60,7 +155,7 @@ def test_pairing_cancels_a_slow_round():
 
 
 def test_confirmed_rates_replace_a_lucky_screening():
-    ranking, _ = ranked(repeats(RAW, [9999], "screen"), repeats(RAW, [100, 110, 120]))
+    ranking, _ = ranked(repeats(RAW, [9999], "screen"), repeats(RAW, [100, 110, 121]))
     assert ranking.loc[0, ["stage", "samples_per_s"]].tolist() == ["confirm", pytest.approx(110)]
 
 

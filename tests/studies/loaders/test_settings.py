@@ -6,10 +6,10 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from feedbench.settings import as_plain
-from feedbench.studies.loaders.trial import Candidate, Sweep
+from feedbench.studies.loaders.trial import Candidate, Turn
 
 OPTIONS = {"pipeline": "train", "size": 224, "interpolation": "auto", "transform": None, "seed": 0}
-NAMES = {"store": "hdf5", "encoding": "raw", "engine": "torch"}
+NAMES = {"store": "hdf5", "encoding": "raw", "engine": "torch", "function": None}
 
 
 def read_back(kind, plain):
@@ -18,7 +18,7 @@ def read_back(kind, plain):
 
 @pytest.mark.parametrize(("seconds", "text"), [(2, "2"), (2.0, "2.0")])
 def test_seconds_stay_whole_or_fractional(seconds, text):
-    assert json.dumps(read_back(Sweep, as_plain(Sweep([1], [8], ["warm"], 1, seconds)))["seconds"]) == text
+    assert json.dumps(read_back(Turn, as_plain(Turn(seconds)))["seconds"]) == text
 
 
 @pytest.mark.parametrize(("more", "hdf5"), [({}, {}), ({"start_method": None}, {"chunk_cache": None, "swmr": False})])

@@ -13,9 +13,8 @@ from itertools import count
 
 import torch
 
-from feedbench.loading.engines.protocol import Settings
 from feedbench.studies.advice.ranks import Rank
-from feedbench.studies.loaders.measurement import engine_maker
+from feedbench.studies.loaders.measurement import engine_maker, engine_settings
 from feedbench.studies.loaders.timing import endless, warm_up
 from feedbench.studies.loaders.trial import Trial
 
@@ -68,7 +67,7 @@ def consume(
     if rank.cores:
         os.sched_setaffinity(0, rank.cores)
     engine = engine_maker(trial)(
-        Settings(batch_size, workers, rank=rank.number, world_size=rank.world_size, **trial.options)
+        engine_settings(trial, workers, batch_size, rank=rank.number, world_size=rank.world_size)
     )
     warm_up(engine)
     engine.start()  # Workers must fork before CUDA starts.

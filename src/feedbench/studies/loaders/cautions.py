@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from feedbench.measuring.hardware import NETWORK_FILE_SYSTEMS
+from feedbench.studies.loaders.decisions import QUIET_SHARE
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, label
 
 _FEW_BATCHES = 8
@@ -15,14 +16,27 @@ def _named(table: pd.DataFrame) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
+def _never_cold(good: pd.DataFrame, ranking: pd.DataFrame) -> "pd.Series[bool]":
+    """A combination that was not screened is timed only in the state that decides for it, so stores count."""
+    return ~ranking["store"].isin(good.loc[good["page_cache"] == "cold", "store"])
+
+
 def cautions(rows: pd.DataFrame, ranking: pd.DataFrame, page_cache: Sequence[str]) -> Iterator[str]:
-    for status, failed in rows[rows["status"] != "ok"].groupby("status", sort=False):
+    # What is not installed is no fault of this run, and the report lists it by itself.
+    troubled = rows[~rows["status"].astype(str).str.startswith(("ok", "not measured"))]
+    for status, failed in troubled.groupby("status", sort=False):
         yield f"{_named(failed)}: {str(status).rstrip('.')}."
     good, finalists = rows[rows["status"] == "ok"], ranking[ranking["stage"] == "confirm"]
     if good.empty:
         return
     if len(unstable := finalists[finalists["unstable"].astype(bool)]):
-        yield f"The rounds scatter by more than 15% for {_named(unstable)}. Use an idle machine, or effort=thorough."
+        yield f"The rate is not known within 15% for {_named(unstable)}. Use an idle machine, or effort=thorough."
+    warm = finalists[finalists["page_cache"] == "warm"]
+    if (warm["free_cores"] / warm["cores"]).mean() < QUIET_SHARE:
+        yield (
+            f"Other programs left the loaders only {warm['free_cores'].mean():.1f} of {warm['cores'].max():.0f} cores, "
+            "so the rates are too low. Measure again on an idle machine, after `feedbench clean --timings`."
+        )
     if len(hardware := good[["cpu", "cores"]].drop_duplicates()) > 1:
         kinds = "; ".join(f"{cpu} with {cores} cores" for cpu, cores in hardware.itertuples(index=False))
         yield f"The rows come from different hardware ({kinds}), and should not be ranked together. Set `machine`."
@@ -31,6 +45,15 @@ def cautions(rows: pd.DataFrame, ranking: pd.DataFrame, page_cache: Sequence[str
 
     if "cold" in page_cache and not (good["page_cache"] == "cold").any():
         yield "The page cache could not be emptied on this file system, so every timing is warm."
+    elif "cold" in page_cache and len(stuck := ranking[_never_cold(good, ranking)]):
+        yield f"The page cache could not be emptied for {_named(stuck)}, so there are only warm rates to compare."
+    paired = finalists.dropna(subset="speedup_cache")
+    if len(other := paired[(paired["speedup_cache"] != paired["page_cache"]) & (paired["store"] != SOURCE)]):
+        own, shared = other.iloc[0][["page_cache", "speedup_cache"]]
+        yield (
+            f"The rate of {_named(other)} is from a {own} page cache, and the baseline's is not. The speed-up is "
+            f"therefore between their {shared} rates."
+        )
     if len(large := finalists[~finalists["fits_in_memory"].astype(bool) & (finalists["page_cache"] == "warm")]):
         yield f"The whole dataset will not fit in memory for {_named(large)}, but only warm rates were measured."
     cold = good[(good["stage"] == "confirm") & (good["page_cache"] == "cold")]

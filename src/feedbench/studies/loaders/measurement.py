@@ -1,28 +1,34 @@
-"""What runs in a candidate's fresh process: verification, then the sweep."""
+"""What runs in a rival's own process."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from feedbench.files import read_json
 from feedbench.importing import quick_imports
 from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.pixels.code_path import decoder_name
 from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.measuring.turns import running_s
 from feedbench.studies.loaders import breakdown
 from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of
-from feedbench.studies.loaders.timing import busy_memory_bytes, single_passes, steady_repeats
-from feedbench.studies.loaders.trial import SOURCE, Row, Sweep, Trial, best_setting, next_setting
+from feedbench.studies.loaders.timing import Step, Stream, one_pass, warm_up
+from feedbench.studies.loaders.trial import SOURCE, USER, Row, Setting, Trial, Turn
 from feedbench.studies.loaders.verification import verify
 
-Message = tuple[str, Any] | None
+_PROFILE_S = 0.2
 
 
 def _split(trial: Trial, uncached: bool = False) -> StoredSplit:
     return StoredSplit(Path(trial.data), options={**trial.hdf5, "uncached": uncached})
+
+
+def engine_settings(trial: Trial, workers: int, batch_size: int, **more: Any) -> Settings:
+    options: dict[str, Any] = {**trial.options, **more}
+    return Settings(batch_size, workers, **options)
 
 
 def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], Engine]:
@@ -31,6 +37,10 @@ def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], E
         with quick_imports():
             load_engine(trial.engine)
         return partial(make_engine, trial.engine, _split(trial, uncached))
+    if trial.function:
+        from feedbench.studies.loaders.baselines import user
+
+        return user.maker(trial.function, read_json(Path(trial.data, "sample.json"))["count"])
     with quick_imports():
         from feedbench.preparing.sample import read_sample
 
@@ -39,37 +49,9 @@ def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], E
     return partial(make, facts.source, rows)
 
 
-def _verification(trial: Trial, make: Callable[[Settings], Engine], settings: Settings) -> Iterator[Message]:
-    # FFCV and torchvision do not tell which random crop they took, and a user's transform may do anything.
-    known_crops = traits_of(trial.engine).known_crops or settings.pipeline != "train"
-    pipeline = settings.pipeline if known_crops else "square"
-    engine = make(replace(settings, seed=0, transform=None, pipeline=pipeline))
-    quality = yield from verify(engine.epoch(0), trial.references, pipeline, settings.size)
-    engine.stop()
-    yield "facts", {"shuffle_quality": quality}
-
-
-def _repeats(engine: Engine, cold_engine: Engine, sweep: Sweep, setup_s: float) -> Iterator[Row | None]:
-    """Yields the rows at the end, when the memory is known."""
-    rows: list[Row] = []
-    for cold in (True, False):
-        if cold and "cold" in sweep.page_cache:
-            passes = single_passes(cold_engine, sweep, setup_s, cold)
-        elif not cold and ("warm" in sweep.page_cache or not rows):
-            whole = sweep.whole_epochs
-            passes = single_passes(engine, sweep, setup_s, cold) if whole else steady_repeats(engine, sweep, setup_s)
-        else:
-            continue
-        for row in passes:
-            rows += [row] if row else []
-            yield None
-        cold_engine.stop()
-    memory = rows[-1].get("peak_memory_bytes") or busy_memory_bytes(engine)
-    for row in rows:
-        yield row | {"peak_memory_bytes": memory}
-
-
 def _profile(trial: Trial, engine: Any, seconds: float) -> Row:
+    if trial.engine == USER:
+        return dict(engine.profile(seconds))
     settings, traits = engine.settings, traits_of(trial.engine)
     if trial.store == SOURCE:
         limit = breakdown.disk_limit(engine) if BASELINES[trial.engine].own_files else None
@@ -84,30 +66,74 @@ def _profile(trial: Trial, engine: Any, seconds: float) -> Row:
     return {**times, "disk_limit_samples_per_s": limit}
 
 
-def measure(trial: Trial, sweep: Sweep, earlier: Sequence[Row]) -> Iterator[Message]:
-    """Yields ("setting", workers and batch size) before each, ("row", a repeat), ("facts", columns), ("profile", row).
+class Runner:
+    """A candidate at one setting. Its public methods are the steps that a `Player` can be asked for."""
 
-    It goes on from the `earlier` rows.
-    """
-    rows, traits, make = list(earlier), traits_of(trial.engine), engine_maker(trial)
-    if traits.renders:
-        yield "facts", {"jpeg_decoder": decoder_name()}
-    while setting := next_setting(sweep, rows):
-        yield "setting", setting
-        settings = Settings(setting[1], setting[0], **trial.options)
-        started = time.perf_counter()
-        engine = make(settings)
-        if traits.compiled:
-            engine.start()  # It compiles once, which counts toward the first batch of every repeat.
-        setup_s = time.perf_counter() - started
-        if sweep.verify and not rows:
-            yield from _verification(trial, make, settings)
-        ours = traits.renders and "cold" in sweep.page_cache
-        for row in _repeats(engine, engine_maker(trial, uncached=True)(settings) if ours else engine, sweep, setup_s):
-            if row:
-                rows.append({"workers": setting[0], "batch_size": setting[1], **row, "status": "ok"})
-            yield ("row", rows[-1]) if row else None
+    def __init__(self, trial: Trial, setting: Setting, turn: Turn) -> None:
+        self._trial, self._turn, self._traits = trial, turn, traits_of(trial.engine)
+        self._settings = engine_settings(trial, *setting)
+        self._make = engine_maker(trial)
+        self._engines: dict[bool, tuple[Engine, float]] = {}
+        self._stream: Stream | None = None
+        self._facts: Row = {"jpeg_decoder": decoder_name()} if self._traits.renders else {}
+        self._started: Row = {}
+        self._passes = 0
+
+    def _engine(self, cold: bool = False) -> tuple[Engine, float]:
+        """The engine, and the seconds that making it took, which count toward every first batch."""
+        uncached = cold and self._traits.renders
+        if uncached not in self._engines:
+            make = engine_maker(self._trial, uncached=True) if uncached else self._make
+            started_s = running_s()
+            engine = make(self._settings)
+            if self._traits.compiled:
+                engine.start()
+            self._engines[uncached] = engine, running_s() - started_s
+        return self._engines[uncached]
+
+    def verify(self) -> Step[Row]:
+        """The user's own loader is not checked, since nothing tells which pictures it should give."""
+        if self._trial.engine == USER:
+            return {}
+        settings = self._settings
+        # FFCV and torchvision do not tell which random crop they took, and a user's transform may do anything.
+        pipeline = settings.pipeline if self._traits.known_crops or settings.pipeline != "train" else "square"
+        engine = self._make(replace(settings, seed=0, transform=None, pipeline=pipeline))
+        quality = yield from verify(engine.epoch(0), self._trial.references, pipeline, settings.size)
         engine.stop()
-    if sweep.profile and (best := best_setting(rows)):
-        engine = make(Settings(best[1], best[0], **trial.options))
-        yield "profile", _profile(trial, engine, max(0.3, sweep.seconds))
+        return {"shuffle_quality": quality}
+
+    def _pass(self, cold: bool) -> Step[Row | None]:
+        engine, setup_s = self._engine(cold)
+        row = yield from one_pass(engine, self._passes, cold)
+        self._passes += 1
+        engine.stop()
+        return row and self._facts | row | {"first_batch_s": setup_s + row["first_batch_s"]}
+
+    def cold_turn(self) -> Step[Row | None]:
+        return self._pass(cold=True)
+
+    def start(self) -> Step[None]:
+        engine, setup_s = self._engine()
+        file_bytes, self._stream = warm_up(engine), Stream(engine, self._turn)
+        self._started = {"file_bytes": file_bytes, "first_batch_s": setup_s + (yield from self._stream.start())}
+
+    def warm_turn(self) -> Step[Row | None]:
+        if self._turn.whole_epochs:
+            return (yield from self._pass(cold=False))
+        if self._stream is None:
+            yield from self.start()
+        assert self._stream is not None
+        return self._facts | self._started | (yield from self._stream.take_turn())
+
+    def release(self) -> Step[None]:
+        """Ends the workers and closes the files. The next turn starts them again."""
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+        self._engine()[0].stop()
+        yield
+
+    def profile(self) -> Step[Row]:
+        yield
+        return _profile(self._trial, self._engine()[0], max(_PROFILE_S, self._turn.seconds))

@@ -9,8 +9,9 @@ import pandas as pd
 from feedbench.loading.engines import ENGINES
 from feedbench.loading.stores import STORES
 from feedbench.measuring.hardware import CACHEABLE_SHARE
-from feedbench.measuring.intervals import Estimate, estimate, paired_ratio
-from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, best_setting
+from feedbench.measuring.intervals import UNSTABLE_ABOVE, Estimate, turn_estimate, turn_ratio
+from feedbench.studies.loaders.decisions import best_setting, by_setting, is_slower, worker_cap
+from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, USER
 
 STAGES = ("screen", "tune", "confirm")
 # Containers add a few percent to the same pictures, and that should not outweigh simplicity.
@@ -21,43 +22,84 @@ COLUMNS = [
     *("batches_per_s_sd", "speedup", "speedup_low", "speedup_high", "tied_with_best", "unstable", "shuffle_quality"),
     *("first_batch_s", "cpu_s_per_sample", "peak_memory_bytes", "warm_samples_per_s", "whole_bytes", "fits_in_memory"),
     *("psnr_min", "pixel_share", "whole_convert_s", "machine", "cores"),
+    *("speedup_cache", "drift", "worker_cap", "free_cores", "verified"),
 ]
 
 
-def confirmed_ratio(rows: pd.DataFrame, first: Mapping[Any, Any], second: Mapping[Any, Any]) -> Estimate | None:
+def _own(rows: pd.DataFrame, candidate: Mapping[Any, Any]) -> pd.DataFrame:
+    return rows[(rows["status"] == "ok") & (rows[CANDIDATE] == [candidate[name] for name in CANDIDATE]).all(axis=1)]
+
+
+def confirmed_ratio(
+    rows: pd.DataFrame, first: Mapping[Any, Any], second: Mapping[Any, Any], page_cache: str
+) -> Estimate | None:
     """The first candidate's rate over the second's, paired by the rounds that both completed."""
-    done = rows[(rows["stage"] == "confirm") & (rows["status"] == "ok")].set_index("repeat")
-    rates = [done.loc[(done[CANDIDATE] == [each[name] for name in CANDIDATE]).all(axis=1)] for each in (first, second)]
-    both = rates[0].index.intersection(rates[1].index)
-    return paired_ratio(*(each.loc[both, "samples_per_s"] for each in rates)) if len(both) >= 2 else None
+    done = rows[(rows["stage"] == "confirm") & (rows["page_cache"] == page_cache)]
+    rates = [_own(done, each)["samples_per_s"].tolist() for each in (first, second)]
+    return turn_ratio(*rates) if min(map(len, rates)) >= 2 else None
 
 
 def is_tied(rows: pd.DataFrame, candidate: Mapping[Any, Any], best: Mapping[Any, Any]) -> bool:
-    ratio = confirmed_ratio(rows, candidate, best)
-    return ratio is not None and ratio.high >= 1
+    ratio = confirmed_ratio(rows, candidate, best, best["page_cache"])
+    return candidate["page_cache"] == best["page_cache"] and ratio is not None and not is_slower(ratio)
+
+
+def at_best_setting(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of one candidate's good rows from one stage and one state of the page cache."""
+    setting = best_setting(by_setting(rows.to_dict("records")), rows["cores"].iloc[0])
+    return rows[(rows[["workers", "batch_size"]] == list(setting)).all(axis=1)]
+
+
+def _latest(rows: pd.DataFrame, page_cache: str) -> pd.DataFrame:
+    own = rows[rows["page_cache"] == page_cache]
+    return at_best_setting(own[own["stage"] == max(own["stage"], key=STAGES.index)]) if len(own) else own
+
+
+def _rate(rows: pd.DataFrame) -> float:
+    return turn_estimate(rows["samples_per_s"].tolist()).median if len(rows) else math.nan
+
+
+def drift_of(rows: pd.DataFrame) -> "pd.Series[float]":
+    """How much faster the machine was for each warm row of the screening than when the baseline was screened."""
+    beside = rows.reindex(columns=["baseline_samples_per_s"]).iloc[:, 0].astype(float)
+    level = beside[rows["store"] == SOURCE].median() if beside[rows["store"] == SOURCE].notna().any() else math.nan
+    return (beside / level).where(rows["page_cache"] == "warm").fillna(1.0)
 
 
 def _summary(rows: pd.DataFrame, fits_in_memory: bool) -> dict[Any, Any]:
     caches = set(rows["page_cache"])
     cache = "warm" if "warm" in caches and (fits_in_memory or "cold" not in caches) else "cold"
-    deciding = rows[rows["page_cache"] == cache]
-    stage = max(deciding["stage"], key=STAGES.index)
-    deciding = deciding[deciding["stage"] == stage]
-    setting = best_setting(deciding.to_dict("records"))
-    deciding = deciding[(deciding[["workers", "batch_size"]] == list(setting or ())).all(axis=1)]
-    rate, warm = estimate(deciding["samples_per_s"]), rows[rows["page_cache"] == "warm"]
+    deciding, tuned = _latest(rows, cache), rows[(rows["stage"] == "tune") & (rows["page_cache"] == cache)]
+    rate, first = turn_estimate(deciding["samples_per_s"].tolist()), deciding.iloc[0]
     return {
-        **deciding.iloc[0][[*CANDIDATE, "stage", "workers", "batch_size", "page_cache", "machine", "cores"]].to_dict(),
-        **deciding[["batches_per_s", "first_batch_s", "cpu_s_per_sample", "peak_memory_bytes"]].median().to_dict(),
+        **first[[*CANDIDATE, "stage", "workers", "batch_size", "page_cache", "machine", "cores", "drift"]].to_dict(),
+        **deciding[["first_batch_s", "peak_memory_bytes"]].median().to_dict(),
+        **deciding[["cpu_s_per_sample", "free_cores"]].mean().to_dict(),
         "samples_per_s": rate.median,
         "low": rate.low,
         "high": rate.high,
+        "batches_per_s": turn_estimate(deciding["batches_per_s"].tolist()).median,
         "batches_per_s_sd": deciding["batches_per_s"].std(),
-        "unstable": rate.unstable,
+        "unstable": len(deciding) > 1 and rate.half_width > UNSTABLE_ABOVE,
         "shuffle_quality": rows["shuffle_quality"].median() if rows["shuffle_quality"].notna().any() else math.nan,
-        "warm_samples_per_s": rate.median if cache == "warm" else warm["samples_per_s"].median(),
+        "warm_samples_per_s": _rate(_latest(rows, "warm")),
         "fits_in_memory": fits_in_memory,
+        "worker_cap": bool(len(tuned) and worker_cap(by_setting(tuned.to_dict("records")), first["cores"])),
+        "verified": first["engine"] != USER,
     }
+
+
+def _speedup(rows: pd.DataFrame, each: Mapping[Any, Any], baseline: Mapping[Any, Any]) -> dict[str, Any]:
+    """Both rates come from one stage and one state of the page cache: cold, if that decides for either of them."""
+    stage = rows[rows["stage"] == each["stage"]]
+    for cache in ("cold", "warm") if "cold" in (each["page_cache"], baseline["page_cache"]) else ("warm",):
+        if each["stage"] == "confirm" and (ratio := confirmed_ratio(stage, each, baseline, cache)):
+            interval = {"speedup_low": ratio.low, "speedup_high": ratio.high}
+            return {"speedup": ratio.median, **interval, "speedup_cache": cache}
+        ours, theirs = (_latest(_own(stage, candidate), cache) for candidate in (each, baseline))
+        if len(ours) and len(theirs):
+            return {"speedup": _rate(ours) / ours["drift"].iloc[0] / _rate(theirs), "speedup_cache": cache}
+    return {}
 
 
 def rank(rows: pd.DataFrame, stores: pd.DataFrame, source_bytes: int, memory_bytes: int) -> pd.DataFrame:
@@ -73,21 +115,17 @@ def rank(rows: pd.DataFrame, stores: pd.DataFrame, source_bytes: int, memory_byt
     summaries = []
     # A finalist that failed in any round is not confirmed.
     failed = (rows["status"] != "ok").groupby([rows[name] for name in ("stage", *CANDIDATE)]).transform("any")
-    rows = rows[~(failed & (rows["stage"] == "confirm"))]
+    rows = rows.assign(drift=drift_of(rows))[~(failed & (rows["stage"] == "confirm"))]
     for (store, encoding, _), own in rows[rows["status"] == "ok"].groupby(CANDIDATE, sort=False):
         size = known[store, encoding]
         summaries.append(size | _summary(own, size["whole_bytes"] <= CACHEABLE_SHARE * memory_bytes))
     # The machine's speed may drift between stages, so a rate is only ranked and divided within its own.
-    summaries.sort(key=lambda each: (-STAGES.index(each["stage"]), -each["samples_per_s"]))
+    summaries.sort(key=lambda each: (-STAGES.index(each["stage"]), -each["samples_per_s"] / each["drift"]))
     confirmed = [each for each in summaries if each["stage"] == "confirm"]
     baseline = next((each for each in summaries if each["store"] == SOURCE), None)
-    source = rows[(rows["store"] == SOURCE) & (rows["status"] == "ok")]
     for each in summaries:
-        each["tied_with_best"] = each in confirmed and is_tied(rows, each, confirmed[0])
-        if baseline and (ratio := confirmed_ratio(rows, each, baseline)):
-            each |= {"speedup": ratio.median, "speedup_low": ratio.low, "speedup_high": ratio.high}
-        elif baseline and len(peer := source[source["stage"] == each["stage"]]):
-            each["speedup"] = each["samples_per_s"] / _summary(peer, baseline["fits_in_memory"])["samples_per_s"]
+        each["tied_with_best"] = each["stage"] == "confirm" and is_tied(rows, each, confirmed[0])
+        each |= _speedup(rows, each, baseline) if baseline else {}
     return pd.DataFrame(summaries, columns=COLUMNS)
 
 

@@ -1,6 +1,7 @@
 """Writes the loader study's tables, its warnings and its ranked table."""
 
 import math
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +12,10 @@ import pandas as pd
 from feedbench.files import read_json
 from feedbench.fitting.loaders import fit_batch_time, fit_worker_scaling, held_out_error
 from feedbench.notes import Notes
+from feedbench.preparing.encoding.settings import StoreTableSettings
+from feedbench.preparing.encoding.store_table import list_stores
 from feedbench.studies.loaders.cautions import cautions
+from feedbench.studies.loaders.own_augmentation import with_augmentation
 from feedbench.studies.loaders.ranking import rank
 from feedbench.studies.loaders.runs import MEASURED
 from feedbench.studies.loaders.settings import TableSettings
@@ -23,7 +27,7 @@ _SETTING = ["stage", *CANDIDATE, "workers", "batch_size", "page_cache", "repeat"
 _COLUMNS = [
     *_SETTING,
     *("samples_per_s", "batches_per_s", "first_batch_s", "cpu_s_per_sample", "peak_memory_bytes", "status"),
-    *("shuffle_quality", "samples", "seconds", "memory_kind", "jpeg_decoder"),
+    *("shuffle_quality", "samples", "seconds", "memory_kind", "jpeg_decoder", "free_cores", "baseline_samples_per_s"),
     *("machine", "cpu", "cores", "file_system", "mount", "versions", "format_version", "batch_times_s"),
 ]
 _WHOLE_NUMBERS = ("workers", "batch_size", "repeat", "peak_memory_bytes", "samples", "cores", "format_version")
@@ -33,6 +37,7 @@ _FITS = [
     *("samples_per_s_per_worker", "max_samples_per_s", "saturation_workers", "cv_error"),
 ]
 _STEPS = ["read_s", "decode_s", "transform_s"]
+_OWN = ["augment_s", "augment_share", "own_workers", "own_batch_size"]
 _LIMITS = ["decode_limit_samples_per_s", "disk_limit_samples_per_s"]
 
 
@@ -43,8 +48,22 @@ def read_measured(folders: Sequence[Path], more: Sequence[Row] = ()) -> tuple[pd
     return rows, [profile for file in files for profile in file["profiles"]]
 
 
-def ranking_of(rows: pd.DataFrame, stores: Path, sample: Path, memory_bytes: int) -> pd.DataFrame:
-    return rank(rows, read_table(stores / "stores.csv"), read_json(sample / "sample.json")["whole_bytes"], memory_bytes)
+def sizes_of(measured: Sequence[Path], stores: Path, sample: Path) -> pd.DataFrame:
+    """The rows of stores.csv, and the same for the combinations that were packed only as finalists."""
+    table = read_table(stores / "stores.csv")
+    listed = {(SOURCE, "original"), *zip(table["store"], table["encoding"], strict=True)}
+    trials = [each["trial"] for folder in measured for each in read_json(folder / MEASURED)["trials"]]
+    if not (later := [trial for trial in trials if (trial["store"], trial["encoding"]) not in listed]):
+        return table
+    parts = dict.fromkeys(Path(part) for trial in later for part in trial["references"])
+    packs = dict.fromkeys(Path(trial["data"]).parent for trial in later)
+    with tempfile.TemporaryDirectory() as folder:
+        list_stores(StoreTableSettings([], False), sample, list(parts), list(packs), Path(folder))
+        return pd.concat([table, read_table(Path(folder, "stores.csv"))], ignore_index=True)
+
+
+def ranking_of(rows: pd.DataFrame, sizes: pd.DataFrame, sample: Path, memory_bytes: int) -> pd.DataFrame:
+    return rank(rows, sizes, read_json(sample / "sample.json")["whole_bytes"], memory_bytes)
 
 
 def _longest_line(points: pd.DataFrame, along: str, fixed: str) -> pd.DataFrame:
@@ -88,12 +107,15 @@ def fit_rows(rows: pd.DataFrame) -> Iterator[Row]:
             }
 
 
-def _bottlenecks(ranking: pd.DataFrame, profiles: list[Row]) -> pd.DataFrame:
+def bottlenecks(ranking: pd.DataFrame, profiles: list[Row]) -> pd.DataFrame:
+    figures = [*_STEPS, *_LIMITS, *_OWN]
     table = ranking[[*CANDIDATE, "stage", "samples_per_s", "cpu_s_per_sample"]].merge(
-        pd.DataFrame(profiles, columns=[*CANDIDATE, *_STEPS, *_LIMITS]).astype(dict.fromkeys(_STEPS + _LIMITS, float))
+        pd.DataFrame(profiles, columns=[*CANDIDATE, *figures]).astype(dict.fromkeys(figures, float))
     )
-    rest = table["cpu_s_per_sample"] - table[_STEPS].sum(axis=1, skipna=False)
-    return table.assign(hand_over_s=rest.astype(float).clip(lower=0))
+    # The steps were timed at another moment, perhaps a slower one, so they may only share out the row's time.
+    total, steps = table["cpu_s_per_sample"].astype(float), table[_STEPS].sum(axis=1, skipna=False)
+    table[_STEPS] = table[_STEPS].mul((total / steps).clip(upper=1), axis=0)
+    return table.assign(hand_over_s=(total - steps).clip(lower=0))
 
 
 def _ranked_lines(ranking: pd.DataFrame) -> str:
@@ -128,17 +150,20 @@ def _ranked_lines(ranking: pd.DataFrame) -> str:
 
 def tabulate_loaders(settings: TableSettings, measured: Sequence[Path], stores: Path, sample: Path, out: Path) -> Notes:
     rows, profiles = read_measured(measured, [asdict(each) for each in settings.missing])
-    ranking, demo = ranking_of(rows, stores, sample, settings.memory_bytes), settings.demo
+    ranking = ranking_of(rows, sizes_of(measured, stores, sample), sample, settings.memory_bytes)
+    steps, work = bottlenecks(ranking, profiles), settings.work | {"demo": settings.demo}
+    if not work["transform"] and len(shares := steps["augment_share"].dropna()):
+        ranking = with_augmentation(ranking, shares.iloc[0])
 
     times = rows.loc[rows["status"] == "ok", [*_SETTING, "batch_times_s"]].explode("batch_times_s")
     times = times.assign(batch=times.groupby(level=0).cumcount(), seconds=times.pop("batch_times_s").astype(float))
     write_table(times.astype(dict.fromkeys(_WHOLE_NUMBERS[:3], "Int64")), out / "batch_times.parquet")
     rows = rows.drop(columns="batch_times_s").astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))
-    write_table(rows.assign(pipeline=settings.pipeline, demo=demo), out / "loaders.csv")
+    write_table(rows.assign(**work), out / "loaders.csv")
     whole = dict.fromkeys(("workers", "batch_size"), "Int64")
-    write_table(ranking.astype(whole | {"cores": "Int64"}).assign(demo=demo), out / "ranking.csv")
+    write_table(ranking.astype(whole | {"cores": "Int64"}).assign(**work), out / "ranking.csv")
     write_table(pd.DataFrame(fit_rows(rows), columns=_FITS).astype(whole), out / "loader_fits.csv")
-    write_table(_bottlenecks(ranking, profiles), out / "bottlenecks.csv")
+    write_table(steps, out / "bottlenecks.csv")
 
     notes = Notes(warnings=list(cautions(rows, ranking, settings.page_cache)))
     if ranking.empty:

@@ -1,114 +1,141 @@
-"""The timed stages. They only start and watch fresh processes, so they import nothing heavy themselves.
+"""The timed stages' jobs. They only start and watch a process, so they import nothing heavy themselves.
 
-Each writes `measured.json`: its `trials`, its `rows` and its `profiles`.
+Each candidate, and the confirming as a whole, leaves `measured.json`: its `trials`, its `rows` and its `profiles`.
 """
 
-import random
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from feedbench.files import read_json, write_json
 from feedbench.importing import quick_imports
 from feedbench.measuring import hardware
-from feedbench.measuring.processes import FreshProcess
+from feedbench.measuring.processes import Call, FreshProcess
 from feedbench.measuring.usage import MEMORY_KIND
 from feedbench.notes import Notes
+from feedbench.studies.loaders.decisions import best_setting, by_setting
 from feedbench.studies.loaders.settings import ConfirmSettings, MeasureSettings
-from feedbench.studies.loaders.trial import SOURCE, Row, Sweep, Trial, best_setting, label, next_setting
-from feedbench.terminal import progress
+from feedbench.studies.loaders.trial import SOURCE, Row, Setting, Sweep, Trial
 
 MEASURED = "measured.json"
-_CONFIRM_LENGTH = 3
 
 
-def _source_path(trial: Trial) -> Path:
-    data = Path(trial.data)
-    return Path(read_json(data / "sample.json")["source"]["path"]) if trial.store == SOURCE else data
+@dataclass(frozen=True)
+class Entrant:
+    settings: MeasureSettings
+    data: Path
+    """Its pack or, for the baseline, the sample."""
+    references: Sequence[Path]
+    result: Callable[[], AbstractContextManager[tuple[Path, Notes]]]
+    """Gives the folder and the notes that are cached for it."""
+
+    @property
+    def trial(self) -> Trial:
+        candidate = self.settings.entry.candidate
+        folder = self.data if candidate.store == SOURCE else self.data / "store"
+        return Trial(**asdict(candidate), data=str(folder), references=[str(each) for each in self.references])
+
+    @property
+    def status(self) -> str:
+        """Whether there is anything to read."""
+        return "ok" if self.trial.store == SOURCE else str(read_json(self.data / "pack.json")["status"])
+
+    @property
+    def job(self) -> tuple[Trial, Sweep]:
+        return self.trial, self.settings.sweep
 
 
-def measure_afresh(trial: Trial, sweep: Sweep, earlier: Sequence[Row]) -> Iterator[tuple[str, Any] | None]:
-    """What a candidate's fresh process runs."""
+def hosted(call: Call, workers: int) -> FreshProcess:
+    """A process from which loaders of up to so many workers can be forked. It must watch their time limits itself."""
+    return FreshProcess(call, timeout_s=math.inf, env={"NUMBA_NUM_THREADS": str(max(workers, 1))})
+
+
+def run_stage(name: str, *arguments: Any) -> Iterator[Any]:
+    """What the host runs: a function of stages.py."""
     with quick_imports():
-        from feedbench.studies.loaders.measurement import measure
-    yield from measure(trial, sweep, earlier)
+        stages = import_module("feedbench.studies.loaders.stages")
+    yield from getattr(stages, name)(*arguments)
 
 
-def _run(
-    trial: Trial, sweep: Sweep, libraries: list[str], timeout_s: float, machine: str, notes: Notes
-) -> tuple[list[Row], Row]:
-    """The rows and the profile. After a setting fails, a new process goes on with the next."""
-    rows, facts, profile = list[Row](), Row(), Row()
-    while setting := next_setting(sweep, rows):
-        with FreshProcess(
-            partial(measure_afresh, trial, sweep, rows),
-            timeout_s=timeout_s,
-            env={"NUMBA_NUM_THREADS": str(max(1, *sweep.workers))},
-        ) as process:
-            for kind, value in process:
-                if kind == "setting":
-                    setting = value
-                elif kind == "row":
-                    rows.append(value)
-                else:
-                    (facts if kind == "facts" else profile).update(value)
-        if process.status == "ok":
-            break
-        measured = any(row["status"] == "ok" for row in rows)
-        rows.append({"workers": setting[0], "batch_size": setting[1], "status": process.status})
-        if not process.status.startswith("unsupported"):
-            notes.failed = True
-        if not measured:
-            break
-    shared = {**facts, "memory_kind": MEMORY_KIND, "mount": hardware.mount_point(_source_path(trial))}
-    shared |= hardware.provenance(machine, _source_path(trial), libraries)
-    repeats: dict[Any, int] = {}
-    for row in rows:
-        key = (row["workers"], row["batch_size"], row.get("page_cache"))
-        repeats[key] = repeats.get(key, -1) + 1
-        row.update(trial.names, repeat=repeats[key], **shared)
-    return rows, profile
+def _provenance(trial: Trial, libraries: list[str], machine: str) -> Row:
+    data = Path(trial.data)
+    path = Path(read_json(data / "sample.json")["source"]["path"]) if trial.store == SOURCE else data
+    mount = hardware.mount_point(path)
+    return {"memory_kind": MEMORY_KIND, "mount": mount, **hardware.provenance(machine, path, libraries)}
 
 
-def measure_loader(settings: MeasureSettings, data: Path, references: Sequence[Path], out: Path, machine: str) -> Notes:
-    """Screens or tunes one candidate, as the sweep says. `data` is its pack or, for the baseline, the sample."""
-    notes, baseline, libraries = Notes(), settings.candidate.store == SOURCE, settings.libraries
-    folder = data if baseline else data / "store"
-    trial = Trial(**asdict(settings.candidate), data=str(folder), references=[str(each) for each in references])
-    status = "ok" if baseline else read_json(data / "pack.json")["status"]
-    if status == "ok":
-        rows, profile = _run(trial, settings.sweep, libraries, settings.timeout_s, machine, notes)
-    else:
-        rows, profile = [{**trial.names, "status": status}], {}
-    rows = [{"stage": settings.stage, **row} for row in rows]
-    trials = [{"trial": asdict(trial), "libraries": libraries}]
-    write_json(out / MEASURED, {"trials": trials, "rows": rows, "profiles": [trial.names | profile] * bool(profile)})
-    return notes
+def _failed(rows: Sequence[Row]) -> bool:
+    return any(not row["status"].startswith(("ok", "unsupported")) for row in rows)
+
+
+def _keep(entrant: Entrant, stage: str, rows: list[Row], profile: Row, machine: str) -> None:
+    trial, libraries = entrant.trial, entrant.settings.entry.libraries
+    shared = {"stage": stage, **trial.names, **_provenance(trial, libraries, machine)}
+    with entrant.result() as (out, notes):
+        notes.failed = _failed(rows)
+        measured = {
+            "trials": [{"trial": asdict(trial), "libraries": libraries}],
+            "rows": [row | shared for row in rows],
+            "profiles": [trial.names | profile] * bool(profile),
+        }
+        write_json(out / MEASURED, measured)
+
+
+def _measure(stage: str, entrants: Sequence[Entrant], machine: str, *more: Any) -> None:
+    for entrant in entrants:
+        if entrant.status != "ok":
+            _keep(entrant, stage, [{"status": entrant.status}], {}, machine)
+    waiting = dict(enumerate(each for each in entrants if each.status == "ok"))
+    if not waiting:
+        return
+    jobs, timeout_s = [each.job for each in waiting.values()], waiting[0].settings.timeout_s
+    workers = max(workers for _, sweep in jobs for workers, _ in sweep.settings)
+    with hosted(partial(run_stage, stage, jobs, *more, timeout_s), workers) as host:
+        for place, rows, profile in host:
+            _keep(waiting.pop(place), stage, rows, profile, machine)
+    for entrant in waiting.values():
+        _keep(entrant, stage, [{"status": host.status}], {}, machine)
+
+
+def screen_loaders(waiting: Sequence[Entrant], everyone: Sequence[Entrant], machine: str) -> None:
+    baseline = next((each.job for each in everyone if each.trial.store == SOURCE), None)
+    _measure("screen", waiting, machine, baseline)
+
+
+def tune_loaders(waiting: Sequence[Entrant], machine: str) -> None:
+    _measure("tune", waiting, machine)
 
 
 def confirm_finalists(settings: ConfirmSettings, tuned: Sequence[Path], out: Path, machine: str) -> Notes:
-    """Runs every finalist at its best setting once per round, in a shuffled order and a fresh process."""
-    notes, entrants = Notes(), []
-    for folder, cache in zip(tuned, settings.page_cache, strict=True):
-        tuning = read_json(folder / MEASURED)
-        wanted = [row for row in tuning["rows"] if row.get("page_cache") == cache] or tuning["rows"]
-        if best := best_setting(wanted):
-            sweep = Sweep([best[0]], [best[1]], [cache], 1, settings.seconds, settings.whole_epochs)
-            longer = replace(sweep, seconds=_CONFIRM_LENGTH * sweep.seconds, prefetches=settings.prefetches)
-            entrants.append((Trial(**tuning["trials"][0]["trial"]), longer, tuning["trials"][0]["libraries"]))
-    chance = random.Random(settings.seed)
-    turns = [(number, each) for number in range(settings.rounds) for each in chance.sample(entrants, len(entrants))]
-    rows, failed = list[Row](), set[str]()
-    for number, (trial, sweep, libraries) in progress(turns, "confirm"):
-        if label(**trial.names) not in failed:
-            made = _run(trial, sweep, libraries, settings.timeout_s, machine, notes)[0]
-            rows += [{"stage": "confirm", **row, "repeat": number} for row in made]
-            failed |= {label(**trial.names) for row in made if row["status"] != "ok"}
-    trials = [
-        {"trial": asdict(trial), "workers": sweep.workers[0], "batch_size": sweep.batch_sizes[0]}
-        for trial, sweep, _ in entrants
-    ]
+    """Times the finalists side by side, each at its best setting."""
+    caches = {(each.store, each.encoding, each.engine): each.page_cache for each in settings.finalists}
+    finalists, shared = list[tuple[Trial, Setting]](), {}
+    for tuning in (read_json(folder / MEASURED) for folder in tuned):
+        trial, rows = Trial(**tuning["trials"][0]["trial"]), tuning["rows"]
+        if (names := tuple(trial.names.values())) in caches:
+            turns = by_setting(row for row in rows if row.get("page_cache") == caches[names]) or by_setting(rows)
+            if turns:
+                finalists.append((trial, best_setting(turns, rows[0]["cores"])))
+                shared[names] = {"stage": "confirm", **_provenance(trial, tuning["trials"][0]["libraries"], machine)}
+    rows, widest, notes = list[Row](), 0.0, Notes()
+    if finalists:
+        call = partial(run_stage, "confirm", finalists, set(caches.values()), settings.rounds, settings.timeout_s)
+        with hosted(call, max(workers for _, (workers, _) in finalists)) as host:
+            lost = [trial.names for trial, _ in finalists]
+            rows, widest = next(iter(host), None) or ([names | {"status": host.status} for names in lost], 0.0)
+    notes.failed = _failed(rows)
+    if widest:
+        notes.warn(
+            f"Confirming the finalists reached its limit of {settings.rounds.limit_s:g} s before every speed-up was "
+            f"known within ±{settings.rounds.precision:.0%} and every tie within half of that. A higher effort, or "
+            "loaders.rounds, allows more time."
+        )
+    trials = [{"trial": asdict(trial), "workers": workers, "batch_size": size} for trial, (workers, size) in finalists]
+    rows = [row | shared[row["store"], row["encoding"], row["engine"]] for row in rows]
     write_json(out / MEASURED, {"trials": trials, "rows": rows, "profiles": []})
     return notes

@@ -1,21 +1,29 @@
 """The settings of the loader study's stages. Planning imports this module, so it stays light."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
+from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.settings import Unkeyed
-from feedbench.studies.loaders.trial import Candidate, Number, Sweep
+from feedbench.studies.loaders.trial import Candidate, Number, Sweep, Turn
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A candidate, with all else that shapes its rates."""
+
+    candidate: Candidate
+    libraries: list[str]
+    """Those whose versions each row records."""
+    code: list[str]
+    """The checksums of the user's own code, so that editing it measures again, and the name of our pixel code."""
+    write: WriteOptions
 
 
 @dataclass(frozen=True)
 class MeasureSettings:
-    stage: Literal["screen", "tune"]
-    candidate: Candidate
+    entry: Entry
     sweep: Sweep
-    libraries: list[str]
-    """Those whose versions each row records."""
-    transform: list[str]
-    """The checksums of the code of the user's transform, so that editing it measures again."""
     timeout_s: Unkeyed[float]
 
 
@@ -27,20 +35,36 @@ class Limits:
 
 @dataclass(frozen=True)
 class Rounds:
-    rounds: int
-    seconds: Number
-    whole_epochs: bool
-    prefetches: int
+    turn: Turn
+    least: int
+    precision: float
+    """The half-width of the speed-ups' intervals at which the rounds end."""
+    limit_s: Number
+    """The rounds end after this time in any case. With 0 they are exactly `least`."""
     seed: int
 
 
 @dataclass(frozen=True)
-class ChoiceSettings:
+class Wishes:
+    """What the finalists must cover."""
+
     count: int
+    """How many of the fastest."""
     limits: Limits
+    larger_from: int
+    """The short side from which an encoding counts as a larger copy."""
+    own_augmentation: bool = False
+    """The user's own augmentation will run on top, which only worker processes do at full speed."""
+
+
+@dataclass(frozen=True)
+class ChoiceSettings:
+    wishes: Wishes
     memory_bytes: int
+    field: list[Entry]
+    """Every candidate that can run, measured or not."""
     sweeps: dict[str, Sweep]
-    """How to tune a finalist, by its engine."""
+    """How to tune a finalist, by its engine. It is empty after a grid search, which has tuned them all."""
     confirm: Rounds
     timeout_s: float
     """It is in the digest, since the tasks that the checkpoint adds get a new limit only if it runs again."""
@@ -53,12 +77,14 @@ class Finalist:
     engine: str
     page_cache: str
     """The one whose rates decide for it."""
+    screened: bool = True
+    """False for a combination that only promises to be good."""
 
 
 @dataclass(frozen=True)
-class ConfirmSettings(Rounds):
-    page_cache: list[str]
-    """One for each finalist."""
+class ConfirmSettings:
+    finalists: list[Finalist]
+    rounds: Rounds
     timeout_s: Unkeyed[float]
 
 
@@ -77,6 +103,7 @@ class Unmeasured:
 class TableSettings:
     missing: list[Unmeasured]
     page_cache: list[str]
-    pipeline: str
+    work: dict[str, Any]
+    """The settings that shape every candidate's work, by the columns that show them."""
     demo: bool
     memory_bytes: int

@@ -1,18 +1,22 @@
-"""The clocks around an engine. Each function yields a row per repeat, and None as a sign of life."""
+"""The clocks around an engine. A generator here yields None as a sign of life, and returns its result."""
 
-import time
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Generator
 from itertools import count
+from typing import TypeVar
 
 from feedbench.loading.engines.protocol import Batches, Engine
 from feedbench.measuring import page_cache
-from feedbench.measuring.usage import TreeClock, tree_memory_bytes
-from feedbench.studies.loaders.trial import Row, Sweep
+from feedbench.measuring.turns import running_s
+from feedbench.measuring.usage import TreeClock, idle_seconds
+from feedbench.studies.loaders.trial import Row, Turn
 
+T = TypeVar("T")
+Step = Generator[None, None, T]
 _EPOCH_SAMPLES = 50_000
 _ALIVE_S = 0.5
 _READ_WHOLE_BYTES = 2**31
+# The first touch of a buffer costs nothing to speak of in a loader that takes this long to fill them.
+_LONGEST_LEAD_IN_S = 0.2
 
 
 def endless(engine: Engine) -> Batches:
@@ -23,102 +27,103 @@ def endless(engine: Engine) -> Batches:
         yield from engine.epoch(number, -(-samples // engine.count))
 
 
-def warm_up(engine: Engine) -> None:
-    """Brings the samples into the page cache. A source's one file may hold far more, and is not read whole."""
+def warm_up(engine: Engine) -> int:
+    """Brings the samples into the page cache, and returns about how many bytes that took."""
     files = engine.files()
+    # A source's one file may hold far more than the sample, and is not read whole.
     if len(files) == 1 and files[0].stat().st_size > _READ_WHOLE_BYTES:
         for _ in engine.epoch(0):
             pass
         engine.stop()
-    else:
-        page_cache.read_through(files)
+        return _READ_WHOLE_BYTES
+    return page_cache.read_through(files)
 
 
 class _Clock:
-    def __init__(self, cpu: TreeClock) -> None:
-        self._cpu, self._cpu_s = cpu, cpu.seconds()
-        self._started = self._alive = time.perf_counter()
+    def __init__(self, cpu: TreeClock, started_s: float) -> None:
+        self._cpu, self._started_s = cpu, started_s
+        self._cpu_s, self._idle_s, self._watched_s = cpu.seconds(), idle_seconds(), running_s()
         self.arrivals: list[float] = []
-        self._samples = 0
+        self._samples, self._alive_s = 0, 0.0
 
     def tick(self, samples: int) -> bool:
         """Whether it is time for a sign of life."""
-        now = time.perf_counter()
-        self.arrivals.append(now - self._started)
+        now = running_s() - self._started_s
+        self.arrivals.append(now)
         self._samples += samples
-        due = now - self._alive > _ALIVE_S
-        self._alive = now if due else self._alive
+        due = now - self._alive_s > _ALIVE_S
+        self._alive_s = now if due else self._alive_s
         return due
 
     def row(self) -> Row:
-        seconds = self.arrivals[-1]
+        seconds, watched_s = self.arrivals[-1], running_s() - self._watched_s
+        used, idle = (self._cpu.seconds() - self._cpu_s) / watched_s, (idle_seconds() - self._idle_s) / watched_s
         return {
             "samples": self._samples,
             "seconds": seconds,
             "samples_per_s": self._samples / seconds,
             "batches_per_s": len(self.arrivals) / seconds,
-            "cpu_s_per_sample": (self._cpu.seconds() - self._cpu_s) / self._samples,
+            "cpu_s_per_sample": used * seconds / self._samples,
+            "free_cores": used + idle,
             "batch_times_s": [b - a for a, b in zip([0.0, *self.arrivals], self.arrivals, strict=False)],
         }
 
 
-def steady_repeats(engine: Engine, sweep: Sweep, setup_s: float) -> Iterator[Row | None]:
-    """Warm repeats, end to end in one unbroken stream. The consumer never pauses, so nothing is stored up for it."""
-    warm_up(engine)
-    rows, turn = [], max(engine.settings.workers, 1)
-    started = time.perf_counter()
-    engine.start()
-    with closing(endless(engine)) as batches:
-        next(batches)
-        first_batch_s = setup_s + time.perf_counter() - started
-        # Until every buffer has been touched once, and the workers' turn is complete.
-        cpu = TreeClock()
-        for _ in range(-(-(engine.in_flight + 2) // turn) * turn - 1):
-            next(batches)
-            yield None
-        for _ in range(sweep.repeats):
-            clock = _Clock(cpu)
-            while True:
-                if clock.tick(len(next(batches).labels)):
-                    yield None
-                # Workers deliver in turn and nearly at once, so only whole turns give a true rate.
-                long_enough = len(clock.arrivals) >= sweep.prefetches * engine.in_flight
-                if long_enough and clock.arrivals[-1] >= sweep.seconds and len(clock.arrivals) % turn == 0:
-                    break
-            rows.append(clock.row())
-        memory = tree_memory_bytes()
-    for row in rows:
-        yield {**row, "page_cache": "warm", "first_batch_s": first_batch_s, "peak_memory_bytes": memory}
+class Stream:
+    """Warm turns. On a clock that stands still while the process is frozen, they are one unbroken stream of batches."""
+
+    def __init__(self, engine: Engine, turn: Turn) -> None:
+        self._engine, self._turn = engine, turn
+        # Workers deliver in order and nearly at once, so only a batch from each of them gives a true rate.
+        self._workers = max(engine.settings.workers, 1)
+        self._batches = endless(engine)
+
+    def start(self) -> Step[float]:
+        """Runs until every buffer has been used, and returns the seconds to the first batch."""
+        started_s = running_s()
+        self._engine.start()
+        next(self._batches)
+        first_s, taken = running_s(), 1
+        self._cpu = TreeClock()
+        while taken % self._workers or (
+            taken < self._engine.in_flight + 2 and running_s() - first_s < _LONGEST_LEAD_IN_S
+        ):
+            next(self._batches)
+            taken += 1
+            yield
+        self._ended_s = running_s()
+        return first_s - started_s
+
+    def take_turn(self) -> Step[Row]:
+        clock, least = _Clock(self._cpu, self._ended_s), max(1, self._turn.prefetches * self._engine.in_flight)
+        while (
+            (taken := len(clock.arrivals)) < least or taken % self._workers or clock.arrivals[-1] < self._turn.seconds
+        ):
+            if clock.tick(len(next(self._batches).labels)):
+                yield
+        self._ended_s += clock.arrivals[-1]
+        return clock.row()
+
+    def close(self) -> None:
+        self._batches.close()
 
 
-def single_passes(engine: Engine, sweep: Sweep, setup_s: float, cold: bool) -> Iterator[Row | None]:
-    """Each repeat reads every sample once, with workers that have started. Cold ones end if eviction fails."""
+def one_pass(engine: Engine, number: int, cold: bool) -> Step[Row | None]:
+    """Reads every sample once, with workers that have started. None if the files cannot be evicted."""
     files = engine.files()
-    for repeat in range(sweep.repeats):
-        if cold:
-            engine.stop()
-        started = time.perf_counter()
+    if cold:
+        engine.stop()
+    started_s = running_s()
+    engine.start()
+    start_s = running_s() - started_s
+    if not cold:
+        warm_up(engine)
         engine.start()
-        start_s = time.perf_counter() - started
-        if not cold:
-            warm_up(engine)
-            engine.start()
-        elif not page_cache.evict(files):
-            return
-        clock = _Clock(TreeClock())
-        for batch in engine.epoch(repeat):
-            if clock.tick(len(batch.labels)):
-                yield None
-        yield {
-            **clock.row(),
-            "page_cache": "cold" if cold else "warm",
-            "first_batch_s": setup_s + start_s + clock.arrivals[0],
-        }
-
-
-def busy_memory_bytes(engine: Engine) -> int:
-    """In the middle of an untimed epoch, since at the end of one the buffers are already free."""
-    with closing(endless(engine)) as batches:
-        for _ in range(engine.in_flight + 2):
-            next(batches)
-        return tree_memory_bytes()
+    elif not page_cache.evict(files):
+        return None
+    cpu = TreeClock()
+    clock = _Clock(cpu, running_s())
+    for batch in engine.epoch(number):
+        if clock.tick(len(batch.labels)):
+            yield
+    return clock.row() | {"first_batch_s": start_s + clock.arrivals[0]}

@@ -1,8 +1,6 @@
-"""What is measured (a trial), how (a sweep), and the choice of the next setting."""
+"""What is measured (a trial), and how (a sweep)."""
 
-import statistics
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NotRequired
 
 from pydantic import ConfigDict
@@ -10,6 +8,8 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot r
 
 CANDIDATE = ["store", "encoding", "engine"]
 SOURCE = "source"
+USER = "user"
+"""The engine of a baseline that is the user's own code."""
 Row = dict[str, Any]
 Setting = tuple[int, int]
 """Workers and batch size."""
@@ -28,6 +28,11 @@ class EngineOptions(TypedDict):
     interpolation: str
     transform: str | None
     seed: int
+    scale: NotRequired[list[float]]
+    ratio: NotRequired[list[float]]
+    flip: NotRequired[float]
+    crop_pct: NotRequired[float]
+    views: NotRequired[list[dict[str, Any]]]
     start_method: NotRequired[str | None]
     order: NotRequired[str]
     os_cache: NotRequired[bool]
@@ -50,6 +55,8 @@ class Candidate:
     engine: str
     options: EngineOptions
     hdf5: Hdf5Options
+    function: str | None = field(default=None, kw_only=True)
+    """For the engine `user`: the one that returns their Dataset or DataLoader."""
 
     @property
     def names(self) -> Row:
@@ -64,44 +71,27 @@ class Trial(Candidate):
 
 
 @dataclass(frozen=True)
-class Sweep:
-    workers: list[int]
-    batch_sizes: list[int]
-    page_cache: list[str]
-    repeats: int
+class Turn:
+    """How long a warm turn lasts. It also goes on until every worker has delivered equally often."""
+
     seconds: Number
+    prefetches: int = 0
+    """The least batches, in multiples of those that the engine prepares ahead."""
     whole_epochs: bool = False
-    staged: bool = False
-    """Try the other batch sizes only with the best worker count."""
-    usual_workers: int = 0
-    """If fewer workers win a staged sweep, this count is measured again, since a slow spell may have hit it."""
-    prefetches: int = 2
-    """A warm repeat lasts at least this many times the batches that the engine prepares ahead."""
+    """It is one epoch instead, as a cold turn always is."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    settings: list[Setting]
+    """The first is the usual one, which the others must beat."""
+    page_cache: list[str]
+    turn: Turn
+    rounds: int
+    most_rounds: int
+    """For the settings that are still undecided after `rounds`."""
+    cold_rounds: int
     verify: bool = False
-    profile: bool = False
-
-
-def best_setting(rows: Iterable[Mapping[Any, Any]]) -> Setting | None:
-    """The first that was tried among those within the margin of the fastest."""
-    rates: dict[Setting, list[float]] = {}
-    for row in rows:
-        if row["status"] == "ok":
-            rates.setdefault((int(row["workers"]), int(row["batch_size"])), []).append(row["samples_per_s"])
-    medians = {setting: statistics.median(values) for setting, values in rates.items()}
-    return next((each for each, rate in medians.items() if rate >= (1 - MARGIN) * max(medians.values())), None)
-
-
-def next_setting(sweep: Sweep, rows: Sequence[Row]) -> Setting | None:
-    tried = {(row["workers"], row["batch_size"]) for row in rows}
-    first = sweep.batch_sizes[0]
-    best = best_setting(row for row in rows if row["batch_size"] == first)
-    others = ([best[0]] if best else []) if sweep.staged else sweep.workers
-    wanted = [(workers, size) for size in sweep.batch_sizes for workers in (sweep.workers if size == first else others)]
-    usual = [row for row in rows if (row["workers"], row["batch_size"]) == (sweep.usual_workers, first)]
-    once = 0 < len(usual) <= sweep.repeats and all(row["status"] == "ok" for row in usual)
-    if sweep.staged and once and best and best[0] < sweep.usual_workers and tried >= set(wanted[: len(sweep.workers)]):
-        return sweep.usual_workers, first
-    return next((setting for setting in wanted if setting not in tried), None)
 
 
 def label(store: str, encoding: str, engine: str) -> str:

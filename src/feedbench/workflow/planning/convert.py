@@ -1,5 +1,6 @@
-"""Plans the conversion of the benchmark sample: each encoding once, and a pack for each store in it."""
+"""Plans the conversion of the benchmark sample: each encoding once, and a pack for each pair that is screened."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feedbench.digests import library_version
@@ -13,11 +14,12 @@ from feedbench.preparing.encoding.settings import (
     StoreTableSettings,
     WriteOptions,
 )
+from feedbench.studies.loaders.factors import screened_pairs
 from feedbench.units import format_bytes, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.config import Config
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.planner import Needs
+from feedbench.workflow.planner import Needs, Planner
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
 from feedbench.workflow.tasks import Cost, Stage, Task
 
@@ -55,13 +57,12 @@ def rough_bytes(encoding: Encoding, count: int, source_bytes: float) -> float:
     return pixels * (1 - 0.88 * encoding.jpeg_share)
 
 
-def _pairs(config: Config) -> list[tuple[str, str]]:
+def all_pairs(config: Config) -> list[tuple[str, str]]:
+    """Each store in each encoding that it can hold."""
     given = config.loaders
     encodings = given.encodings or config.by_effort(efforts.LOADER_ENCODINGS)
     stores = given.stores or config.by_effort(efforts.LOADER_STORES)
     pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
-    if config.effort == "quick" and not (given.stores or given.encodings):
-        pairs = [(store, name) for store, name in pairs if store == "hdf5_packed" or name == encodings[store == "ffcv"]]
     if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:
         raise UserError(
             f"config key loaders.encodings: only the ffcv store holds {unfit[0]}; add it to loaders.stores."
@@ -69,27 +70,39 @@ def _pairs(config: Config) -> list[tuple[str, str]]:
     return list(dict.fromkeys(pairs))
 
 
+def tries_everything(config: Config) -> bool:
+    """Who names both the stores and the encodings wants to see each pair."""
+    return config.loaders.search == "grid" or bool(config.loaders.stores and config.loaders.encodings)
+
+
+def store_problem(plan: Plan, store: str) -> str:
+    missing = missing_libraries(plan, STORES[store].libraries)
+    return f"not measured: {missing[0]} is not installed; run pip install {missing[0]}" if missing else ""
+
+
+def add_pack(planner: Planner, settings: PackSettings, sample: Task, parts: Sequence[Task], cost: Cost) -> Task:
+    name, needs = f"{settings.store}-{settings.encoding}", dict[str, Task | Sequence[Task]](sample=sample, parts=parts)
+    return planner.add(PACK, name, settings, needs, cost, STORES[settings.store].libraries)
+
+
 def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
     """What is converted, and the task that holds stores.csv."""
     config, converted, waiting_bytes = plan.config, [], 0.0
     parts: dict[str, list[Task]] = {}
-    for store, name in _pairs(config):
+    pairs = all_pairs(config)
+    if not tries_everything(config):
+        absent_stores = {store for store, _ in pairs if store_problem(plan, store)}
+        pairs = screened_pairs(pairs, absent_stores, config.loaders.engines)
+    for store, name in pairs:
         encoding = parse_encoding(name)
-        if missing := missing_libraries(plan, STORES[store].libraries):
-            problem = f"not measured: {missing[0]} is not installed; run pip install {missing[0]}"
+        if problem := store_problem(plan, store):
             converted.append(Converted(store, name, [], None, problem))
             continue
         if name not in parts:
             parts[name] = _plan_parts(plan, sample, encoding)
         size = rough_bytes(encoding, sample.most, min(sample.bytes, config.loaders.sample_bytes))
-        pack = plan.add(
-            PACK,
-            f"{store}-{name}",
-            PackSettings(store, name, write_options(config, store)),
-            {"sample": sample.task, "parts": parts[name]},
-            Cost(1.5e9 + 500 * sample.most, 10 + size / 5e7 + sample.most / 1e3),
-            STORES[store].libraries,
-        )
+        cost = Cost(1.5e9 + 500 * sample.most, 10 + size / 5e7 + sample.most / 1e3)
+        pack = add_pack(plan, PackSettings(store, name, write_options(config, store)), sample.task, parts[name], cost)
         converted.append(Converted(store, name, parts[name], pack))
         waiting_bytes += 0 if plan.settle(pack) else size
 

@@ -1,7 +1,7 @@
-"""Plans the loader study: a screening task for each candidate, the choice of finalists, the tables and the figures."""
+"""Plans the loader study: the screening of the candidates, the choice of finalists, the tables and the figures."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+import json
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
@@ -9,37 +9,49 @@ from pydantic import TypeAdapter
 
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
-from feedbench.loading.engines import ENGINES
+from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.stores import STORES
-from feedbench.plugins import source_digest
-from feedbench.studies.loaders.baselines import BASELINES, baseline_for, traits_of
+from feedbench.plugins import imported_libraries, source_digest
+from feedbench.studies.loaders.baselines import baseline_for, traits_of
+from feedbench.studies.loaders.factors import Names, screened_candidates
 from feedbench.studies.loaders.settings import (
     ChoiceSettings,
-    ConfirmSettings,
-    Finalist,
+    Entry,
     Limits,
     MeasureSettings,
     Rounds,
     TableSettings,
     Unmeasured,
+    Wishes,
 )
-from feedbench.studies.loaders.trial import SOURCE, Candidate, Sweep
+from feedbench.studies.loaders.trial import SOURCE, USER, Candidate, Sweep, Turn
 from feedbench.units import counted, format_seconds
 from feedbench.workflow import efforts
+from feedbench.workflow.members import add_together
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.planner import Needs, Planner, cost_of, needs_of, settings_of
-from feedbench.workflow.planning.convert import missing_libraries, plan_conversion, rough_bytes
+from feedbench.workflow.planner import Needs
+from feedbench.workflow.planning.convert import (
+    all_pairs,
+    missing_libraries,
+    plan_conversion,
+    rough_bytes,
+    store_problem,
+    tries_everything,
+    write_options,
+)
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
+from feedbench.workflow.planning.finalists import TUNE, add_measurement
 from feedbench.workflow.tasks import Cost, Stage, Task
 
 DESCRIBE = Stage("describe_source", libraries=("pillow",))
-SCREEN = Stage("screen_loader", timed=True)
-TUNE = Stage("tune_loader", timed=True)
-CHOOSE = Stage("choose_finalists")
-CONFIRM = Stage("confirm_finalists", timed=True)
-TABULATE = Stage("tabulate_loaders")
+SCREEN = Stage("screen_loader", version=2, timed=True)
+CHOOSE = Stage("choose_finalists", version=2)
+TABULATE = Stage("tabulate_loaders", version=2)
 
 _CANDIDATE = TypeAdapter(Candidate)
+_ALWAYS = {"pipeline", "size", "interpolation", "transform"}
+_WHEN_GIVEN = ("scale", "ratio", "flip", "crop_pct", "views")
+_UNDECIDED_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -48,128 +60,142 @@ class LoaderStudy:
     finalists: Task
     tables: Task
     seconds: float
-    """The least length of a warm pass."""
-
-
-def sweep_cost(sweep: Sweep, memory_bytes: float) -> Cost:
-    settings = len(sweep.workers) * len(sweep.batch_sizes)
-    return Cost(memory_bytes, 30 + settings * (5 + len(sweep.page_cache) * sweep.repeats * (5 + sweep.seconds)))
+    """The least length of a warm turn."""
 
 
 def _worker_counts(plan: Plan, engine: str) -> list[int]:
+    """The usual one, which is the nearest to a worker per core, comes first."""
     cores, given, traits = plan.site.cores, plan.config.loaders.workers, traits_of(engine)
     more = [cores + max(1, cores // 2)] if traits.exceeds_cores else []
     counts = given or [*(2**power for power in range(cores.bit_length())), cores, *more]
-    return sorted({max(count, traits.least_workers) for count in counts})
+    ordered = sorted({max(count, traits.least_workers) for count in counts})
+    return list(dict.fromkeys([min(ordered, key=lambda count: abs(count - cores)), *ordered]))
 
 
-def _page_cache(plan: Plan, sample: Sample) -> list[str]:
-    config, summary = plan.config, sample.dataset.summary
+def _fits_in_memory(plan: Plan, sample: Sample) -> bool:
+    """In every usual encoding, and with room to spare."""
+    summary = sample.dataset.summary
     largest = max(summary.bytes, rough_bytes(parse_encoding("raw-256"), summary.count, summary.bytes))
-    small = config.effort == "quick" and largest < plan.site.memory_bytes / 2
-    return sorted(set(config.loaders.page_cache or (["warm"] if small else ["warm", "cold"])))
+    return largest < plan.site.memory_bytes / 2
 
 
 def _tuning(plan: Plan, sample: Sample, engine: str) -> Sweep:
+    config, given, small = plan.config, plan.config.loaders, _fits_in_memory(plan, sample)
+    workers, sizes = _worker_counts(plan, engine), given.batch_sizes or config.by_effort(efforts.LOADER_BATCH_SIZES)
+    settings = [
+        (count, size)
+        for size in dict.fromkeys(sizes)
+        for count in (workers if size == sizes[0] or given.search == "grid" else workers[:1])
+    ]
+    caches = sorted(set(given.page_cache or (["warm"] if small and config.effort == "quick" else ["warm", "cold"])))
+    seconds = given.seconds or config.by_effort(efforts.LOADER_SECONDS)
+    turn = Turn(seconds, config.by_effort(efforts.TUNING_PREFETCHES), given.whole_epochs)
+    rounds = given.repeats or config.by_effort(efforts.LOADER_REPEATS)
+    # Cold passes are long, and one is enough where they will decide nothing.
+    cold_rounds = 1 if small and not (given.page_cache or given.repeats) else rounds
+    return Sweep(settings, caches, turn, rounds, given.repeats or _UNDECIDED_ROUNDS * rounds, cold_rounds)
+
+
+def _entry(plan: Plan, store: str, encoding: str, engine: str) -> Entry:
+    """Holds only the settings that reach this candidate, so that no other setting measures it again."""
+    given, traits = plan.config.loaders, traits_of(engine)
+    shaping = type(given)() if engine == USER else given
+    options = shaping.model_dump(include=_ALWAYS) | shaping.model_dump(include=set(_WHEN_GIVEN), exclude_none=True)
+    options |= {key.rpartition(".")[2]: attrgetter(key)(given) for key in traits.options} | {"seed": plan.config.seed}
+    hdf5 = given.hdf5.model_dump(exclude={"compression"}) if store in ("hdf5", "hdf5_packed") else {}
+    function = given.baseline if engine == USER else None
+    fields = {"store": store, "encoding": encoding, "engine": engine, "function": function}
+    candidate = _CANDIDATE.validate_python(fields | {"options": options, "hdf5": hdf5})
+    libraries = [*traits.libraries, *(STORES[store].libraries if store in STORES else ())]
+    libraries += imported_libraries(function) if function else []
+    functions = [function, shaping.transform, *(view.transform for view in shaping.views or [])]
+    code = [checksum for each in functions if each for checksum in source_digest(each)]
+    code += [code_path()] if traits.renders else []
+    return Entry(candidate, list(dict.fromkeys(libraries)), code, write_options(plan.config, store))
+
+
+def _field(plan: Plan, pairs: list[tuple[str, str]]) -> list[Names]:
+    engines = plan.config.loaders.engines
+    return [(store, name, engine) for store, name in pairs for engine in STORES[store].engines if engine in engines]
+
+
+def _problem(plan: Plan, names: Names) -> str:
+    traits = traits_of(names[2])
+    if missing_libraries(plan, traits.requires):
+        return f"not measured: {traits.install_hint}"
+    return "" if names[0] == SOURCE else store_problem(plan, names[0])
+
+
+def _plan_candidates(plan: Plan, sample: Sample, baseline: str) -> tuple[list[Task], list[Unmeasured], Task]:
+    """The task of each candidate that is screened, the rows of what is not installed, and the list of stores."""
+    given, (converted, stores) = plan.config.loaders, plan_conversion(plan, sample)
+    needs: dict[tuple[str, str], Needs] = {
+        (each.store, each.encoding): {"pack": each.pack, "references": each.parts} for each in converted
+    }
+    field = _field(plan, list(needs))
+    if not field:
+        raise UserError("config key loaders.engines: none of these engines reads any of loaders.stores.")
+    cost = Cost(4e9, 10 + sample.dataset.decoding_seconds(sample.most), threads=4)
+    described = None if baseline == USER else plan.add(DESCRIBE, "baseline", needs={"sample": sample.task}, cost=cost)
+    needs[SOURCE, "original"] = {"sample": sample.task, "references": described}
+    field, tasks, missing = field if tries_everything(plan.config) else screened_candidates(field), [], []
+    for names in [*field, (SOURCE, "original", baseline)]:
+        if problem := _problem(plan, names):
+            missing.append(Unmeasured(*names, problem))
+            continue
+        sweep = replace(_tuning(plan, sample, names[2]), verify=True)
+        if given.search == "staged":
+            sweep = replace(sweep, settings=sweep.settings[:1], most_rounds=sweep.rounds)
+        settings = MeasureSettings(_entry(plan, *names), sweep, given.timeout_s)
+        tasks.append(add_measurement(plan, SCREEN if given.search == "staged" else TUNE, settings, needs[names[:2]]))
+    return tasks, missing, stores
+
+
+def _choice(plan: Plan, sample: Sample, baseline: str, memory_bytes: int) -> ChoiceSettings:
     config, given = plan.config, plan.config.loaders
-    workers = _worker_counts(plan, engine)
-    return Sweep(
-        workers,
-        list(dict.fromkeys(given.batch_sizes or config.by_effort(efforts.LOADER_BATCH_SIZES))),
-        _page_cache(plan, sample),
-        given.repeats or config.by_effort(efforts.LOADER_REPEATS),
-        given.seconds or config.by_effort(efforts.LOADER_SECONDS),
-        given.whole_epochs,
-        staged=given.search == "staged",
-        usual_workers=min(workers, key=lambda count: abs(count - plan.site.cores)),
-        prefetches=config.by_effort(efforts.TUNING_PREFETCHES),
-        profile=True,
+    field = [*_field(plan, all_pairs(config)), (SOURCE, "original", baseline)] if given.search == "staged" else []
+    field = [names for names in field if not _problem(plan, names)]
+    turn = replace(_tuning(plan, sample, baseline).turn, prefetches=config.by_effort(efforts.CONFIRM_PREFETCHES))
+    return ChoiceSettings(
+        Wishes(
+            count=given.finalists or config.by_effort(efforts.FINALISTS),
+            limits=Limits(config.advice.disk_budget, config.advice.min_psnr),
+            larger_from=round(1.5 * given.size),
+            own_augmentation=baseline == USER and not given.transform,
+        ),
+        memory_bytes,
+        [_entry(plan, *names) for names in field],
+        {engine: _tuning(plan, sample, engine) for engine in sorted({names[2] for names in field})},
+        Rounds(
+            turn,
+            least=given.rounds or config.by_effort(efforts.CONFIRM_ROUNDS),
+            precision=config.by_effort(efforts.CONFIRM_PRECISION),
+            limit_s=0 if given.rounds else config.by_effort(efforts.CONFIRM_SECONDS),
+            seed=config.seed,
+        ),
+        given.timeout_s,
     )
 
 
-def _candidate(plan: Plan, store: str, encoding: str, engine: str) -> Candidate:
-    """Holds only the settings that reach this candidate, so that no other setting measures it again."""
-    given = plan.config.loaders
-    options = given.model_dump(include={"pipeline", "size", "interpolation", "transform"}) | {"seed": plan.config.seed}
-    options |= {key.rpartition(".")[2]: attrgetter(key)(given) for key in traits_of(engine).options}
-    hdf5 = given.hdf5.model_dump(exclude={"compression"}) if store in ("hdf5", "hdf5_packed") else {}
-    fields = {"store": store, "encoding": encoding, "engine": engine, "options": options, "hdf5": hdf5}
-    return _CANDIDATE.validate_python(fields)
-
-
-def _add_measurement(planner: Planner, settings: MeasureSettings, needs: Needs, memory_bytes: float) -> Task:
-    stage, name = SCREEN if settings.stage == "screen" else TUNE, "-".join(settings.candidate.names.values())
-    return planner.add(stage, name, settings, needs, sweep_cost(settings.sweep, memory_bytes), settings.libraries)
-
-
-def _plan_screening(plan: Plan, sample: Sample, candidate: Candidate, needs: Needs, transform: list[str]) -> Task:
-    given, engine, store = plan.config.loaders, candidate.engine, candidate.store
-    sweep, staged = replace(_tuning(plan, sample, engine), verify=True), given.search == "staged"
-    memory = 3e9 + 1.5e8 * max(sweep.workers) + 15 * max(sweep.workers) * max(sweep.batch_sizes) * given.size**2
-    if staged:
-        sweep = replace(sweep, workers=[sweep.usual_workers], batch_sizes=sweep.batch_sizes[:1], profile=False)
-    libraries = [
-        *traits_of(engine).libraries,
-        *(STORES[store].libraries if store in STORES else ()),
-    ]
-    settings = MeasureSettings("screen" if staged else "tune", candidate, sweep, libraries, transform, given.timeout_s)
-    return _add_measurement(plan, settings, needs, memory)
-
-
-def _plan_candidates(plan: Plan, sample: Sample) -> tuple[list[Task], list[Unmeasured], Task]:
-    """The screening tasks, the rows of what is not installed, and the task that lists the stores."""
-    given = plan.config.loaders
-    converted, stores = plan_conversion(plan, sample)
-    cost = Cost(4e9, 10 + sample.dataset.decoding_seconds(sample.most), threads=4)
-    described = plan.add(DESCRIBE, "baseline", needs={"sample": sample.task}, cost=cost)
-    baseline = baseline_for(sample.dataset.source.kind)
-    field: list[tuple[str, str, str, Needs, str]] = [
-        (each.store, each.encoding, engine, {"pack": each.pack, "references": each.parts}, each.problem)
-        for each in converted
-        for engine in STORES[each.store].engines
-        if engine in given.engines
-    ]
-    if not field:
-        raise UserError("config key loaders.engines: none of these engines reads any of loaders.stores.")
-    field.append((SOURCE, "original", baseline, {"sample": sample.task, "references": described}, ""))
-    transform, tasks, missing = source_digest(given.transform) if given.transform else [], [], []
-    for store, encoding, engine, needs, problem in field:
-        if problem or missing_libraries(plan, traits_of(engine).requires):
-            status = problem or f"not measured: {traits_of(engine).install_hint}"
-            missing.append(Unmeasured(store, encoding, engine, status))
-        else:
-            tasks.append(_plan_screening(plan, sample, _candidate(plan, store, encoding, engine), needs, transform))
-    return tasks, missing, stores
+def _work(plan: Plan, sample: Sample) -> dict[str, Any]:
+    given = plan.config.loaders.model_dump(exclude_none=True)
+    keys = ("pipeline", "size", "interpolation", "transform", *_WHEN_GIVEN, "baseline", "whole_epochs")
+    shown = {key: json.dumps(value) if isinstance(value := given.get(key), list) else value for key in keys}
+    return shown | {"images": sample.dataset.summary.count, "source_bytes": sample.dataset.summary.bytes}
 
 
 def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     config, given = plan.config, plan.config.loaders
-    screened, missing, stores = _plan_candidates(plan, sample)
-    sweep = _tuning(plan, sample, baseline := baseline_for(sample.dataset.source.kind))
-    engines = [
-        name for name in ENGINES | BASELINES if traits_of(name).always_keyed or name in (baseline, *given.engines)
-    ]
+    baseline = USER if given.baseline else baseline_for(sample.dataset.source.kind)
+    candidates, missing, stores = _plan_candidates(plan, sample, baseline)
+    screened = add_together(plan, SCREEN if given.search == "staged" else TUNE, "candidates", candidates)
     needs: dict[str, Any] = {"screened": screened, "stores": stores, "sample": sample.task}
-    memory = round(plan.site.memory_bytes, -9) or plan.site.memory_bytes
-    choice = ChoiceSettings(
-        count=given.finalists or config.by_effort(efforts.FINALISTS),
-        limits=Limits(config.advice.disk_budget, config.advice.min_psnr),
-        memory_bytes=memory,
-        sweeps={engine: _tuning(plan, sample, engine) for engine in engines},
-        confirm=Rounds(
-            rounds=given.rounds or config.by_effort(efforts.CONFIRM_ROUNDS),
-            seconds=sweep.seconds,
-            whole_epochs=given.whole_epochs,
-            prefetches=config.by_effort(efforts.CONFIRM_PREFETCHES),
-            seed=config.seed,
-        ),
-        timeout_s=given.timeout_s,
-    )
-    finalists = plan.add(CHOOSE, "finalists", choice, needs)
-    shown = TableSettings(missing, sweep.page_cache, given.pipeline, config.demo, memory)
+    memory, sweep = round(plan.site.memory_bytes, -9) or plan.site.memory_bytes, _tuning(plan, sample, baseline)
+    finalists = plan.add(CHOOSE, "finalists", _choice(plan, sample, baseline, memory), needs)
+    shown = TableSettings(missing, sweep.page_cache, _work(plan, sample), config.demo, memory)
     tables = plan.add(TABULATE, "loaders", shown, needs | {"finalists": finalists})
 
-    plan.publish("loaders", tables, "tables/ranking.csv", "Every candidate at its best setting")
+    plan.publish("loaders", tables, "tables/ranking.csv", "Every measured candidate at its best setting")
     plan.publish("loaders", tables, "tables/loader_fits.csv", "Fitted loader models")
     for name in ("loaders.csv", "bottlenecks.csv", "batch_times.parquet"):
         plan.publish("loaders", tables, f"tables/{name}")
@@ -177,39 +203,13 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     for name in ("throughput", "size_vs_speed", "worker_scaling", "batch_time", "bottleneck"):
         plan.figure("loaders", name, note)
 
-    waiting = sum(not plan.settle(task) for task in screened)
-    seconds = waiting * (4 + sweep.repeats * len(sweep.page_cache) * (sweep.seconds + sample.most / 4000))
+    waiting = sum(not plan.settle(task) for task in candidates)
+    passes = 1 + sweep.cold_rounds * ("cold" in sweep.page_cache)
+    each_s = 0.5 + sweep.rounds * sweep.turn.seconds + passes * sample.most / (1000 * plan.site.cores)
+    seconds = waiting * each_s * (len(sweep.settings) if given.search == "grid" else 2.5)
     if seconds > LONG_SECONDS:
-        plan.estimates[screened[0].stage] = (
-            f"Estimate: measuring {counted(waiting, 'loader')} takes about {format_seconds(1.8 * seconds)}, during "
-            "which the machine should do nothing else."
+        plan.estimates[screened.stage] = (
+            f"Estimate: measuring {counted(waiting, 'loader')} takes about {format_seconds(seconds)}, during which "
+            "the machine should do nothing else."
         )
-    return LoaderStudy(sample.task, finalists, tables, sweep.seconds)
-
-
-def plan_tuning(
-    planner: Planner, choice: ChoiceSettings, finalists: Sequence[Finalist], screened: Sequence[Task]
-) -> list[Task]:
-    """From the checkpoint: a task for each finalist. A grid search has tuned them all already."""
-    known = ((task, settings_of(task, MeasureSettings)) for task in screened)
-    by_names = {tuple(settings.candidate.names.values()): (task, settings) for task, settings in known}
-    tuned = []
-    for finalist in finalists:
-        task, settings = by_names[finalist.store, finalist.encoding, finalist.engine]
-        if settings.stage == "screen":
-            sweep = replace(choice.sweeps[finalist.engine], page_cache=[finalist.page_cache])
-            tuning = replace(settings, stage="tune", sweep=sweep)
-            task = _add_measurement(planner, tuning, needs_of(task), cost_of(task).memory_bytes)
-        tuned.append(task)
-    return tuned
-
-
-def plan_confirming(
-    planner: Planner, choice: ChoiceSettings, finalists: Sequence[Finalist], tuned: Sequence[Task]
-) -> Task:
-    """From the checkpoint: the one task that times all finalists side by side."""
-    caches, costs = [each.page_cache for each in finalists], [cost_of(task) for task in tuned]
-    settings = ConfirmSettings(**asdict(choice.confirm), page_cache=caches, timeout_s=choice.timeout_s)
-    cost = Cost(max(each.memory_bytes for each in costs), settings.rounds * sum(each.seconds for each in costs) / 3)
-    packs = [pack for task in tuned for pack in needs_of(task).get("pack", [])]
-    return planner.add(CONFIRM, "finalists", settings, {"tuned": tuned, "packs": list(dict.fromkeys(packs))}, cost)
+    return LoaderStudy(sample.task, finalists, tables, sweep.turn.seconds)
