@@ -139,17 +139,18 @@ version: 1
 #   batch_sizes: null
 #   # Default: warm and cold. quick leaves cold out if the dataset fits in memory.
 #   page_cache: null
-#   # staged tunes only the finalists. grid tries every candidate at every worker count and batch size.
+#   # staged varies the store, the encoding and the engine one at a time, and tunes only the finalists. grid tries
+#   # every candidate at every worker count and batch size.
 #   search: staged
-#   # How many of the fastest are tuned, beside the best of each encoding and engine. Default: 1, 2 or 4 by effort.
+#   # How many of the fastest are tuned, beside the best of each engine and each kind of copy. Default: by effort.
 #   finalists: null
-#   # Timed passes per setting. Default: 2, 3 or 5 by effort.
+#   # Turns per setting in screening and tuning. Default: by effort, and more while a setting is undecided.
 #   repeats: null
-#   # Rounds of confirm, each in fresh processes. Default: 3, 4 or 8 by effort.
+#   # Rounds in which the finalists take turns. Default: until the intervals are narrow, or a time limit.
 #   rounds: null
-#   # The least length of a warm pass. Default: 0.1, 0.25 or 2 by effort; confirm takes 3 times that.
+#   # The least length of a warm turn. Default: by effort.
 #   seconds: null
-#   # Make each pass exactly one epoch over the sample, as in a plain training loop.
+#   # Make each turn exactly one epoch over the sample, as in a plain training loop.
 #   whole_epochs: false
 #   # A candidate that delivers nothing for this long counts as hanging.
 #   timeout_s: 180.0
