@@ -105,7 +105,7 @@ def _absolute(path: Path) -> Path:
     return path
 
 
-def _existing(path: Path) -> Path:
+def existing(path: Path) -> Path:
     if not path.exists():
         raise ValueError(f"{path} does not exist")
     if not os.access(path, os.R_OK):
@@ -122,5 +122,5 @@ def _as_bytes(size: Any) -> Any:
 
 
 OutputPath = Annotated[Path, BeforeValidator(_as_text), AfterValidator(_absolute)]
-InputPath = Annotated[OutputPath, AfterValidator(_existing)]
+InputPath = Annotated[OutputPath, AfterValidator(existing)]
 Size = Annotated[int, BeforeValidator(_as_bytes), Field(gt=0)]

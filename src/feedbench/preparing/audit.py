@@ -31,6 +31,12 @@ class AuditSettings:
     """The digest of those images' paths, sizes and times."""
 
 
+@dataclass(frozen=True)
+class MergeSettings:
+    account: list[str]
+    """What the listing understood. It is not part of the listing's digest, as a new README would change it."""
+
+
 def _verdict(_: Entry, picture: Picture) -> tuple[object, ...]:
     height, width = picture.pixels.shape[:2]
     content = picture.content
@@ -68,8 +74,8 @@ def find_duplicates(manifest: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def merge_audit(listing: Path, shards: Sequence[Path], out: Path) -> Notes:
-    notes = Notes()
+def merge_audit(settings: MergeSettings, listing: Path, shards: Sequence[Path], out: Path) -> Notes:
+    notes = Notes(findings=list(settings.account))
     verdicts = pd.concat(pd.read_parquet(shard / "verdicts.parquet") for shard in shards)
     # A table of paths may name one file twice.
     verdicts = verdicts.drop_duplicates(["path", "locator"])

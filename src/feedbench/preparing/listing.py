@@ -1,22 +1,30 @@
 """Stores a source's listing, and cuts it into the audit's shards.
 
 A listing task holds `listing.parquet` (`index`, `split_index` and the fields of `Entry`), `listing.json` (`Summary`)
-and `by_hash.parquet`, from which an audit job reads only its own shard.
+and `by_hash.parquet`, from which an audit job reads only its own shard. With `source.keep` it holds `kept.parquet`
+(`index` and those columns), and for compressed tars their unpacked copies.
 """
 
 import hashlib
 import zlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from feedbench.digests import digest
 from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
 from feedbench.notes import Notes
+from feedbench.preparing.account import account_of
+from feedbench.preparing.sources import SOURCES
 from feedbench.preparing.sources.protocol import Listing, Source, list_entries
+from feedbench.preparing.sources.splits import training_first
+
+KEPT = "kept.parquet"
 
 # A small dataset is cut finely, to use the cores. Past 16 shards, they grow before they multiply.
 _SMALL_SHARD, _SMALL_DEPTH, _LARGE_SHARD = 256, 4, 8192
@@ -27,7 +35,7 @@ _IDENTITY = ["path", "locator", "size", "mtime_ns"]
 class ListingSettings:
     source: Source
     file: str | None
-    """The fingerprint of a source that is one file."""
+    """The fingerprint of a container, and of its file of labels."""
     rows: str | None
     """For any other source, the digest of its listing."""
 
@@ -53,6 +61,8 @@ class Summary:
     has_paths: bool
     shards: list[Shard]
     record_fields: list[str] = field(default_factory=list)
+    account: list[str] = field(default_factory=list)
+    """What was understood, in sentences."""
 
 
 def rows_digest(rows: pd.DataFrame) -> str:
@@ -64,8 +74,16 @@ def rows_digest(rows: pd.DataFrame) -> str:
     return hashed.hexdigest()[:16]
 
 
+def _kept_digest(column: pa.Array) -> str:
+    hashed = hashlib.sha256()
+    for start in range(0, len(column), _LARGE_SHARD):
+        hashed.update(repr(column[start : start + _LARGE_SHARD].to_pylist()).encode())
+    return hashed.hexdigest()[:16]
+
+
 def listing_digest(listing: Listing) -> str:
-    return digest([rows_digest(listing.entries), listing.classes, listing.warnings, listing.record_fields])
+    kept = [(name, _kept_digest(column)) for name, column in listing.kept.items()]
+    return digest([rows_digest(listing.entries), listing.classes, listing.warnings, listing.record_fields, *kept])
 
 
 def _cut(rows: pd.DataFrame, low: int = 0, depth: int = 0) -> list[Shard]:
@@ -80,31 +98,37 @@ def _cut(rows: pd.DataFrame, low: int = 0, depth: int = 0) -> list[Shard]:
     return _cut(rows.iloc[:edge], low, depth + 1) + _cut(rows.iloc[edge:], middle, depth + 1)
 
 
-def _training_first(split: str) -> tuple[bool, bool]:
-    return split.lower() != "train", not split.lower().startswith("train")
+def _hashes(source: Source, rows: pd.DataFrame) -> np.ndarray:
+    """Shards and archives are read fastest from end to end, so there a row's place stands in for its hash."""
+    if SOURCES[source.kind].shards:
+        return np.arange(len(rows)) * 2**32 // len(rows)
+    return np.array([zlib.crc32(path.encode()) for path in rows["path"].tolist()], np.int64)
 
 
-def store_listing(listing: Listing, out: Path) -> Notes:
+def store_listing(source: Source, listing: Listing, out: Path) -> Notes:
     rows = listing.entries.reset_index(drop=True)
     rows.insert(0, "index", np.arange(len(rows)))
     rows.insert(1, "split_index", rows.groupby("split", sort=False).cumcount())
     rows.to_parquet(out / "listing.parquet", index=False)
-    hashes = np.array([zlib.crc32(path.encode()) for path in rows["path"].tolist()], np.int64)
-    by_hash = rows.assign(hash=hashes).sort_values(["hash", "path"])
+    if listing.kept:
+        pq.write_table(pa.table({"index": np.arange(len(rows)), **listing.kept}), out / KEPT)
+    by_hash = rows.assign(hash=_hashes(source, rows)).sort_values(["hash", "path"])
     by_hash.to_parquet(out / "by_hash.parquet", index=False, row_group_size=_LARGE_SHARD)
     shards = _cut(by_hash)
-    splits = sorted(rows["split"].unique().tolist(), key=_training_first)
+    splits = training_first(rows["split"])
     size = sum(shard.bytes for shard in shards)
     summary = Summary(len(rows), size, listing.classes, splits, listing.has_paths, shards, listing.record_fields)
+    summary = replace(summary, account=account_of(source, listing))
     write_json(out / "listing.json", asdict(summary))
     return Notes(warnings=list(listing.warnings))
 
 
 def list_source(settings: ListingSettings, out: Path) -> Notes:
-    listing = list_entries(settings.source)
+    source = replace(settings.source, copy=str(out))
+    listing = list_entries(source)
     if settings.rows not in (None, listing_digest(listing)):
         raise UserError(f"{settings.source.path} changed during this run; run again.")
-    return store_listing(listing, out)
+    return store_listing(source, listing, out)
 
 
 def read_summary(folder: Path) -> Summary:
@@ -114,6 +138,10 @@ def read_summary(folder: Path) -> Summary:
 
 def read_listing(folder: Path, columns: list[str] | None = None) -> pd.DataFrame:
     return pd.read_parquet(folder / "listing.parquet", columns=columns)
+
+
+def read_kept(folder: Path) -> pa.Table | None:
+    return pq.read_table(folder / KEPT) if (folder / KEPT).exists() else None
 
 
 def read_shard(folder: Path, low: int, high: int) -> pd.DataFrame:

@@ -1,22 +1,31 @@
 """The seeded sample that the benchmarks use. It does not wait for the audit.
 
 A sample task holds `sample.parquet` (listing rows in a shuffled order, with `width`, `height` and `correction`) and
-`sample.json`.
+`sample.json`. For Parquet it also holds `sample.arrow`, the sample as Hugging Face's `datasets` would cache it.
 """
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
 from feedbench.notes import Notes
 from feedbench.preparing.listing import read_listing, read_summary
+from feedbench.preparing.sources import SOURCES
 from feedbench.preparing.sources.decoder import map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError, Source
+from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source, entries_of, open_reader
 from feedbench.units import counted
+
+ARROW_FILE = "sample.arrow"
+_RUN, _MEASURED_PICTURES = 64, 16
+_ARROW_SCHEMA = pa.schema([("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())]))])
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,9 @@ class SampleFacts:
 
 def read_sample(folder: Path) -> tuple[pd.DataFrame, SampleFacts]:
     facts = read_json(folder / "sample.json")
-    return pd.read_parquet(folder / "sample.parquet"), SampleFacts(**{**facts, "source": Source(**facts["source"])})
+    source = Source(**facts["source"])
+    source = replace(source, copy=str(folder)) if SOURCES[source.kind].row_groups else source
+    return pd.read_parquet(folder / "sample.parquet"), SampleFacts(**{**facts, "source": source})
 
 
 def without_rejected(rows: pd.DataFrame, filtered: Path | None) -> pd.DataFrame:
@@ -55,17 +66,52 @@ def spread_over_classes(rows: pd.DataFrame, random: np.random.Generator) -> pd.D
     return rows.iloc[np.argsort((classes.cumcount() / classes.transform("size")).to_numpy(), kind="stable")]
 
 
+def in_runs(rows: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
+    """Orders rows as runs of neighbours, so that a stock reader that streams can be timed on any first part."""
+    runs = np.arange(len(rows)) // _RUN
+    firsts = spread_over_classes(rows.iloc[::_RUN].assign(run=runs[::_RUN]), random)
+    return rows.iloc[np.argsort(np.argsort(firsts["run"].to_numpy())[runs], kind="stable")]
+
+
+def _decoded(
+    settings: SampleSettings, rows: pd.DataFrame, threads: int
+) -> Iterator[tuple[Entry, tuple[int, ...], str] | BrokenImageError]:
+    """Asks for about one sample's worth of rows at a time, since a reader may read ahead to all that it is given."""
+    step = max(1, min(settings.count, int(settings.bytes / max(rows["size"].mean(), 1))))
+    for start in range(0, len(rows), step):
+        part = rows.iloc[start : start + step]
+        yield from map_pictures(
+            settings.source, part, lambda entry, it: (entry, it.pixels.shape, it.correction), threads
+        )
+
+
+def typical_side(source: Source, listing: Path) -> int:
+    """The median longer side of a few pictures, or 0 if none of them decodes."""
+    rows, sides = read_listing(listing), []
+    with suppress(UserError):  # The audit reports it.
+        spread = rows.iloc[:: -(-len(rows) // _MEASURED_PICTURES)]
+        sides = list(map_pictures(source, spread, lambda _, picture: max(picture.pixels.shape[:2])))
+    return int(np.median([side for side in sides if isinstance(side, int)] or [0]))
+
+
+def _write_arrow(source: Source, rows: pd.DataFrame, path: Path) -> None:
+    with open_reader(source, rows) as read, pa.ipc.new_stream(str(path), _ARROW_SCHEMA) as writer:
+        entries = entries_of(rows)
+        while images := [{"bytes": read(entry), "path": None} for entry in islice(entries, _RUN)]:
+            writer.write_table(pa.table([images], schema=_ARROW_SCHEMA))
+
+
 def draw_sample(settings: SampleSettings, listing: Path, filtered: Path | None, out: Path, threads: int) -> Notes:
     source, summary = settings.source, read_summary(listing)
     selected = without_rejected(read_listing(listing), filtered)
     random = np.random.default_rng(settings.seed)
-    waiting = spread_over_classes(selected[selected["split"] == summary.splits[0]], random)
+    order = in_runs if SOURCES[source.kind].streams else spread_over_classes
+    waiting = order(selected[selected["split"] == summary.splits[0]], random)
     if waiting.empty:
         raise UserError(f"{source.path}: the filter leaves no image to benchmark; see the keys under `filter`.")
 
     kept, sizes, corrections, used_bytes, tried = [], [], [], 0, 0
-    pictures = map_pictures(source, waiting, lambda entry, it: (entry, it.pixels.shape, it.correction), threads)
-    for result in pictures:
+    for result in _decoded(settings, waiting, threads):
         tried += 1
         if isinstance(result, BrokenImageError):
             continue
@@ -81,7 +127,10 @@ def draw_sample(settings: SampleSettings, listing: Path, filtered: Path | None, 
 
     heights, widths = zip(*sizes, strict=True)
     sample = waiting.iloc[kept].assign(width=widths, height=heights, correction=corrections)
-    sample.iloc[random.permutation(len(kept))].to_parquet(out / "sample.parquet", index=False)
+    sample = sample.iloc[random.permutation(len(kept))]
+    sample.to_parquet(out / "sample.parquet", index=False)
+    if SOURCES[source.kind].row_groups:
+        _write_arrow(source, sample, out / ARROW_FILE)
     whole_count = round(len(selected) * len(kept) / tried)
     whole_bytes = int(selected["size"].clip(lower=0).sum())
     facts = SampleFacts(source, summary.classes, len(kept), used_bytes, whole_count, whole_bytes)

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError, field_validator
 from feedbench.errors import UserError
 from feedbench.preparing.annotations.config import FilterConfig
 from feedbench.preparing.export.config import ExportConfig
-from feedbench.preparing.sources.config import SPLITS, SourceConfig
+from feedbench.preparing.sources.config import SPLITS, SourceConfig, SourcePath
 from feedbench.sections import InputPath, OutputPath, Section
 from feedbench.studies.advice.config import AdviceConfig
 from feedbench.studies.layouts.config import LayoutsConfig
@@ -31,8 +31,9 @@ _UNSAFE = re.compile(r"[/\\{}\x00-\x1f]")
 class Config(Section):
     version: int = Field(CONFIG_VERSION, ge=1)
     """The version of this file's format."""
-    images: InputPath | None = None
-    """Class folders, a flat folder, a table of paths and labels, an HDF5 file or an FFCV file. Default: the demo."""
+    images: SourcePath | None = None
+    """A folder, a zip or tar archive, Parquet or WebDataset shards, a table or list of paths and labels, COCO JSON, an
+    HDF5 file or an FFCV file. Default: the demo."""
     annotations: InputPath | None = None
     """An FFCV file, a folder or archive of XML files, or a table. Default: those inside `images`, else none."""
     name: str | None = None
@@ -120,7 +121,7 @@ class Config(Section):
 
 
 def _name_of(path: Path) -> str:
-    name = path.name if path.is_dir() else path.name.split(".")[0]
+    name = path.name if path.is_dir() else re.split(r"[-_]?[{*]|\.", path.name)[0] or path.parent.name
     return f"{path.parent.name}-{name}" if name.lower() in SPLITS and path.parent.name else name
 
 

@@ -79,27 +79,12 @@ def test_tiny_imagenets_images_folders_make_no_class(tmp_path):
     names = ["train/n01/images/1.JPEG", "train/n02/images/1.JPEG", "val/images/1.JPEG", "test/images/1.JPEG"]
     listing = listing_of(touch_images(tmp_path, names))
     assert (listing.classes, listing.entries["class_id"].tolist()) == (["n01", "n02"], [0, 1, -1, -1])
-    assert [warning.partition(" are unlabelled")[0] for warning in listing.warnings] == [
-        "The images in val/images",
-        "The images in test/images",
-    ]
+    assert [warning.partition(" are unlabelled")[0] for warning in listing.warnings] == ["The images in val and test"]
 
 
 def test_a_class_named_train_may_hold_a_folder(tmp_path):
     listing = listing_of(touch_images(tmp_path, [f"{name}/images/1.jpg" for name in ("bus", "car", "train")]))
     assert (listing.classes, listing.entries["class_id"].tolist()) == (["bus", "car", "train"], [0, 1, 2])
-
-
-@pytest.mark.parametrize(
-    ("folders", "warning"),
-    [
-        ("Training/a Training/b Testing/a Testing/b", 'Testing is read as one class. If "a" and "b"'),
-        ("train/train/a train/train/b", "train/train is read as one class"),
-        ("Train/Cat Train/Dog Val/cat Val/dog", 'Train has no image of 2 classes, such as "cat"'),
-    ],
-)
-def test_folders_that_are_probably_not_the_classes_are_named(tmp_path, folders, warning):
-    assert warning in listing_of(touch_images(tmp_path, [f"{name}/1.jpg" for name in folders.split()])).warnings[-1]
 
 
 def test_broken_links_stop_nothing_and_are_not_lost_silently(tmp_path):

@@ -11,8 +11,8 @@ from PIL import Image
 
 from feedbench.errors import UserError
 from feedbench.preparing.sources.decoder import map_pictures
+from feedbench.preparing.sources.listed_files import file_of
 from feedbench.preparing.sources.protocol import Source, entries_of, kind_of, list_entries
-from feedbench.preparing.sources.table import file_of
 
 PICTURES = np.stack([picture(seed, 20, 12) for seed in range(5)])
 
@@ -89,15 +89,15 @@ def test_hdf5_datasets_without_groups_take_their_class_from_an_attribute(tmp_pat
 @pytest.mark.parametrize("as_attribute", [False, True])
 def test_an_hdf5_group_for_each_sample_is_no_class(tmp_path, as_attribute):
     with h5py.File(path := hdf5_of(tmp_path, {f"s{row}/image": PICTURES[row] for row in range(3)}), "a") as file:
-        for row, label in enumerate((4, 0, 4)):
+        for row, label in enumerate((1, 0, 1)):
             (file[f"s{row}/image"].attrs if as_attribute else file[f"s{row}"])["label"] = label
     listing = list_entries(source_of(path))
-    assert (listing.entries["class_id"].tolist(), listing.warnings) == ([4, 0, 4], [])
+    assert (listing.entries["class_id"].tolist(), listing.warnings) == ([1, 0, 1], [])
 
 
 def test_hdf5_labels_that_cannot_be_tied_to_the_pictures_are_not_passed_over(tmp_path):
     datasets = {f"train/images/{row}": PICTURES[row] for row in range(2)} | {"train/labels": np.uint8([1, 0])}
-    one_class, left_out = list_entries(source_of(hdf5_of(tmp_path, datasets))).warnings
+    left_out, one_class = list_entries(source_of(hdf5_of(tmp_path, datasets))).warnings
     assert "has 1 class for 2 pictures" in one_class
     assert "such as train/labels" in left_out
     with pytest.raises(UserError, match='"train/labels" labels the rows of an array'):
@@ -223,9 +223,3 @@ def test_a_table_finds_a_file_whose_accent_is_stored_in_the_other_form(tmp_path)
     Image.fromarray(PICTURES[0]).save(tmp_path / "caf\u00e9.png")
     (tmp_path / "a.csv").write_text("path,label\ncafe\u0301.png,x\n", encoding="utf-8")
     np.testing.assert_array_equal(read_all(source_of(tmp_path / "a.csv"))[1], PICTURES[:1])
-
-
-def test_an_archive_of_images_is_refused_with_the_cure(tmp_path):
-    (tmp_path / "images.tar.gz").write_bytes(b"\x1f\x8b")
-    with pytest.raises(UserError, match="unpack it"):
-        kind_of(tmp_path / "images.tar.gz")

@@ -9,8 +9,8 @@ import pandas as pd
 from feedbench.errors import UserError
 from feedbench.preparing.annotations.names import Images, match_names
 from feedbench.preparing.annotations.records import Records
+from feedbench.preparing.sources.listed_files import root_of
 from feedbench.preparing.sources.protocol import Source
-from feedbench.preparing.sources.table import root_of
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -75,7 +75,7 @@ def by_name(records: Records, origin: Path, source: Source, listing: pd.DataFram
     names, paths = records.names, listing["path"]
     assert names is not None
     root = source.path
-    if source.kind == "table":
+    if source.kind in ("table", "coco"):
         # Its paths were made relative and unique. Records name the files themselves.
         root = str(root_of(source))
         paths = listing["locator"].str.removeprefix(f"{root}/").mask(listing["locator"] == "", paths)

@@ -8,7 +8,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from feedbench.digests import digest, readable
@@ -23,14 +22,17 @@ from feedbench.preparing.export.recipe import Recipe
 from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm, ExportSettings
 from feedbench.preparing.listing import Summary, read_listing, read_summary, rows_digest
 from feedbench.preparing.sample import without_rejected
-from feedbench.preparing.sources.protocol import UNLABELLED, Entry
+from feedbench.preparing.sources.order import mixed_order
+from feedbench.preparing.sources.protocol import UNLABELLED, Entry, Source
 from feedbench.settings import as_plain
 from feedbench.units import counted
 
 _SHARD_BYTES = 2e9
 
 
-def _shards(rows: pd.DataFrame, splits: list[str], most: int, seed: int) -> Iterator[tuple[str, str, pd.DataFrame]]:
+def _shards(
+    source: Source, rows: pd.DataFrame, splits: list[str], most: int, seed: int
+) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """The split, the name and the rows of each. The first of `splits` is the one to train on."""
     taken = set[str]()
     for number, split in enumerate(splits):
@@ -38,10 +40,10 @@ def _shards(rows: pd.DataFrame, splits: list[str], most: int, seed: int) -> Iter
         stem = readable(split or ("unsplit" if len(splits) > 1 else "train"))
         stem = f"{stem}-{number}" if stem.lower() in taken else stem
         taken.add(stem.lower())
+        count = -(-len(own) // most)
         if number == 0:
             # A stream mixes only nearby samples, so the classes must be mixed on disk.
-            own = own.iloc[np.random.default_rng(seed).permutation(len(own))]
-        count = -(-len(own) // most)
+            own = own.iloc[mixed_order(source, own, seed, count)]
         for part in range(count):
             yield stem, f"{stem}-{part:05d}", own.iloc[part * len(own) // count : (part + 1) * len(own) // count]
 
@@ -98,7 +100,7 @@ def choose_export(
         require_free_space(folder, size + spare - present, "the export", "export.dir")
 
     shards, splits = [], dict[str, list[str]]()
-    for split, name, own in _shards(rows, summary.splits, most, settings.seed):
+    for split, name, own in _shards(settings.source, rows, summary.splits, most, settings.seed):
         own.to_parquet(out / f"{name}.parquet", index=False)
         splits.setdefault(split, []).append(name)
         shards.append(ChosenShard(split, name, len(own), int(own["size"].sum())))

@@ -1,11 +1,13 @@
 """The keys under `source`, and the names that every source knows."""
 
 import re
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
-from feedbench.sections import InputPath, Section, known_keys
+from feedbench.preparing.sources import storage
+from feedbench.sections import InputPath, OutputPath, Section, existing, known_keys
 
 SPLITS = ("train", "val", "valid", "validation", "test")
 RECORD_COLUMNS = {
@@ -17,16 +19,26 @@ RECORD_COLUMNS = {
 """The four fields of a record, each with the other names that it may have."""
 
 
+def _found(path: Path) -> Path:
+    for file in storage.expand(path):
+        existing(file)
+    return path
+
+
+SourcePath = Annotated[OutputPath, AfterValidator(_found)]
+"""A file, a folder, or a pattern for shards."""
+
+
 class SourceConfig(Section):
     """How `images` is read."""
 
     max_pixels: int = Field(100_000_000, ge=1)
     """A picture with more pixels is quarantined before it is decoded."""
     root: InputPath | None = None
-    """For a table of paths: the folder at which they start. Default: the table's own folder."""
+    """For a table of paths or COCO JSON: the folder at which the paths start. Default: the file's own folder."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """Your names for a table's columns (path, label, split), or for the FFCV fields or HDF5 arrays (image, label), as
-    in {label: species}. Default: found by their usual names and types."""
+    """Your names for the columns, keys, fields or arrays that hold the path, image, label and split, as in
+    {label: species}. Default: found by their usual names and types."""
     labels: InputPath | None = None
     """A second file with the labels: a table that names the images, or an HDF5 or .npy file with a row for each."""
     splits: dict[str, list[str]] = Field(default_factory=dict)

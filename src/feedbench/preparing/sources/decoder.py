@@ -155,7 +155,7 @@ def map_pictures(
     source: Source, rows: pd.DataFrame, use: Callable[[Entry, Picture], T], threads: int = 1
 ) -> Iterator[T | BrokenImageError]:
     """Decodes the rows of a listing on threads, a few at a time, and yields in order what `use` makes of each."""
-    with open_reader(source) as read, ThreadPoolExecutor(threads) as pool:
+    with open_reader(source, rows) as read, ThreadPoolExecutor(threads) as pool:
 
         def one(entry: Entry) -> T | BrokenImageError:
             try:

@@ -6,15 +6,25 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from feedbench.errors import UserError
 from feedbench.loading.stores.ffcv_format import ALLOCATION, JPEG_MODE, RAW_MODE, Kind
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.container import refuse_if_changed, stamp_of
 from feedbench.preparing.sources.ffcv_layout import Field, Layout, read_layout
-from feedbench.preparing.sources.ffcv_values import holds_a_number, read_cells, read_values
+from feedbench.preparing.sources.ffcv_values import holds_a_number, read_cells, read_column, read_values
+from feedbench.preparing.sources.kept import as_kept
 from feedbench.preparing.sources.labels import LABEL_NAMES, entries_by_row, number_classes
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Listing, Read, Source, refuse_too_many
+from feedbench.preparing.sources.protocol import (
+    BrokenImageError,
+    Entry,
+    Listing,
+    Read,
+    Source,
+    format_of,
+    refuse_too_many,
+)
 from feedbench.tables.user_columns import quoted
 
 _ALLOCATIONS_AT_ONCE = 2**19
@@ -29,7 +39,7 @@ def label_field(layout: Layout, own_name: str | None, key: str) -> Field | None:
 
 
 def _fields(source: Source) -> tuple[Layout, Field, Field | None]:
-    layout, names = read_layout(Path(source.path)), source.options.get("columns", {})
+    layout, names = read_layout(Path(source.path)), source.columns
     images = [field for field in layout.fields if field.kind == Kind.IMAGE]
     image = layout.find(names["image"]) if "image" in names else images[0] if len(images) == 1 else layout.find("image")
     if image is None or image not in images:
@@ -39,7 +49,8 @@ def _fields(source: Source) -> tuple[Layout, Field, Field | None]:
             if images
             else f"{source.path}: no field is an RGBImageField; if it holds annotations, give it as `annotations`."
         )
-    return layout, image, label_field(layout, names.get("label"), "source.columns")
+    label = label_field(layout, names.get("label"), "source.columns")
+    return layout, image, None if label and label.name in source.keep and "label" not in names else label
 
 
 def image_and_label_fields(source: Source) -> tuple[str, str | None, list[str], list[str]]:
@@ -69,6 +80,15 @@ def _picture_sizes(layout: Layout, image: Field) -> np.ndarray:
     return np.where(inside & plausible, sizes, -1)
 
 
+def recognises(path: Path) -> bool:
+    return path.is_file() and format_of(path) == "ffcv"
+
+
+def _kept(source: Source, layout: Layout) -> dict[str, pa.Array]:
+    fields = {name: field for name in source.keep if (field := layout.find(name))}
+    return {name: as_kept(read_column(layout, field), name, source.path) for name, field in fields.items()}
+
+
 def list_entries(source: Source) -> Listing:
     layout, image, label = _fields(source)
     refuse_too_many(source, layout.count)
@@ -77,9 +97,10 @@ def list_entries(source: Source) -> Listing:
         raise layout.error(label, int(fractions.argmax()), f"is {labels[fractions][0]}; expected a class number")
     class_ids, classes = number_classes(source, labels, layout.count)
     entries = entries_by_row(class_ids, classes, _picture_sizes(layout, image), stamp_of(source))
-    warnings = [] if label else [f"{source.path} has no label field, so it is one class; see source.columns."]
     fields = [name for name, aliases in RECORD_COLUMNS.items() if layout.find(name, *aliases)]
-    return Listing(entries, classes, warnings, has_paths=False, record_fields=fields)
+    unlabelled = f"{source.path} has no label field, so it is one class; see source.columns."
+    origin, doubts = f"the field {quoted(label.name)}" if label else "", [] if label or source.keep else [unlabelled]
+    return Listing(entries, classes, [], False, fields, origin, doubts, kept=_kept(source, layout))
 
 
 @contextmanager

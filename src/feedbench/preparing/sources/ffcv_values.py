@@ -5,6 +5,7 @@ import mmap
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -125,6 +126,15 @@ def read_values(
             [values[field] if field.array is None else values[field].view(field.array.base)[:, 0] for field in numbers],
             list(pool.map(lambda field: _as_text(layout, field, values[field]), texts)),
         )
+
+
+def read_column(layout: Layout, field: Field) -> list[Any]:
+    """Each sample's number, text, or array as nested lists."""
+    if field.array is not None and field.array.base.kind in "biuf" and not holds_a_number(field):
+        (matrix,) = _read_pages(layout, [field], read_cells(layout, [field]))
+        return list(matrix.view(field.array.base).reshape(-1, *field.array.shape).tolist())
+    numbers, texts = read_values(layout, *(([field], []) if holds_a_number(field) else ([], [field])))
+    return list((numbers or texts)[0].tolist())
 
 
 def _as_text(layout: Layout, field: Field, values: np.ndarray) -> pd.Categorical:

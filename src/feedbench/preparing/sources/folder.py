@@ -1,18 +1,18 @@
-"""Class folders, with or without splits, or a flat folder. The order is that of torchvision's ImageFolder."""
+"""A folder of image files as a source."""
 
 import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-import pandas as pd
-
 from feedbench.errors import UserError
-from feedbench.preparing.sources.config import SPLITS
+from feedbench.preparing.sources import storage, suffixes
+from feedbench.preparing.sources.layout import Layout
 from feedbench.preparing.sources.protocol import (
-    UNLABELLED,
+    MAX_FILE_BYTES,
     BrokenImageError,
     Entry,
     Listing,
@@ -20,22 +20,17 @@ from feedbench.preparing.sources.protocol import (
     Source,
     refuse_too_many,
 )
+from feedbench.preparing.sources.tree import File, Places, Tree, list_tree
 from feedbench.units import counted, format_bytes
 
-MAX_FILE_BYTES = 2**30
-_STOCK_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-_IMAGE_SUFFIXES = (*_STOCK_SUFFIXES, ".gif", ".jfif", ".jpe", ".pbm", ".avif", ".jp2", ".heic", ".heif")
 # Labels often lie beside the pictures, a file each, and opening them all would double the cost of listing.
-_TEXT_SUFFIXES = (".xml", ".json", ".txt")
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
-_Places = dict[str, tuple[int, str]]
+_TEXT_SUFFIXES = (".xml", ".json", ".txt", ".cls")
 
 
 @dataclass
 class _Walk:
     source: Source
-    images: list[tuple[str, str, int, int]] = field(default_factory=list)
-    """Folder, name, size and modification time."""
+    tree: Tree
     folders: list[str] = field(default_factory=list)
     """The first two levels, clutter included."""
     differences: list[tuple[str, str]] = field(default_factory=list)
@@ -54,28 +49,28 @@ class _Walk:
             entries = list(found)
         for entry in entries:
             path = f"{folder}/{entry.name}" if folder else entry.name
-            hidden = clutter or entry.name.startswith(".") or entry.name == "__MACOSX"
+            hidden = clutter or storage.is_clutter(entry.name)
             broken = _is_broken_link(entry)
             if broken or not entry.is_dir():
                 self._add_file(entry, folder, path, hidden, broken)
                 continue
             if len(above) < 2 and not clutter:
                 self.folders.append(path)
-            # A results folder inside the source holds our own copies of the pictures.
-            if (folder or not hidden) and not Path(entry.path, "cache", "run.lock").exists():
+            if (folder or not hidden) and not storage.is_results(Path(entry)):
                 self.visit(path, (*above, identity), hidden)
-        refuse_too_many(self.source, len(self.images))
+        refuse_too_many(self.source, len(self.tree.images))
 
     def _add_file(self, entry: os.DirEntry[str], folder: str, path: str, hidden: bool, broken: bool) -> None:
         name, regular = entry.name.lower(), not broken and entry.is_file()
-        is_image = not hidden and (name.endswith(_IMAGE_SUFFIXES) or (regular and _looks_like_an_image(entry)))
-        if is_image != name.endswith(_STOCK_SUFFIXES):
+        is_image = not hidden and (name.endswith(suffixes.IMAGES) or (regular and _looks_like_an_image(entry)))
+        if is_image != name.endswith(suffixes.STOCK):
             self.differences.append((path, f"would {'skip' if is_image else 'count'} the file"))
-        if is_image:
+        if is_image or (regular and not hidden and name.endswith(suffixes.UNSUPPORTED)):
             stat = entry.stat(follow_symlinks=regular)
-            self.images.append((folder, entry.name, stat.st_size if regular else -1, stat.st_mtime_ns))
-        elif broken and not hidden:
-            self.broken_links.append(path)
+            files = self.tree.images if is_image else self.tree.unsupported
+            files.append(File(folder, entry.name, stat.st_size if regular else -1, stat.st_mtime_ns))
+        elif not hidden and (broken or regular):
+            (self.broken_links if broken else self.tree.others).append(path)
 
 
 def _is_broken_link(entry: os.DirEntry[str]) -> bool:
@@ -92,147 +87,73 @@ def _is_broken_link(entry: os.DirEntry[str]) -> bool:
 def _looks_like_an_image(entry: os.DirEntry[str]) -> bool:
     if entry.name.lower().endswith(_TEXT_SUFFIXES) or not os.access(entry.path, os.R_OK):
         return False
-    with Path(entry.path).open("rb") as file:
-        head = file.read(12)
-    return head.startswith(_SIGNATURES) or head[8:] == b"WEBP"
+    return suffixes.starts_like_an_image(storage.read_range(Path(entry), 0, 12))
 
 
-def _printable(name: str) -> str:
-    """Tables cannot hold a name that is not valid UTF-8."""
-    return name if name.isascii() else os.fsencode(name).decode("utf-8", "backslashreplace")
-
-
-def find_splits(folders: set[str], warnings: list[str]) -> list[str]:
-    tops = {folder.partition("/")[0] for folder in folders if folder}
-    splits = sorted((top for top in tops if top.lower() in SPLITS), key=lambda top: (SPLITS.index(top.lower()), top))
-    others = sorted(tops.difference(splits))
-    inner = {parts[1] for parts in (folder.split("/") for folder in folders) if parts[0] in splits and parts[1:]}
-    # One folder inside does not make a split of the class `train`, beside bus/images and car/images.
-    if splits and others and (not inner or (len(inner) == len(splits) == 1 and len(others) > 1)):
-        warnings.append(f'"{splits[0]}" is read as a class, not a split, as it lies beside the class "{others[0]}".')
-        return [""]
-    return splits or [""]
+def recognises(path: Path) -> bool:
+    return path.is_dir()
 
 
 def list_entries(source: Source) -> Listing:
-    walk, warnings = _Walk(source), list[str]()
+    walk = _Walk(source, Tree([], [], [], lambda path: Path(source.path, path).read_bytes()))
     walk.visit("", (), False)
-    folders = {folder for folder, *_ in walk.images}
-    splits = find_splits(folders, warnings)
+    listing = list_tree(source, walk.tree, partial(_compare_with_imagefolder, walk))
     if links := walk.broken_links:
-        warnings.append(f"Left out: {counted(len(links), 'broken link')}, such as {min(links)}.")
-
-    # Each folder's place: its split's number and its class, which is "" for pictures outside any class folder.
-    places = {}
-    for folder in folders:
-        top, _, rest = folder.partition("/")
-        if splits == [""]:
-            places[folder] = (0, top)
-        elif top in splits:
-            places[folder] = (splits.index(top), rest.partition("/")[0])
-    labelled = {split for split, label in places.values() if label}
-    places = {folder: place for folder, place in places.items() if place[1] or place[0] not in labelled}
-    stock_places = set(places.values())
-    places = _without_holders(places, splits, warnings)
-    kept = sorted((*places[image[0]], *image) for image in walk.images if image[0] in places)
-    _report_strays(source, [f"{a}/{b}".lstrip("/") for a, b, *_ in walk.images if a not in places], len(kept), warnings)
-
-    classes = sorted({label for _, label in places.values() if label})
-    if classes:
-        _compare_with_imagefolder(walk, splits, stock_places, classes, warnings)
-        _report_doubtful_classes(places, splits, classes, warnings)
-    ids = {label: number for number, label in enumerate(classes)} | {"": UNLABELLED if classes else 0}
-    classes = [_printable(label) for label in classes or [Path(source.path).name]]
-    rows = []
-    for split, label, folder, name, size, mtime_ns in kept:
-        path = f"{folder}/{name}" if folder else name
-        shown, class_id = _printable(path), ids[label]
-        locator = "" if shown == path else os.fsencode(path).hex()
-        rows.append(
-            (shown, classes[class_id] if class_id >= 0 else "", class_id, splits[split], locator, size, mtime_ns)
-        )
-    return Listing(pd.DataFrame(rows, columns=list(Entry._fields)), classes, [_printable(text) for text in warnings])
+        listing.left_out.append(f"{counted(len(links), 'broken link')}, such as {min(links)}")
+        listing.warnings.insert(0, f"Left out: {listing.left_out[-1]}.")
+    return listing
 
 
-def _without_holders(places: _Places, splits: list[str], warnings: list[str]) -> _Places:
-    """A split's only folder is no class if the first split lacks it, as with Tiny ImageNet's val/images."""
-    labels = [{label for split, label in places.values() if split == number} for number in range(len(splits))]
-    holders = [(number, min(own)) for number, own in enumerate(labels) if len(own - {""}) == 1]
-    holders = [(number, label) for number, label in holders if len(labels[0]) > 1 and label not in labels[0]]
-    for number, label in holders:
-        warnings.append(
-            f'The images in {splits[number]}/{label} are unlabelled (-1), as {splits[0]} has no class "{label}". To '
-            "label them, move them into class folders."
-        )
-    return {folder: (place[0], "") if place in holders else place for folder, place in places.items()}
-
-
-def _report_doubtful_classes(places: _Places, splits: list[str], classes: list[str], warnings: list[str]) -> None:
-    inner: dict[str, set[str]] = {}
-    for folder, (split, label) in places.items():
-        if split == 0 and label:
-            inner.setdefault(label, set()).update(folder.split("/")[2 if splits[0] else 1 :][:1])
-    if absent := [label for label in classes if label not in inner]:
-        warnings.append(
-            f'{splits[0]} has no image of {counted(len(absent), "class", "classes")}, such as "{absent[0]}". All '
-            "splits share one class map, so its class numbers may differ from ImageFolder's."
-        )
-    if inner and len(shared := sorted(set.intersection(*inner.values()))) > 1:
-        top = f"{splits[0]}/{min(inner)}".lstrip("/")
-        warnings.append(
-            f'{top} is read as one class. If "{shared[0]}" and "{shared[1]}" inside it are the classes, give that '
-            f"folder as `images`. Only folders named {', '.join(SPLITS)} are splits."
-        )
-
-
-def _report_strays(source: Source, strays: list[str], kept: int, warnings: list[str]) -> None:
-    if not strays:
-        return
-    found = f"{counted(len(strays), 'image')} outside the class folders, such as {min(strays)}"
-    if len(strays) > kept:
-        raise UserError(f"{source.path}: {found}, and only {kept:,} inside them; move one of the two groups away.")
-    warnings.append(f"Left out: {found}.")
-
-
-def _compare_with_imagefolder(
-    walk: _Walk, splits: list[str], places: set[tuple[int, str]], classes: list[str], warnings: list[str]
-) -> None:
+def _compare_with_imagefolder(walk: _Walk, layout: Layout, places: Places, classes: list[str]) -> list[str]:
+    if {"class_depth", "exclude", "numbering"} & walk.source.options.keys():
+        return []
+    splits, stock = list(layout.splits), set(places.values())
+    if not layout.stock:
+        folder = min(folder for folder, (_, label) in places.items() if label)
+        return [
+            f'The class of {folder} is read as "{places[folder][1]}", where torchvision\'s stock ImageFolder would '
+            "take a folder above it. To choose the level yourself, set source.class_depth."
+        ] * (layout.depth > 1 and splits == [""])
     differences = [(path, text) for path, text in walk.differences if "/" in path]
     if splits != [""]:
         differences = [(path, text) for path, text in differences if path.partition("/")[0] in splits]
     for folder in walk.folders:
         split, _, label = folder.rpartition("/")
-        if split in splits and (splits.index(split), label) not in places:
+        if split in splits and (splits.index(split), label) not in stock:
             differences.append((folder, "would make a class of"))
     for number, split in enumerate(splits):
-        missing = [label for label in classes if (number, label) not in places]
+        missing = [label for label in classes if (number, label) not in stock]
         if missing and len(missing) < len(classes):
             differences.append((f"{split}/{missing[0]}", "would number the classes without the missing"))
-    if differences:
-        path, text = min(differences)
-        warnings.append(f"The manifest's indices do not apply to torchvision's stock ImageFolder, which {text} {path}.")
+    if not differences:
+        return []
+    path, text = min(differences)
+    return [f"The manifest's indices do not apply to torchvision's stock ImageFolder, which {text} {path}."]
 
 
 def file_of(source: Source, entry: Entry) -> Path:
     return Path(source.path, os.fsdecode(bytes.fromhex(entry.locator)) if entry.locator else entry.path)
 
 
-def read_listed_file(path: Path, entry: Entry) -> bytes:
-    """The file's bytes, provided that it is still the one that was listed."""
+def refuse_unreadable(entry: Entry) -> None:
     if entry.size < 0:
         raise BrokenImageError("missing, a broken link, or not a regular file")
     if entry.size > MAX_FILE_BYTES:
         raise BrokenImageError(f"{format_bytes(entry.size)} is past the limit of 1 GiB for one file")
-    again = "run again, without rescan: false, to list the source afresh"
+
+
+def read_listed_file(path: Path, entry: Entry) -> bytes:
+    """The file's bytes, provided that it is still the one that was listed."""
+    refuse_unreadable(entry)
     try:
         with path.open("rb") as file:
             content, stat = file.read(), os.fstat(file.fileno())
     except FileNotFoundError:
-        raise UserError(f"{path}: this file vanished after the source was listed; {again}.") from None
+        raise UserError(f"{path}: this file vanished after the source was listed; {storage.AGAIN}.") from None
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror}); mend that or remove it, and run again.") from None
     if (stat.st_size, stat.st_mtime_ns) != (entry.size, entry.mtime_ns):
-        raise UserError(f"{path}: this file changed after the source was listed; {again}.")
+        raise UserError(f"{path}: this file changed after the source was listed; {storage.AGAIN}.")
     return content
 
 

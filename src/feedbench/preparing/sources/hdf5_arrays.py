@@ -1,18 +1,23 @@
 """Finds the arrays of an HDF5 file that hold a picture per row, and the labels that go with them."""
 
+import math
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import h5py
+import hdf5plugin  # noqa: F401 (registers Blosc, Zstandard and the other filters)
 import numpy as np
 
-from feedbench.errors import UserError
+from feedbench.errors import UserError, one_line
 from feedbench.preparing.sources.config import SPLITS
-from feedbench.preparing.sources.labels import LABEL_NAMES
+from feedbench.preparing.sources.hdf5_pixels import CHANNELS, stack_axes
+from feedbench.preparing.sources.labels import LABEL_NAMES, labels_of_array
 from feedbench.preparing.sources.protocol import Source
+from feedbench.preparing.sources.splits import split_word
+from feedbench.preparing.sources.suffixes import starts_like_an_image
 from feedbench.tables.user_columns import quoted
 
-CHANNELS = (1, 3, 4)
 # A file with more datasets than this keeps one per image.
 _MOST_DATASETS = 200
 _LABEL_WORDS = {*LABEL_NAMES, "classes", "output", "meta"}
@@ -22,20 +27,37 @@ _LABEL_WORDS = {*LABEL_NAMES, "classes", "output", "meta"}
 class ImageArray:
     images: str
     labels: str | None
+    axes: str
+    count: int
+
+
+def open_file(path: str | Path) -> h5py.File:
+    try:
+        # Locks fail on some network file systems, and the source is only read.
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        raise UserError(f"{path}: cannot be opened as HDF5 ({one_line(error)}); copy it again.") from None
 
 
 def _words(name: str) -> list[str]:
     return re.findall(r"[a-z]+", name.lower())
 
 
-def _split_of(name: str) -> str:
-    return next((word for word in _words(name) if word in SPLITS), "")
+def _has_a_value_per_row(dataset: h5py.Dataset) -> bool:
+    """Labels may have axes of length 1, as in (N, 1, 1, 1)."""
+    return bool(dataset.ndim in (1, 2) or (dataset.ndim > 2 and dataset.size == max(dataset.shape)))
 
 
-def _is_stack(dataset: h5py.Dataset) -> bool:
+def _is_stack(source: Source, dataset: h5py.Dataset) -> bool:
     shape: tuple[int, ...] = tuple(dataset.shape or ())
+    if len(shape) == 1 and dataset.dtype.kind == "S" and shape[0] > 1:
+        return starts_like_an_image(dataset[0][:12])
     if len(shape) == 1:
         return bool(h5py.check_vlen_dtype(dataset.dtype) == np.uint8)
+    if len(shape) < 3 or math.prod(shape[1:]) == 1:
+        return False
+    if "N" in (axes := source.options.get("axes", "")):
+        return len(shape) == len(axes)
     return len(shape) == 4 or (len(shape) == 3 and shape[0] not in CHANNELS and shape[2] not in CHANNELS)
 
 
@@ -52,7 +74,7 @@ def _first_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def _named(source: Source, file: h5py.File, role: str) -> str | None:
-    name = source.options.get("columns", {}).get(role)
+    name = source.columns.get(role)
     if name and not isinstance(file.get(name), h5py.Dataset):
         names = ", ".join(map(quoted, list(_first_datasets(file))[:12]))
         raise UserError(f"{source.path}: no dataset is named {quoted(name)} among {names}; mend source.columns.{role}.")
@@ -82,20 +104,30 @@ def _labels_of(source: Source, images: str, datasets: dict[str, h5py.Dataset]) -
         name
         for name, dataset in datasets.items()
         if name != images
-        and dataset.ndim in (1, 2)
-        and _split_of(name) == _split_of(images)
+        and name not in source.keep
+        and _has_a_value_per_row(dataset)
+        and split_word(name.lower()) == split_word(images.lower())
         and _is_named_like_labels(name)
     ]
     # A list of the classes' names often lies beside the labels.
-    found = [name for name in found if len(datasets[name]) == len(datasets[images])] or [
-        name for name in found if {"label", "labels", "y"}.intersection(_words(name)[-1:])
-    ]
+    shape = datasets[images].shape
+    found = (
+        [name for name in found if shape[0] in (len(datasets[name]), datasets[name].size)]
+        or [name for name in found if shape[-1] not in CHANNELS and shape[-1] == datasets[name].size]
+        or [name for name in found if {"label", "labels", "y"}.intersection(_words(name)[-1:])]
+    )
     if len(found) > 1:
         raise UserError(
             f"{source.path}: {quoted(found[0])} and {quoted(found[1])} could both be the labels of {quoted(images)}; "
             "name one with source={columns: {label: NAME}}."
         )
     return found[0] if found else None
+
+
+def _array(source: Source, file: h5py.File, images: str, labels: str | None) -> ImageArray:
+    counts = {*file[labels].shape[:1], file[labels].size} if labels else set()
+    axes = stack_axes(source, file[images], counts)
+    return ImageArray(images, labels, axes, file[images].shape[axes.index("N")])
 
 
 def image_arrays(source: Source, file: h5py.File) -> dict[str, ImageArray]:
@@ -105,7 +137,11 @@ def image_arrays(source: Source, file: h5py.File) -> dict[str, ImageArray]:
         raise UserError(f"{source.path}: {quoted(images)} is not an array of pictures; mend source.columns.image.")
     if images:
         datasets[images] = file[images]
-    stacks = [images] if images else [name for name, dataset in datasets.items() if _is_stack(dataset)]
+    stacks = (
+        [images]
+        if images
+        else [name for name, dataset in datasets.items() if name not in source.keep and _is_stack(source, dataset)]
+    )
     many = len(datasets) > _MOST_DATASETS
     if not images and (many or not stacks or len(stacks) < sum(d.ndim == 3 for d in datasets.values()) / 2):
         if labels:
@@ -117,33 +153,36 @@ def image_arrays(source: Source, file: h5py.File) -> dict[str, ImageArray]:
             _refuse_other_arrays(source, datasets)
         return {}
     if len(stacks) == 1:
-        return {"": ImageArray(stacks[0], labels or _labels_of(source, stacks[0], datasets))}
-    by_split = {_split_of(name): name for name in stacks}
+        return {"": _array(source, file, stacks[0], labels or _labels_of(source, stacks[0], datasets))}
+    by_split = {split_word(name.lower()): name for name in stacks}
     if "" in by_split or len(by_split) < len(stacks) or labels:
         raise UserError(
             f"{source.path}: {quoted(stacks[0])} and {quoted(stacks[1])} could both be the pictures; name one with "
             "source={columns: {image: NAME}}."
         )
     ordered = [(split, by_split[split]) for split in SPLITS if split in by_split]
-    return {split: ImageArray(name, _labels_of(source, name, datasets)) for split, name in ordered}
+    return {split: _array(source, file, name, _labels_of(source, name, datasets)) for split, name in ordered}
+
+
+def read_array(dataset: h5py.Dataset) -> np.ndarray:
+    is_text = h5py.check_string_dtype(dataset.dtype) is not None
+    return np.asarray((dataset.asstr("utf-8", "replace") if is_text else dataset)[()])
 
 
 def read_labels(source: Source, file: h5py.File, array: ImageArray) -> np.ndarray:
-    """Numbers or names, from a vector, a column or one-hot rows. Without labels, every value is missing."""
-    count = len(file[array.images])
+    """Without labels, every value is missing."""
     if array.labels is None:
-        return np.full(count, None)
-    dataset, place = file[array.labels], f"{source.path}, dataset {quoted(array.labels)}"
-    if dataset.ndim not in (1, 2) or len(dataset) != count:
-        raise UserError(f"{place}: its shape is {dataset.shape}, and there are {count:,} pictures; expected one each.")
-    is_text = h5py.check_string_dtype(dataset.dtype) is not None
-    if not is_text and dataset.dtype.kind not in "biuf":
-        raise UserError(f"{place}: it holds {dataset.dtype}; expected class numbers or names.")
-    values = (dataset.asstr("utf-8", "replace") if is_text else dataset)[()].reshape(count, -1)
-    if values.shape[1] > 1:
-        if is_text or not (((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)).all():
-            raise UserError(f"{place}: a row holds {values.shape[1]} values that are not one-hot; expected one label.")
-        return values.argmax(axis=1)
-    if not is_text and (fractions := values[:, 0] % 1 != 0).any():
-        raise UserError(f"{place}, row {fractions.argmax()}: {values[fractions][0, 0]} is not a class number.")
-    return values[:, 0] if is_text else values[:, 0].astype(np.int64)
+        return np.full(array.count, None)
+    place = f"{source.path}, dataset {quoted(array.labels)}"
+    return labels_of_array(read_array(file[array.labels]), array.count, place)
+
+
+def label_array(path: Path, own: str | None) -> np.ndarray:
+    """The labels in a file of their own."""
+    with open_file(path) as file:
+        datasets = _first_datasets(file)
+        usual = [name for name in datasets if len(datasets) == 1 or _is_named_like_labels(name)]
+        if len(found := [name for name in datasets if name == own.strip("/")] if own else usual) != 1:
+            names = ", ".join(map(quoted, list(datasets)[:12]))
+            raise UserError(f"{path}: which of {names} holds the labels? Name it as source.columns.label.")
+        return read_array(datasets[found[0]])

@@ -1,36 +1,50 @@
-"""An HDF5 file as a source: a dataset per image, which `path` names, or arrays, whose row is the locator."""
+"""An HDF5 file as a source: a dataset per image, which `path` names, or arrays.
+
+The locator of an array's picture is its row, followed by the array's axes where their order is unusual.
+"""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 import h5py
-import hdf5plugin  # noqa: F401 (registers Blosc, Zstandard and the other filters)
 import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError, one_line
 from feedbench.preparing.sources.container import refuse_if_changed, stamp_of
-from feedbench.preparing.sources.folder import MAX_FILE_BYTES, find_splits
-from feedbench.preparing.sources.hdf5_arrays import CHANNELS, ImageArray, image_arrays, read_labels
+from feedbench.preparing.sources.hdf5_arrays import ImageArray, image_arrays, open_file, read_labels
+from feedbench.preparing.sources.hdf5_columns import kept_arrays, row_splits
+from feedbench.preparing.sources.hdf5_pixels import as_picture, picture_axes, usual_axes
+from feedbench.preparing.sources.kept import as_kept
 from feedbench.preparing.sources.labels import LABEL_NAMES, class_names, entries_by_row, number_classes
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Listing, Read, Source, refuse_too_many
+from feedbench.preparing.sources.layout import find_layout, level_doubts
+from feedbench.preparing.sources.protocol import (
+    MAX_FILE_BYTES,
+    BrokenImageError,
+    Entry,
+    Listing,
+    Read,
+    Source,
+    format_of,
+    refuse_too_many,
+)
+from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
 # No image file is shorter, and a label or a name seldom longer.
 _SHORTEST_FILE_BYTES = 26
 
 
-def open_file(source: Source) -> h5py.File:
-    try:
-        # Locks fail on some network file systems, and the source is only read.
-        return h5py.File(source.path, "r", locking=False)
-    except OSError as error:
-        raise UserError(f"{source.path}: cannot be opened as HDF5 ({one_line(error)}); copy it again.") from None
+def recognises(path: Path) -> bool:
+    return path.is_file() and format_of(path) == "hdf5"
 
 
 def list_entries(source: Source) -> Listing:
-    with open_file(source) as file:
+    with open_file(source.path) as file:
         try:
             arrays = image_arrays(source, file)
             return _list_arrays(source, file, arrays) if arrays else _list_datasets(source, file)
@@ -38,32 +52,39 @@ def list_entries(source: Source) -> Listing:
             raise UserError(f"{source.path}: the HDF5 file is damaged ({one_line(error)}); copy it again.") from None
 
 
-def _row_bytes(dataset: h5py.Dataset, all_rows: int) -> int:
+def _row_bytes(dataset: h5py.Dataset, rows: int, all_rows: int) -> int:
     if not dataset.dtype.hasobject:
-        return int(dataset.dtype.itemsize * math.prod(dataset.shape[1:]))
+        return int(dataset.nbytes // rows)
     # HDF5 tells the length of such a row only by reading it, so the file's size is shared out.
     return int(dataset.file.id.get_filesize() // all_rows)
 
 
 def _list_arrays(source: Source, file: h5py.File, arrays: dict[str, ImageArray]) -> Listing:
-    counts = [len(file[array.images]) for array in arrays.values()]
-    refuse_too_many(source, sum(counts))
-    arrays = {split: array for (split, array), count in zip(arrays.items(), counts, strict=True) if count}
+    refuse_too_many(source, total := sum(array.count for array in arrays.values()))
+    arrays = {split: array for split, array in arrays.items() if array.count}
     if not arrays:
         return Listing(pd.DataFrame(), [])
     labels = np.concatenate([read_labels(source, file, array) for array in arrays.values()])
-    labelled = any(array.labels for array in arrays.values())
-    class_ids, classes = number_classes(source, labels if labelled else None, len(labels))
+    origins = [quoted(array.labels) for array in arrays.values() if array.labels]
+    class_ids, classes = number_classes(source, labels if origins else None, len(labels))
     parts, stamp = [], stamp_of(source)
     for split, array in arrays.items():
-        own, class_ids = np.split(class_ids, [len(file[array.images])])
-        parts.append(entries_by_row(own, classes, _row_bytes(file[array.images], sum(counts)), stamp, split))
-    warnings = [
-        f"{source.path} has no labels for the array {array.images}; see source.columns."
+        dataset, (own, class_ids) = file[array.images], np.split(class_ids, [array.count])
+        part = entries_by_row(own, classes, _row_bytes(dataset, array.count, total), stamp, split)
+        parts.append(
+            part if array.axes == usual_axes(dataset) else part.assign(locator=part["locator"] + f" {array.axes}")
+        )
+    entries = pd.concat(parts, ignore_index=True)
+    splits, warnings = row_splits(source, file, arrays[""]) if "" in arrays else (None, [])
+    doubts = [
+        f"{source.path} has no labels for the array {array.images}; name theirs under source.columns, or give the "
+        "file that holds them as source.labels."
         for array in arrays.values()
-        if not array.labels
+        if not (origins or source.keep)
     ]
-    return Listing(pd.concat(parts, ignore_index=True), classes, warnings, has_paths=False)
+    entries = entries if splits is None else entries.assign(split=splits)
+    origin, kept = f"the array {' and '.join(origins)}" if origins else "", kept_arrays(source, file, arrays)
+    return Listing(entries, classes, warnings, has_paths=False, labels_from=origin, doubts=doubts, kept=kept)
 
 
 def _is_picture(dataset: h5py.Dataset) -> bool:
@@ -85,6 +106,8 @@ def _as_label(stored: object) -> object:
 def _list_datasets(source: Source, file: h5py.File) -> Listing:
     pictures, others, warnings = list[tuple[str, int, object]](), list[str](), list[str]()
     of_groups: dict[str, object] = {}
+    split_key = source.columns.get("split", "split")
+    attributes: dict[str, list[object]] = {name: [] for name in (split_key, *source.keep)}
 
     def visit(name: str) -> None:
         node = file.get(name)
@@ -97,6 +120,9 @@ def _list_datasets(source: Source, file: h5py.File) -> Listing:
         elif usable and not holds_labels and _is_picture(node):
             pictures.append((name, node.nbytes, _as_label(node.attrs.get("label"))))
             refuse_too_many(source, len(pictures))
+            for key, values in attributes.items():
+                value = node.attrs.get(key)
+                values.append(np.asarray(value).tolist() if np.ndim(value) else _as_label(value))
         elif not isinstance(node, h5py.Group):
             others.append(str(name))
 
@@ -105,57 +131,66 @@ def _list_datasets(source: Source, file: h5py.File) -> Listing:
         return Listing(pd.DataFrame(), [])
     paths, sizes = [path for path, _, _ in pictures], [size for _, size, _ in pictures]
     labels = [of_groups.get(path.rpartition("/")[0]) if label is None else label for path, _, label in pictures]
-    splits, groups = _places(paths, warnings)
+    layout = find_layout(source, Counter(path.rpartition("/")[0] for path in paths))
+    places, names = (
+        [layout.places.get(path.rpartition("/")[0], (-1, "")) for path in paths],
+        [*layout.splits.values(), ""],
+    )
+    splits, groups = [names[split] for split, _ in places], [group for _, group in places]
+    if not any(splits) and any(own is not None for own in attributes[split_key]):
+        splits = ["unsplit" if own is None else str(own).lower() for own in attributes[split_key]]
+    warnings += layout.warnings
     # Groups are no classes if there is only one, or one for each picture.
     no_classes = len(set(groups)) == 1 or len(set(zip(splits, groups, strict=True))) == len(paths)
     labelled = (no_classes or bool(of_groups)) and any(label is not None for label in labels)
     if labelled or not any(groups):
         class_ids, classes = number_classes(source, np.array(labels, object) if labelled else None, len(paths))
     else:
-        classes = sorted(set(groups) - {""})
-        class_ids = pd.Index(classes).get_indexer(pd.Index(groups)).astype(np.int64)
+        class_ids, classes = number_classes(source, pd.Series(groups), len(paths), "sorted")
+    doubts = [] if labelled else level_doubts(source, layout)
     if no_classes and not labelled and len(paths) > 1:
-        warnings.append(
+        doubts.append(
             f"{source.path} has {counted(len(classes), 'class', 'classes')} for {counted(len(paths), 'picture')}. "
             "Labels come from a group for each class, or from an attribute label."
         )
-    if others:
-        warnings.append(
-            f"Left out of {source.path}: {counted(len(others), 'dataset')} of no picture, such as {others[0]}."
-        )
+    left_out = [f"{counted(len(others), 'dataset')} of no picture, such as {others[0]}"] if others else []
+    warnings += [f"Left out of {source.path}: {text}." for text in left_out]
     columns = (paths, class_names(class_ids, classes), class_ids, splits, "", sizes, stamp_of(source))
-    return Listing(pd.DataFrame(dict(zip(Entry._fields, columns, strict=True))), classes, warnings)
+    found = [name for name in source.keep if any(value is not None for value in attributes[name])]
+    listing = Listing(
+        pd.DataFrame(dict(zip(Entry._fields, columns, strict=True))), classes, warnings, left_out=left_out
+    )
+    return replace(
+        listing,
+        labels_from="each picture's label" if labelled else "the names of the groups" if any(groups) else "",
+        doubts=doubts,
+        kept={name: as_kept(attributes[name], name, source.path) for name in found},
+        has_class_names=not labelled,
+    )
 
 
-def _places(paths: list[str], warnings: list[str]) -> tuple[list[str], list[str]]:
-    """Each picture's split and class, from its groups as from folders. Groups that wrap all others do not count."""
-    folders = {path: path.split("/") for path in {path.rpartition("/")[0] for path in paths}}
-    while True:
-        splits = find_splits({"/".join(parts) for parts in folders.values()}, warnings)
-        if splits != [""] or len({parts[0] for parts in folders.values()}) > 1 or min(map(len, folders.values())) < 2:
-            break
-        folders = {folder: parts[1:] for folder, parts in folders.items()}
-    places = {
-        folder: (parts[0], [*parts, ""][1]) if parts[0] in splits else ("", parts[0])
-        for folder, parts in folders.items()
-    }
-    found = [places[path.rpartition("/")[0]] for path in paths]
-    return [split for split, _ in found], [label for _, label in found]
+class Pictures:
+    """Those of an open file."""
 
+    def __init__(self, source: Source, file: h5py.File) -> None:
+        self._source, self._file = source, file
+        self._arrays = {split: (file[each.images], each.axes) for split, each in image_arrays(source, file).items()}
 
-def as_picture(stored: np.ndarray | np.generic | bytes) -> bytes | np.ndarray:
-    """What h5py read for one sample, as an image file's bytes or as pixels with the channels last."""
-    values = np.asarray(stored)
-    if values.ndim < 2:
-        return values.tobytes()
-    if values.ndim == 3 and values.shape[0] in CHANNELS and values.shape[2] not in CHANNELS:
-        values = values.transpose(1, 2, 0)
-    if values.dtype.kind in "iuf" and values.dtype not in (np.uint8, np.uint16) and values.size:
-        # Eight-bit values that were saved in a wider type. Floats up to 1 are shares of white.
-        low, high = values.min(), values.max()
-        if low >= 0 and high <= 255 and (values.dtype.kind != "f" or (high > 1 and not (values % 1).any())):
-            return values.astype(np.uint8)
-    return values
+    def read(self, entry: Entry) -> bytes | np.ndarray:
+        if entry.locator:
+            # The entry's split may have been renamed, but its made-up path still starts with the array's.
+            dataset, axes = self._arrays.get("") or self._arrays[entry.path.partition("/")[0]]
+            at = axes.index("N")
+            row, shape = (
+                (*[slice(None)] * at, int(entry.locator.split()[0])),
+                dataset.shape[:at] + dataset.shape[at + 1 :],
+            )
+        else:
+            dataset = self._file[entry.path]
+            row, shape, axes = (), dataset.shape, picture_axes(self._source, dataset)
+        if entry.size > MAX_FILE_BYTES or (len(shape) > 1 and math.prod(sorted(shape)[-2:]) > self._source.max_pixels):
+            raise BrokenImageError(f"its shape {shape} is past 1 GiB or the limit of source.max_pixels")
+        return as_picture(self._source, dataset[row], axes.replace("N", ""))
 
 
 @contextmanager
@@ -163,15 +198,11 @@ def open_reader(source: Source) -> Iterator[Read]:
     def read(entry: Entry) -> bytes | np.ndarray:
         refuse_if_changed(source, entry, stamp)
         try:
-            dataset = stacks[entry.split] if entry.locator else file[entry.path]
-            shape = dataset.shape[1:] if entry.locator else dataset.shape
-            if entry.size > MAX_FILE_BYTES or (len(shape) > 1 and math.prod(sorted(shape)[-2:]) > source.max_pixels):
-                raise BrokenImageError(f"its shape {shape} is past 1 GiB or the limit of source.max_pixels")
-            return as_picture(dataset[int(entry.locator) if entry.locator else ()])
+            return pictures.read(entry)
         except OSError as error:
             raise BrokenImageError(f"HDF5 cannot read it: {one_line(error)}") from None
 
     stamp = stamp_of(source)
-    with open_file(source) as file:
-        stacks = {split: file[array.images] for split, array in image_arrays(source, file).items()}
+    with open_file(source.path) as file:
+        pictures = Pictures(source, file)
         yield read

@@ -1,16 +1,21 @@
 """Class numbers, and listings, for the sources that keep labels as values and not as folders."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from feedbench.errors import UserError
 from feedbench.preparing.sources.protocol import UNLABELLED, Source
+from feedbench.tables.user_columns import plain_name
 from feedbench.tables.user_values import MISSING
 
 LABEL_NAMES = ("label", "labels", "class", "class_name", "class_id", "category", "target", "targets", "y")
 MAX_CLASS_NUMBER = 1_000_000
+SIGNS = ("-1", "1")
+"""The classes of labels that are all -1 or 1, which mean no and yes."""
 # 3, 3.0, 3,0 or NumPy's 3.00e+00. With a leading zero it is a name, as it is for a folder.
 _NUMBER = re.compile(r"-?((0|[1-9][0-9]{0,8})(\.0+|,00?)?|[0-9](\.[0-9]+)?[eE]\+0?[0-8])")
 
@@ -23,26 +28,66 @@ def class_number(name: str) -> int | None:
     return max(int(number), UNLABELLED) if number.is_integer() else None
 
 
-def number_classes(source: Source, labels: np.ndarray | pd.Series | None, count: int) -> tuple[np.ndarray, list[str]]:
+def label_names(source: Source) -> tuple[str, ...]:
+    """What the label may be called, best first. A column of `source.keep` is the label only if the user says so."""
+    if "label" in source.columns:
+        return (source.columns["label"],)
+    kept = set(map(plain_name, source.keep))
+    return tuple(name for name in LABEL_NAMES if plain_name(name) not in kept)
+
+
+def number_classes(
+    source: Source, labels: np.ndarray | pd.Series | None, count: int, numbering: str = "written"
+) -> tuple[np.ndarray, list[str]]:
     """Each sample's class number, and the names of the classes.
 
-    Whole numbers stay the numbers that they are, and among them a negative one or NA is no label. Anything else is a
-    name, and names are numbered in sorted order, as by ImageFolder. Without labels there is one class, named after the
-    source.
+    Whole numbers are numbered as `source.numbering` or else `numbering` says, and among them a negative one or NA is
+    no label. Anything else is a name, and names are numbered in sorted order, as by ImageFolder. Without labels there
+    is one class, named after the source.
     """
     if labels is None:
         return np.zeros(count, np.int64), [Path(source.path).stem]
     codes, values = pd.factorize(labels, use_na_sentinel=False)
     names = pd.Series(["" if pd.isna(value) else str(value) for value in values], dtype=str)
     missing = names.str.lower().isin(MISSING).to_numpy()
-    given = [class_number(name) for name in names[~missing]]
-    if given and None not in given:
+    given, numbering = [class_number(name) for name in names[~missing]], source.options.get("numbering", numbering)
+    if given and None not in given and numbering != "sorted":
         numbers = np.full(len(names), UNLABELLED, np.int64)
         numbers[~missing] = np.array(given)
+        if set(given) == {-1, 1} and source.options.get("numbering") != "written":
+            return np.where(missing, UNLABELLED, numbers > 0)[codes], list(SIGNS)
+        if numbering == "dense":
+            present = np.unique(numbers[numbers >= 0])
+            return pd.Index(present).get_indexer(pd.Index(numbers))[codes], list(map(str, present))
         if numbers.max() < MAX_CLASS_NUMBER:
             return numbers[codes], [str(number) for number in range(numbers.max() + 1)]
     classes = sorted(set(names) - {""})
     return pd.Index(classes, dtype=str).get_indexer(pd.Index(names))[codes].astype(np.int64), classes
+
+
+def named_classes(
+    source: Source, labels: pd.Series | None, count: int, names: list[str] | None
+) -> tuple[np.ndarray, list[str]]:
+    """For a source that may record the names of its class numbers."""
+    if labels is None or not names:
+        return number_classes(source, labels, count)
+    numbers = pd.to_numeric(labels.replace("", None), errors="coerce").fillna(UNLABELLED).clip(lower=UNLABELLED)
+    if numbers.max() >= len(names):
+        raise UserError(f"{source.path}: a label is {numbers.max():.0f}, but only {len(names)} classes are named.")
+    return numbers.to_numpy(np.int64), names
+
+
+def separator_of(names: Sequence[str], separators: str = "|;, ") -> str:
+    """What joins several labels in these names, or "". The parts must recur, as those of `tench, Tinca` do not."""
+    whole = set(names)
+    for separator in separators:
+        joined = [[part.strip() for part in name.split(separator)] for name in names if separator in name]
+        parts = {part for each in joined for part in each}
+        of_classes = sum(whole.issuperset(each) for each in joined)
+        few_parts = len(parts) < len(joined) * (0.5 if separator == " " else 1)
+        if joined and (2 * of_classes > len(joined) or few_parts or (separator == "|" and parts & whole)):
+            return separator
+    return ""
 
 
 def class_names(class_ids: np.ndarray, classes: list[str]) -> pd.Index:
@@ -68,3 +113,21 @@ def entries_by_row(
             "mtime_ns": stamp,
         }
     )
+
+
+def labels_of_array(values: np.ndarray, count: int, place: str) -> np.ndarray:
+    """Numbers or names, from a vector with any axes of length 1, or from one-hot rows."""
+    if values.size != count and (values.ndim != 2 or count not in values.shape):
+        raise UserError(f"{place}: its shape is {values.shape}, and there are {count:,} pictures; expected one each.")
+    is_text = values.dtype.kind in "OSU"
+    if not is_text and values.dtype.kind not in "biuf":
+        raise UserError(f"{place}: it holds {values.dtype}; expected class numbers or names.")
+    values = (values if values.size == count or len(values) == count else values.T).reshape(count, -1)
+    keep = "To deliver such values as they are, name them under source.keep"
+    if values.shape[1] > 1:
+        if is_text or not (((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)).all():
+            raise UserError(f"{place}: a row holds {values.shape[1]} values that are not one-hot. {keep}.")
+        return values.argmax(axis=1)
+    if not is_text and (fractions := values[:, 0] % 1 != 0).any():
+        raise UserError(f"{place}, row {fractions.argmax()}: {values[fractions][0, 0]} is not a class number. {keep}.")
+    return values[:, 0].astype(str if is_text else np.int64)

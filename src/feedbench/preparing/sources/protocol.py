@@ -1,7 +1,7 @@
 """What a source of images offers, and which kind a path is.
 
-The kinds are folder, table, hdf5 and ffcv. Each has a module with two functions:
-`list_entries(source) -> Listing` and `open_reader(source) -> Reader`. Neither imports torch or FFCV.
+Each kind in the registry has a module with three functions: `recognises(path) -> bool`,
+`list_entries(source) -> Listing` and `open_reader(source) -> Reader`. None imports torch or FFCV.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,17 +9,20 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from feedbench.errors import UserError
+from feedbench.preparing.sources import SOURCES, TAR_SUFFIXES
+from feedbench.settings import UnlessDefault
 
 MAX_IMAGES = 20_000_000
+MAX_FILE_BYTES = 2**30
 UNLABELLED = -1
-_MODULES = {"folder": "folder", "table": "table", "hdf5": "hdf5_file", "ffcv": "ffcv_file"}
-_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 class Entry(NamedTuple):
@@ -35,7 +38,7 @@ class Entry(NamedTuple):
     """Whatever the reader needs, beside `path`, to find the picture."""
     size: int
     mtime_ns: int
-    """Inside an HDF5 or FFCV file: the stamp of that file."""
+    """Inside a container: the stamp of that file."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,19 @@ class Source:
     max_pixels: int
     options: dict[str, Any] = field(default_factory=dict)
     """The other keys under `source`, and `text_encoding`. Only those that are set, so a new key changes no digest."""
+    copy: UnlessDefault[str] = ""
+    """A folder of the cache that holds the pictures in another form: compressed tars unpacked, or the benchmark's
+    sample as its stock reader would cache it."""
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The user's names for its columns. With a second file, that of the label is about that file."""
+        given: dict[str, str] = self.options.get("columns", {})
+        return {role: own for role, own in given.items() if role != "label" or "labels" not in self.options}
+
+    @property
+    def keep(self) -> list[str]:
+        return list(self.options.get("keep", ()))
 
     @property
     def value_range(self) -> tuple[float, float] | None:
@@ -71,6 +87,16 @@ class Listing:
     """False if `path` is made up."""
     record_fields: list[str] = field(default_factory=list)
     """Those of an annotation's four fields that the source itself holds."""
+    labels_from: str = ""
+    """As in "3 classes, from ...". Empty without labels."""
+    doubts: list[str] = field(default_factory=list)
+    """Warnings about the labels, which are void if other labels replace these."""
+    left_out: list[str] = field(default_factory=list)
+    """Such as "3 files (.txt)"."""
+    kept: dict[str, pa.Array] = field(default_factory=dict)
+    """The columns of `source.keep` that were found, with a value for each entry."""
+    has_class_names: bool = False
+    """The source itself says what its classes are, so they are not doubted as a column's values would be."""
 
 
 class BrokenImageError(Exception):
@@ -95,22 +121,25 @@ def format_of(path: Path) -> str:
         return "ffcv"
     if name.endswith((".h5", ".hdf5")) or any(head.startswith(b"\x89HDF", at) for at in (0, 512, 1024, 2048)):
         return "hdf5"
-    return "archive" if name.endswith(_ARCHIVES) or head.startswith(b"ustar", 257) else "table"
+    return "archive" if name.endswith(TAR_SUFFIXES) or head.startswith(b"ustar", 257) else "table"
+
+
+def _module(name: str) -> ModuleType:
+    return import_module(f"{__package__}.{name}")
 
 
 def kind_of(path: Path) -> str:
-    kind = format_of(path)
-    if kind == "archive" or path.suffix.lower() == ".zip":
-        raise UserError(f"{path}: images are not read from an archive; unpack it, and give the folder.")
-    return kind
+    return next(name for name, kind in SOURCES.items() if _module(kind.module).recognises(path))
 
 
 def list_entries(source: Source) -> Listing:
-    listing: Listing = import_module(f"feedbench.preparing.sources.{_MODULES[source.kind]}").list_entries(source)
+    listing: Listing = _module(SOURCES[source.kind].module).list_entries(source)
     if listing.entries.empty:
-        raise UserError(f"{source.path}: no images found; expected class folders, a flat folder, or a table of paths.")
+        among = f" among {' and '.join(listing.left_out)}" if listing.left_out else ""
+        raise UserError(f"{source.path}: no images found{among}; docs/sources.md says what is read.")
     refuse_too_many(source, len(listing.entries))
-    return listing
+    settled: Listing = _module("settling").settle(source, listing)
+    return settled
 
 
 def refuse_too_many(source: Source, count: int) -> None:
@@ -118,8 +147,11 @@ def refuse_too_many(source: Source, count: int) -> None:
         raise UserError(f"{source.path}: more than {MAX_IMAGES:,} images, which is the limit; give a part of them.")
 
 
-def open_reader(source: Source) -> Reader:
-    reader: Reader = import_module(f"feedbench.preparing.sources.{_MODULES[source.kind]}").open_reader(source)
+def open_reader(source: Source, rows: pd.DataFrame) -> Reader:
+    """Each of `rows` may then be read once, and no other."""
+    kind = SOURCES[source.kind]
+    opener = _module(kind.module).open_reader
+    reader: Reader = opener(source, rows) if kind.row_groups else opener(source)
     return reader
 
 

@@ -1,32 +1,39 @@
 """Plans the listing, the audit and the sample. The demo and the listing are made at once, by the planner itself."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from feedbench.digests import digest, fingerprint
 from feedbench.files import read_json, write_json
-from feedbench.preparing.audit import AuditSettings
+from feedbench.preparing.account import account_of
+from feedbench.preparing.audit import AuditSettings, MergeSettings
 from feedbench.preparing.demo import DemoSettings, make_demo
 from feedbench.preparing.listing import (
     ListingSettings,
     Summary,
+    list_source,
     listing_digest,
     read_summary,
     store_listing,
 )
-from feedbench.preparing.sample import SampleSettings
+from feedbench.preparing.sample import SampleSettings, typical_side
+from feedbench.preparing.sources import SOURCES
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.protocol import Source, kind_of, list_entries
+from feedbench.preparing.sources.shards import shards_fingerprint
 from feedbench.settings import as_plain
+from feedbench.terminal import tell
 from feedbench.units import format_bytes, format_seconds
 from feedbench.workflow import efforts
+from feedbench.workflow.markers import read_marker
 from feedbench.workflow.plan import Plan
+from feedbench.workflow.planner import Needs
 from feedbench.workflow.planning.contact_sheet import plan_contact_sheet
 from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
 DECODERS = ("pillow", "pillow-heif", "pillow-avif-plugin", "tifffile", "imagecodecs")
 DEMO = Stage("make_demo", libraries=("pillow", "scikit-image"))
-LIST = Stage("list_source", version=2)
+LIST = Stage("list_source", version=3)
 AUDIT = Stage("audit_shard", version=3, libraries=DECODERS)
 MERGE = Stage("merge_audit")
 SAMPLE = Stage("draw_sample", version=3, libraries=(*DECODERS, "numpy"))
@@ -46,6 +53,13 @@ class Dataset:
     """Holds manifest.parquet."""
     annotations: Path | None = None
     """The demo's table."""
+
+    @property
+    def typical_side(self) -> int:
+        """In pixels, or 0 if unknown. It is measured once for a listing."""
+        if not (known := self.listing.folder / "typical_side.json").exists():
+            write_json(known, typical_side(self.source, self.listing.out))
+        return int(read_json(known))
 
     def decoding_seconds(self, count: int) -> float:
         return decoding_seconds(count, count * self.summary.bytes / self.summary.count)
@@ -69,7 +83,13 @@ class Sample:
         return self.most * self.dataset.summary.bytes / self.dataset.summary.count
 
 
-def _list_source(plan: Plan, source: Source) -> Task:
+def _fingerprint(source: Source) -> str:
+    own = shards_fingerprint(source) if SOURCES[source.kind].shards else fingerprint(Path(source.path))
+    return own + (fingerprint(Path(source.options["labels"])) if "labels" in source.options else "")
+
+
+def _list_source(plan: Plan, source: Source) -> tuple[Task, list[str]]:
+    """The listing, and the account of what it understood."""
     last = CACHE / LIST.name / f"last-{digest(as_plain(source))}.json"
     if not plan.config.rescan and last.exists():
         task = Task(**read_json(last))
@@ -77,15 +97,21 @@ def _list_source(plan: Plan, source: Source) -> Task:
             plan.notices.append(
                 f"rescan is false: the last listing of {source.path} is reused, and changes go unnoticed."
             )
-            return task
+            return task, read_summary(task.out).account
     # A container changes whenever a picture in it does, so it need not be opened to find that it has not.
-    container = fingerprint(Path(source.path)) if source.kind not in ("folder", "table") else None
-    listing = None if container else list_entries(source)
-    settings = ListingSettings(source, container, listing_digest(listing) if listing else None)
-    task = plan.add(LIST, Path(source.path).name, settings)
-    plan.make_now(task, lambda out: store_listing(listing or list_entries(source), out))
+    kind = SOURCES[source.kind]
+    listing = None if kind.container else list_entries(source)
+    identity = (None, listing_digest(listing)) if listing else (_fingerprint(source), None)
+    settings = ListingSettings(source, *identity)
+    task = plan.add(replace(LIST, bulk=kind.unpacks), Path(source.path).name, settings)
+    plan.make_now(task, lambda out: store_listing(source, listing, out) if listing else list_source(settings, out))
     write_json(last, asdict(task))
-    return task
+    return task, account_of(source, listing) if listing else read_summary(task.out).account
+
+
+def _tell_what_was_understood(listing: Task, account: list[str]) -> None:
+    marker = read_marker(listing)
+    tell("\n".join([*account, *(f"Warning: {text}" for text in (marker.warnings if marker else []))]))
 
 
 def plan_dataset(plan: Plan) -> Dataset | None:
@@ -108,8 +134,10 @@ def plan_dataset(plan: Plan) -> Dataset | None:
         fields = {name: own for name, own in config.filter.columns.items() if name in RECORD_COLUMNS}
         options |= {"columns": config.source.columns | fields} if fields else {}
     source = Source(kind, str(path), config.source.max_pixels, options)
-    listing = _list_source(plan, source)
+    listing, account = _list_source(plan, source)
     summary = read_summary(listing.out)
+    if any(listing.out.glob("*.tar")):
+        source = replace(source, copy=str(listing.out))
 
     shards = [
         plan.add(
@@ -121,7 +149,10 @@ def plan_dataset(plan: Plan) -> Dataset | None:
         )
         for shard in summary.shards
     ]
-    manifest = plan.add(MERGE, "manifest", needs={"listing": listing, "shards": shards}, cost=table_cost(summary.count))
+    needs: Needs = {"listing": listing, "shards": shards}
+    manifest = plan.add(MERGE, "manifest", MergeSettings(account), needs, table_cost(summary.count))
+    if not plan.settle(manifest) and (config.images or "loaders" in config.selected_studies):
+        _tell_what_was_understood(listing, account)
     plan.publish("audit", manifest, "tables/manifest.parquet")
     plan.publish("audit", manifest, "tables/quarantine.csv", "Quarantined files")
     plan.publish("audit", manifest, "tables/duplicates.csv", "Identical files")

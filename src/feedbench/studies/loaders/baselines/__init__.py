@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from feedbench.digests import library_version
 from feedbench.loading.engines import ENGINES, EngineKind, engine_kind
 
 if TYPE_CHECKING:
@@ -30,9 +31,16 @@ class BaselineKind:
 
 _TORCHVISION = ("torch", "torchvision", "pillow")
 
+
+def _forking(module: str, sources: tuple[str, ...], *libraries: str, requires: tuple[str, ...] = ()) -> BaselineKind:
+    traits = EngineKind(module, (*_TORCHVISION, *libraries), options=("start_method",), requires=requires)
+    return BaselineKind(sources, traits)
+
+
+# Of those that read a kind of source, the first that is installed is its baseline.
 BASELINES = {
     "imagefolder": BaselineKind(
-        ("folder", "table"),
+        ("folder", "table", "coco"),
         EngineKind("imagefolder", _TORCHVISION, options=("start_method",), always_keyed=True),
         own_files=True,
     ),
@@ -40,12 +48,17 @@ BASELINES = {
         ("hdf5",), EngineKind("hdf5", (*_TORCHVISION, "h5py"), options=("start_method",), always_keyed=True)
     ),
     "ffcv": BaselineKind(("ffcv",), ENGINES["ffcv"]),
+    "datasets": _forking("hf_datasets", ("parquet",), "pyarrow", "datasets", requires=("datasets",)),
+    "pyarrow": _forking("arrow", ("parquet",), "pyarrow"),
+    "webdataset": _forking("tar_stream", ("webdataset",), "webdataset"),
+    "archive": _forking("archive", ("archive",)),
+    "user": BaselineKind((), EngineKind("user", ("torch",), options=("start_method",))),
 }
 
 
 def baseline_for(source_kind: str) -> str:
-    (name,) = (name for name, kind in BASELINES.items() if source_kind in kind.sources)
-    return name
+    names = [name for name, kind in BASELINES.items() if source_kind in kind.sources]
+    return next((name for name in names if all(map(library_version, BASELINES[name].traits.requires))), names[-1])
 
 
 def traits_of(engine: str) -> EngineKind:

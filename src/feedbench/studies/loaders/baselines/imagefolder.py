@@ -1,7 +1,7 @@
 """Image files, through ImageFolder's own loader and torchvision's transforms."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from torchvision.datasets.folder import default_loader
 from feedbench.loading.engines.dataloader import MapEngine, Parts
 from feedbench.loading.engines.protocol import Engine, Settings, transformed
 from feedbench.loading.pixels.crops import CENTRE_SHARES
-from feedbench.preparing.sources import folder, table
+from feedbench.preparing.sources import folder, listed_files
 from feedbench.preparing.sources.decoder import decode
 from feedbench.preparing.sources.protocol import Source, entries_of
 
@@ -43,7 +43,7 @@ class SourceBatches:
         self._files = [str(file) for file in self.files()]
 
     def files(self) -> list[Path]:
-        file_of = table.file_of if self.source.kind == "table" else folder.file_of
+        file_of = folder.file_of if self.source.kind == "folder" else listed_files.file_of
         return [file_of(self.source, entry) for entry in self.entries]
 
     def read(self, position: int) -> bytes | np.ndarray:
@@ -53,11 +53,16 @@ class SourceBatches:
         if isinstance(content, bytes):
             return Image.open(io.BytesIO(content)).convert("RGB")
         plain = content.dtype == np.uint8 and content.shape[2:] in ((), (3,))
-        return Image.fromarray(content if plain else decode(content, self.source.max_pixels).pixels).convert("RGB")
+        source = self.source
+        pixels = content if plain else decode(content, source.max_pixels, source.value_range, source.alpha).pixels
+        return Image.fromarray(pixels).convert("RGB")
 
     def load(self, position: int) -> Image.Image:
         image: Image.Image = default_loader(self._files[position])
         return image
+
+    def load_batch(self, positions: list[int]) -> Iterable[Image.Image]:
+        return map(self.load, positions)
 
     def finish(self, image: Image.Image) -> Any:
         tensor = self._pipeline(image)
@@ -67,11 +72,18 @@ class SourceBatches:
         if request is None:
             return None
         positions = request[1] % len(self.entries)
-        images = default_collate([self.finish(self.load(position)) for position in positions.tolist()])
+        images = default_collate(list(map(self.finish, self.load_batch(positions.tolist()))))
         return images, self._labels[positions], self._indices[positions]
 
     def close(self) -> None:
         """No file stays open."""
+
+
+class ContainerBatches(SourceBatches):
+    """For pictures that have no files of their own."""
+
+    def load(self, position: int) -> Image.Image:
+        return self.decode(self.read(position))
 
 
 def make(source: Source, rows: pd.DataFrame, settings: Settings) -> Engine:

@@ -1,0 +1,127 @@
+"""What a table says about images: which they are, their labels and splits, and the columns to keep."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedbench.errors import UserError
+from feedbench.preparing.sources.config import RECORD_COLUMNS
+from feedbench.preparing.sources.kept import as_kept, from_text, part_of
+from feedbench.preparing.sources.labels import label_names
+from feedbench.preparing.sources.protocol import Source
+from feedbench.preparing.sources.splits import holds_out, role_of
+from feedbench.tables.user import UserTable, read_user_table
+from feedbench.tables.user_columns import plain_name, quoted
+from feedbench.tables.user_values import FALSE, TRUE
+
+PATH_NAMES = ("image_path", "file_path", "relative_path", "file_name", "image_name", "file", "image")
+_MORE_PATH_NAMES = ("file_paths", "img_path", "img_filename", "img_name", "img", "image_id", "img_id", "id")
+# `class_id` comes later here than among the label's names, so it is the label where there is no other.
+_NUMBER_NAMES = ("label_id", "class_idx", "class_index", "category_id", "class_id")
+_MOST_SPLITS = 6
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is said of some images, with a row for each."""
+
+    labels: pd.Series | None
+    labels_from: str
+    splits: pd.Series | None
+    kept: dict[str, pa.Array]
+
+
+def read_image_table(
+    source: Source, path: Path, own: dict[str, str], content: bytes | None = None, needs_paths: bool = True
+) -> UserTable:
+    """With `source.labels` there are two tables, so either may lack the user's name for the path or the split."""
+    columns = {"path": (*PATH_NAMES, *_MORE_PATH_NAMES), "split": ("subset",), **RECORD_COLUMNS}
+    if "label" in own or "label" in label_names(source):
+        numbers = tuple(name for name in _NUMBER_NAMES if name not in source.keep)
+        columns |= {"label": label_names(source)[1:], "class_number": numbers}
+    mapped = {role: name for role, name in own.items() if "labels" not in source.options or role == "label"}
+    columns |= {role: (name, *columns[role]) for role, name in own.items() if role in columns and role not in mapped}
+    required = ["path"] if needs_paths else []
+    return read_user_table(
+        path, columns, required, mapped, source.text_encoding, content=content, headerless=("path", "label")
+    )
+
+
+def _as_text(column: pa.Array) -> pa.Array | None:
+    with suppress(pa.ArrowException):
+        return pc.utf8_lower(column.cast(pa.string()).fill_null(""))
+    return None
+
+
+def splits_in(name: str, column: pa.Array) -> pd.Series | None:
+    """The splits, if a column's values name them, or if it is a flag such as `is_valid`."""
+    if (texts := _as_text(column)) is None:
+        return None
+    values = set(pc.unique(texts).to_pylist()) - {""}
+    if len(values) <= _MOST_SPLITS and holds_out(values) and all(map(role_of, values)):
+        return texts.to_pandas().replace("", "unsplit")
+    if (role := role_of(name)) and values <= {*TRUE, *FALSE} and values.intersection(TRUE) and values - set(TRUE):
+        return pd.Series(np.where(texts.to_pandas().isin(TRUE), role, "test" if role == "train" else "train"))
+    return None
+
+
+def _spare_columns(table: UserTable) -> dict[str, pa.Array]:
+    """Those that serve as nothing else. One that cannot be read is no reason to stop, as nobody asked for it."""
+    roles = [role for role in ("path", "label", "split", "class_number", *RECORD_COLUMNS) if role in table]
+    columns = {}
+    for name in table.names:
+        if name and name not in map(table.header, roles):
+            with suppress(UserError):
+                columns[name] = table.values(name)
+    return columns
+
+
+def _splits(table: UserTable, spare: dict[str, pa.Array]) -> pd.Series | None:
+    if "split" not in table:
+        return next((found for each in spare.items() if (found := splits_in(*each)) is not None), None)
+    splits = table.text("split").str.lower()
+    if (splits == "").all():
+        return None
+    table.refuse("split", ~splits.str.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}").to_numpy(), "expected a name like train")
+    return splits
+
+
+def _one_hot(table: UserTable, spare: dict[str, pa.Array]) -> pd.Series | None:
+    """Each row's label is the column that holds its 1. A row with several gets them all, as `cat|dog`."""
+    marks = {}
+    for name, column in spare.items():
+        texts = _as_text(column)
+        if texts is not None and not role_of(name) and set(pc.unique(texts).to_pylist()) <= {"0", "1", "0.0", "1.0"}:
+            marks[name] = pc.starts_with(texts, "1").to_numpy(zero_copy_only=False)
+    if len(marks) < 2 or 2 * np.any(list(marks.values()), axis=0).sum() <= len(table):
+        return None
+    patterns, rows = np.unique(np.stack(list(marks.values()), axis=1), axis=0, return_inverse=True)
+    labels = np.array(["|".join(np.array(list(marks))[pattern]) for pattern in patterns])
+    return pd.Series(labels[rows.ravel()], dtype=str)
+
+
+def _kept(source: Source, table: UserTable) -> dict[str, pa.Array]:
+    kept, names = {}, {plain_name(name): name for name in table.names}
+    is_text = {".json", ".jsonl", ".ndjson", ".parquet"}.isdisjoint(map(str.lower, table.path.suffixes))
+    for wanted in source.keep:
+        first, *parts = [wanted] if plain_name(wanted) in names else wanted.split(".")
+        header = first if first in table.names else names.get(plain_name(first))
+        if header is not None and (column := part_of(table.values(header), parts)) is not None:
+            column = as_kept(column, wanted, table.path)
+            kept[wanted] = as_kept(from_text(column), wanted, table.path) if is_text else column
+    return kept
+
+
+def facts_of(source: Source, table: UserTable) -> Facts:
+    spare = {} if "label" in table and "split" in table else _spare_columns(table)
+    kept = set(map(plain_name, source.keep))
+    if "label" in table:
+        labels, origin = table.text("label"), f"the column {quoted(table.header('label'))} of {table.path.name}"
+        return Facts(labels, origin, _splits(table, spare), _kept(source, table))
+    hot = _one_hot(table, {name: column for name, column in spare.items() if plain_name(name) not in kept})
+    return Facts(hot, f"the one-hot columns of {table.path.name}", _splits(table, spare), _kept(source, table))

@@ -1,0 +1,125 @@
+"""Image files that a table or COCO JSON names. An entry's locator is its file, where that is not root and `path`."""
+
+import os
+import posixpath
+import stat
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from feedbench.preparing.sources import suffixes
+from feedbench.preparing.sources.folder import read_listed_file
+from feedbench.preparing.sources.labels import class_names
+from feedbench.preparing.sources.paths import unique
+from feedbench.preparing.sources.protocol import Entry, Read, Source
+from feedbench.preparing.sources.splits import given_splits, holds_out, role_of, split_folders
+from feedbench.units import counted
+
+
+def root_of(source: Source) -> Path:
+    return Path(source.options.get("root") or Path(source.path).parent)
+
+
+def file_of(source: Source, entry: Entry) -> Path:
+    return Path(entry.locator) if entry.locator else root_of(source) / entry.path
+
+
+def _size_and_time(file: str) -> tuple[int, int]:
+    try:
+        found = os.stat(file)  # noqa: PTH116 (a Path for each of a million files takes longer than the call)
+    except (OSError, ValueError):
+        return -1, 0
+    return (found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else (-1, 0)
+
+
+class _Finder:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._stems: dict[str, dict[str, list[str]]] = {}
+        self.ambiguous: list[list[str]] = []
+
+    def _with_a_suffix(self, file: str) -> list[str]:
+        folder, _, stem = file.rpartition("/")
+        if folder not in self._stems:
+            self._stems[folder] = {}
+            with suppress(OSError, ValueError):
+                for name in sorted(os.listdir(folder or "/")):  # noqa: PTH208 (as for stat)
+                    self._stems[folder].setdefault(suffixes.without_image_suffix(name), []).append(f"{folder}/{name}")
+        found = self._stems[folder].get(stem, [])
+        self.ambiguous += [found] if len(found) > 1 else []
+        return found
+
+    def _candidates(self, name: str) -> Iterator[str]:
+        """macOS writes an accent as two characters and other systems as one, so a list and a disk may differ."""
+        forms = [name] if name.isascii() else [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
+        forms += [form.lstrip("/") for form in forms if form.startswith("/")]
+        files = [posixpath.normpath(posixpath.join(self._root, form)) for form in forms]
+        yield from files
+        for file in files if suffixes.without_image_suffix(name) == name else []:
+            yield from self._with_a_suffix(file)
+
+    def find(self, name: str) -> tuple[str, int, int]:
+        for file in self._candidates(name):
+            if (found := _size_and_time(file))[0] >= 0:
+                return file, *found
+        return next(self._candidates(name)), -1, 0
+
+
+def find_files(source: Source, names: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The columns file, size and mtime_ns, and warnings. A name may lack its suffix, or have a slash before it."""
+    root = str(root_of(source))
+    finder = _Finder(root)
+    rows = pd.DataFrame([finder.find(name.replace("\\", "/")) for name in names], columns=["file", "size", "mtime_ns"])
+    # A missing file belongs where the others were found.
+    if rows.loc[rows["size"] >= 0, "file"].str.startswith(f"{root}/").all():
+        strayed = np.array([name.startswith("/") for name in names]) & ~rows["file"].str.startswith(f"{root}/")
+        rows["file"] = rows["file"].mask(strayed, root + rows["file"])
+    warnings = [
+        f"{source.path}: {first} and {second} have the same name without their suffixes, and the first is read "
+        f"({counted(len(finder.ambiguous), 'such name')}). To choose, give the suffixes."
+        for first, second, *_ in finder.ambiguous[:1]
+    ]
+    return rows, warnings
+
+
+def entries_of_files(source: Source, rows: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
+    """`rows` has the columns of `find_files`, class_id and split."""
+    root, files = str(root_of(source)), rows["file"].tolist()
+    folders = {file.rpartition("/")[0] or "/" for file in files}
+    top = root if posixpath.commonpath([root, *folders]) == root else posixpath.commonpath(folders)
+    paths = unique([file.lstrip("/").removeprefix(top.lstrip("/")).lstrip("/") for file in files])
+    inside = root.rstrip("/") + "/"
+    entries = rows.assign(
+        path=paths,
+        label=class_names(rows["class_id"].to_numpy(), classes),
+        locator=["" if file == inside + path else file for file, path in zip(files, paths, strict=True)],
+    )
+    return entries[list(Entry._fields)]
+
+
+def with_splits_of_paths(source: Source, entries: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """For a list without splits of its own: those that one level of its folders names."""
+    folders = entries["path"].str.rpartition("/")[0]
+    parts, given = {folder: folder.split("/") for folder in folders.unique().tolist()}, given_splits(source)
+    for level in range(max(map(len, parts.values()))):
+        names = {folder: "".join(own[level : level + 1]) for folder, own in parts.items()}
+        splits = split_folders(source, set(names.values()))
+        if splits.keys() != set(names.values()) or not (given or holds_out(splits)):
+            continue
+        found = f"{source.path} has no split column, but its paths lie in {' and '.join(splits)}"
+        if role_of(Path(source.path).name) and not given:
+            cure = "Its name says that it is one split. If they are several, name them under source.splits."
+            return entries, [f"{found}. {cure}"]
+        cure = f"To train on all of them, set source.splits to {{train: [{', '.join(splits)}]}}."
+        warnings = [] if given else [f"{found}, which are taken for its splits. {cure}"]
+        return entries.assign(split=folders.map(names).map(splits)), warnings
+    return entries, []
+
+
+@contextmanager
+def open_files(source: Source) -> Iterator[Read]:
+    yield lambda entry: read_listed_file(file_of(source, entry), entry)

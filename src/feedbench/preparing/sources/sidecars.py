@@ -1,0 +1,159 @@
+"""Labels that lie beside the pictures: a file for each, as in WebDataset, or a table of metadata in their folder."""
+
+import json
+import posixpath
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from feedbench.errors import UserError, one_line
+from feedbench.preparing.sources.image_table import Facts, facts_of, read_image_table
+from feedbench.preparing.sources.joining import aligned, joined, match_rows
+from feedbench.preparing.sources.kept import as_kept, from_text
+from feedbench.preparing.sources.labels import label_names
+from feedbench.preparing.sources.protocol import Listing, Source
+from feedbench.preparing.sources.suffixes import without_image_suffix
+from feedbench.tables.user_columns import quoted
+
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet", "_classes.csv")
+"""Hugging Face's names, and Roboflow's."""
+ReadFile = Callable[[str], bytes]
+
+
+class Sidecars:
+    """The files `<key>.<suffix>` of the samples. A name is such a suffix, or a key of their JSON."""
+
+    def __init__(self, source: Source, keys: list[str], files: Collection[str], read: ReadFile) -> None:
+        self._source, self._keys, self._files, self._read = source, keys, files, read
+        self.used: set[str] = set()
+
+    def _text(self, file: str) -> str:
+        self.used.add(file)
+        try:
+            return self._read(file).decode(self._source.text_encoding or "utf-8-sig").strip()
+        except UnicodeError as error:
+            raise UserError(f"{self._source.path}, {file}: {error}; set text_encoding.") from None
+
+    def _record(self, key: str) -> Any:
+        try:
+            return json.loads(self._text(f"{key}.json")) if f"{key}.json" in self._files else None
+        except ValueError as error:
+            raise UserError(f"{self._source.path}, {key}.json: not valid JSON ({one_line(error)}); mend it.") from None
+
+    def _by_suffix(self, suffix: str) -> list[str] | None:
+        if suffix == "json" or not any(f"{key}.{suffix}" in self._files for key in self._keys):
+            return None
+        return [self._text(file) if (file := f"{key}.{suffix}") in self._files else "" for key in self._keys]
+
+    def _by_key(self, names: list[str], probed: list[str]) -> dict[str, list[Any]]:
+        """Those of `probed` are read only if the first record has them, since most JSON files hold neither."""
+        first = next((key for key in self._keys if f"{key}.json" in self._files), None)
+        if first is None:
+            return {}
+        try:
+            record = self._record(first)
+        except UserError:
+            record = None
+        self.used.discard(f"{first}.json")
+        present = [name for name in probed if isinstance(record, dict) and name in record]
+        columns: dict[str, list[Any]] = {name: [] for name in (*names, *present)}
+        for record in map(self._record, self._keys if columns else []):
+            for name, column in columns.items():
+                column.append(_at(record, name))
+        return {name: column for name, column in columns.items() if any(value is not None for value in column)}
+
+    def facts(self) -> Facts:
+        source, own = self._source, self._source.columns
+        label = own.get("label", "" if "cls" in source.keep else "cls")
+        texts = {name: found for name in (label, *source.keep) if name and (found := self._by_suffix(name))}
+        usual = [] if label in texts else list(label_names(source))
+        wanted = [name for name in (*source.keep, own.get("label"), own.get("split")) if name and name not in texts]
+        values = self._by_key(wanted, [*usual, "split"])
+        kept = {name: as_kept(values[name], name, source.path) for name in source.keep if name in values}
+        kept |= {name: from_text(pa.array(texts[name], pa.string())) for name in source.keep if name in texts}
+        splits = values.get(own.get("split", "split"))
+        split_column = None if splits is None else _as_labels(splits).str.lower()
+        if label in texts:
+            return Facts(pd.Series(texts[label], dtype=str), f"the .{label} files", split_column, kept)
+        key = next((name for name in usual if name in values), None)
+        origin = f"the key {quoted(key)} of the .json files"
+        return Facts(_as_labels(values[key]) if key else None, origin, split_column, kept)
+
+
+def _at(record: Any, name: str) -> Any:
+    """`a.b` is the key `b` of `a`, or of each item of `a`."""
+    if isinstance(record, list):
+        return [_at(item, name) for item in record] if all(isinstance(item, dict) for item in record) else None
+    if not isinstance(record, dict):
+        return None
+    first, _, rest = name.partition(".")
+    return record.get(name) if name in record or not rest else _at(record.get(first), rest)
+
+
+def _as_labels(values: list[Any]) -> pd.Series:
+    texts = ("|".join(map(str, each)) if isinstance(each, list) else "" if each is None else each for each in values)
+    return pd.Series(map(str, texts), dtype=str)
+
+
+def _metadata(source: Source, listing: Listing, tables: list[str], read: ReadFile) -> tuple[Facts, list[str]]:
+    """The facts of all tables, each about the images below its folder, and the tables that could be used."""
+    parts, used, rows, count = list[Facts](), list[str](), np.full(len(listing.entries), -1), 0
+    sizes = []
+    for path in tables:
+        try:
+            table = read_image_table(source, Path(source.path, path), source.columns, read(path))
+            own, warnings = match_rows(table, listing.entries, posixpath.dirname(path))
+            parts.append(facts_of(source, table))
+        except UserError as error:
+            listing.doubts.append(f"{path} is not used: {error}")
+            continue
+        listing.warnings.extend([*table.warnings, *warnings])
+        rows, count = np.where(own >= 0, own + count, rows), count + len(table)
+        sizes.append(len(table))
+        used.append(path)
+
+    def texts(columns: list[pd.Series | None]) -> pd.Series | None:
+        filled = (pd.Series([""] * size) if own is None else own for own, size in zip(columns, sizes, strict=True))
+        return pd.concat(filled) if any(column is not None for column in columns) else None
+
+    kept = {}
+    for name in dict.fromkeys(name for part in parts for name in part.kept):
+        cells = (part.kept.get(name, pa.nulls(size)).to_pylist() for part, size in zip(parts, sizes, strict=True))
+        kept[name] = as_kept([cell for column in cells for cell in column], name, source.path)
+    origin = next((part.labels_from for part in parts if part.labels is not None), "")
+    facts = Facts(texts([part.labels for part in parts]), origin, texts([part.splits for part in parts]), kept)
+    return aligned(facts, rows), used
+
+
+def _agree(listing: Listing, labels: pd.Series) -> bool:
+    """Whether both divide the images into the same classes, under whatever names."""
+    pairs = pd.DataFrame({"folder": listing.entries["class_id"], "given": labels})[labels != ""].drop_duplicates()
+    return bool((pairs["folder"] >= 0).all() and pairs["folder"].is_unique and pairs["given"].is_unique)
+
+
+def with_labels_beside(
+    source: Source, listing: Listing, paths: list[str], others: list[str], read: ReadFile
+) -> tuple[Listing, set[str]]:
+    """The listing with what these other files say of its images, whose `paths` are given, and the files used."""
+    if tables := sorted(path for path in others if posixpath.basename(path).lower() in METADATA):
+        facts, used = _metadata(source, listing, tables, read)
+    else:
+        sidecars = Sidecars(source, list(map(without_image_suffix, paths)) if others else [], set(others), read)
+        facts, used = sidecars.facts(), list(sidecars.used)
+    if facts.labels is None and "label" in source.columns and not listing.doubts:
+        listing.doubts.append(f"{source.path}: no file beside the images has the source.columns.label that you name.")
+    contested = facts.labels is not None and len(listing.classes) > 1 and "label" not in source.columns
+    if contested and facts.labels is not None and (source.options.get("class_depth") or _agree(listing, facts.labels)):
+        facts, contested = replace(facts, labels=None), False
+    listing = joined(source, listing, facts)
+    if contested and listing.labels_from == facts.labels_from:
+        listing.doubts.append(
+            f"The folders and {facts.labels_from} divide the images differently, and the folders are not used. To "
+            "use them, set source.class_depth."
+        )
+    return listing, set(used)
