@@ -93,10 +93,11 @@ def _section(view: Path, target: str, section: Section) -> dict[str, Any]:
     }
 
 
-def _conclusions(view: Path, targets: dict[str, Any]) -> list[str]:
-    """Without a recommendation, the page opens with the finding of each study's deciding figure."""
+def _conclusions(view: Path, targets: dict[str, Section]) -> list[str]:
+    """Without a recommendation, the page opens with the finding of each study's deciding figure, or else its first."""
     files = [view / f"figures/{name}.png" for target, name in _DECIDING_FIGURES.items() if target in targets]
-    return [_figure(file, "")["finding"] + "." for file in files if file.exists()]
+    drawn = [_figure(file, "")["finding"] + "." for file in files if file.exists()]
+    return drawn or [finding for section in targets.values() for finding in section.findings[:1]]
 
 
 def write_report(contents: Contents, report: Path) -> None:
