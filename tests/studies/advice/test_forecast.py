@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from answers import ASSUMED, NODE, given
-from rankings import ranked, repeats
+from rankings import BASELINE, ranked, repeats
 
 from feedbench.notes import Notes
 from feedbench.presenting.figures.forecast import fig_forecast
@@ -20,6 +20,7 @@ from feedbench.studies.advice.forecast import (
 from feedbench.studies.advice.memory import Samples
 from feedbench.studies.advice.settings import DemandSettings, Node
 from feedbench.studies.advice.supply import Job, supply_of
+from feedbench.studies.loaders.own_augmentation import with_augmentation
 
 SAMPLES = Samples(measured=1000, whole=1000, per_shard=8192)
 NAMES = ("lmdb", "raw-256", "torch")
@@ -101,6 +102,13 @@ def test_the_check_tells_drift_from_a_wrong_forecast(free, explained):
     found = checked_rows([row], {NAMES: row_of()}, Job(given(1250), NODE), notes).iloc[0]
     assert found[["predicted_utilisation", "paired_utilisation"]].tolist() == pytest.approx([0.8, free / 1250])
     assert ("ran at 80% of its earlier rate" in notes.warnings[0]) == explained
+
+
+def test_the_check_is_held_against_the_rate_without_the_added_augmentation():
+    ranking = with_augmentation(ranked(repeats(BASELINE, [500, 500]), repeats(NAMES, [1000, 1000]))[0], 0.5)
+    row = row_of() | {"ranks": 1, "measured_utilisation": 0.8, "free_samples_per_s": 1000}
+    found = checked_rows([row], {NAMES: ranking.query("store == 'lmdb'").iloc[0]}, Job(given(1250), NODE), Notes())
+    assert found.loc[0, ["predicted_utilisation", "as_forecast"]].tolist() == [pytest.approx(0.8), False]
 
 
 def curves_for(job):

@@ -12,7 +12,6 @@ from rankings import BASELINE, SIZES, ranked, repeats
 from feedbench.files import write_json
 from feedbench.studies.advice.export_form import choose_form
 from feedbench.studies.advice.pipeline import pipeline_of
-from feedbench.studies.advice.recommendation import PROMISED
 from feedbench.studies.advice.settings import Context
 from feedbench.studies.loaders.own_augmentation import with_augmentation
 from feedbench.studies.loaders.settings import Limits
@@ -152,7 +151,7 @@ def test_the_share_of_a_measured_transform_comes_from_its_step():
 def test_the_export_follows_the_rung_also_within_a_named_store(tmp_path, store, encoding):
     ranking, rows = ranked(*(repeats(*each) for each in LADDER.items()))
     write_json(tmp_path / "recommendation.json", advise(LADDER, given(800)) | {"size": 224})
-    write_table(ranking, tmp_path / PROMISED)
+    write_table(ranking, tmp_path / "ranking.csv")
     write_table(rows, tmp_path / "loaders.csv")
     settings = SimpleNamespace(store=store, encoding=None, limits=Limits())
     assert choose_form(settings, tmp_path, tmp_path)[0].encoding == encoding

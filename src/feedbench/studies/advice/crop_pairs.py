@@ -1,15 +1,14 @@
 """The same crop of a picture, cut once from the source and once from an encoding of it."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
-from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.engines.rendering import Renderer
+from feedbench.loading.pixels.decoding import resize_into
+from feedbench.loading.pixels.views import View
 from feedbench.loading.stores.dataset import Description, StoredSplit
 from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.preparing.encoding.shard_writer import ShardWriter
@@ -48,21 +47,15 @@ def pack_first(part: Path, encoding: str, classes: list[str], count: int, folder
 class Cutter:
     """Cuts one pipeline's crops from one encoding, as the engines do, and the same regions from the source."""
 
-    def __init__(self, split: StoredSplit, settings: Settings) -> None:
-        self._split, self._settings, self._renderer = split, settings, Renderer(split, settings)
+    def __init__(self, split: StoredSplit, view: View, seed: int) -> None:
+        self._split, self._view, self._renderer = split, view, Renderer(split, [view], seed)
         self._orders = self._renderer.orders(np.arange(len(split)), 0)
 
     def pair(self, position: int, source: np.ndarray) -> Pair:
-        order, size = self._orders[position], self._settings.size
-        stored = np.empty((1, size, size, 3), np.uint8)
-        self._renderer.fill(stored, [order])
-        left, top, width, height, flip = order[4]
-        # The box is whole in stored pixels. Rounding it in the source's would shift the crop, and count that as loss.
-        high, wide = source.shape[:2]
-        x0, x1 = (edge * wide / int(self._split.widths[position]) for edge in (left, left + width))
-        y0, y1 = (edge * high / int(self._split.heights[position]) for edge in (top, top + height))
-        column, row = int(x0), int(y0)
-        region = Image.fromarray(source[row : math.ceil(y1), column : math.ceil(x1)])
-        box = (x0 - column, y0 - row, x1 - column, y1 - row)
-        cut = np.asarray(region.resize((size, size), Image.Resampling[self._settings.interpolation.upper()], box))
-        return Pair(np.ascontiguousarray(cut[:, ::-1]) if flip else cut, stored[0])
+        orders, (stored, cut) = self._orders[position : position + 1], np.empty((2, 1, *self._view.size, 3), np.uint8)
+        self._renderer.fill([stored], orders)
+        # Rounding the box to the source's pixels would shift the crop, and count that as loss.
+        sides = np.array([self._split.widths[position], self._split.heights[position]] * 2)
+        *box, flip = orders.boxes[0, 0].tolist()
+        resize_into(source, self._view, [*(np.array(box) * (source.shape[1::-1] * 2) / sides), flip], 1, cut[0])
+        return Pair(cut[0], stored[0])

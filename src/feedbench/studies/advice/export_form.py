@@ -12,7 +12,6 @@ from feedbench.notes import Notes
 from feedbench.preparing.export.settings import ExportForm, ExportSettings, Tuning
 from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.ladder import Ladder
-from feedbench.studies.advice.recommendation import PROMISED
 from feedbench.studies.advice.settings import Node
 from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.ranking import within_limits
@@ -31,7 +30,7 @@ def choose_form(
     assert recommendation
     answer, notes = read_json(recommendation / "recommendation.json"), Notes()
     if settings.store or settings.encoding:
-        ranking, rows = read_table(recommendation / PROMISED), read_table(loaders / "loaders.csv")
+        ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
         return _best_matching(settings, answer, ranking, rows), notes
     if not answer["best_converted"]:
         raise UserError(f"nothing to export. {answer['sentences'][0]} Or set export.store and export.encoding.")

@@ -14,7 +14,6 @@ from feedbench.notes import Notes
 from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.ladder import names_of
 from feedbench.studies.advice.memory import Samples, node_memory_bytes
-from feedbench.studies.advice.recommendation import PROMISED
 from feedbench.studies.advice.settings import ForecastSettings, Node
 from feedbench.studies.advice.supply import TARGET_UTILISATION, Job, RankingRow, supply_of
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
@@ -119,11 +118,22 @@ def _scaling(network: Path | None, demand: Demand, notes: Notes) -> dict[int, Ro
     return {point["ranks"]: point for point in scaling["points"] if point["efficiency"]} if scaling else {}
 
 
+def _as_checked(candidate: RankingRow) -> RankingRow:
+    """The check runs a loader as it was timed, without any augmentation that was added by calculation."""
+    if not (augment_s := candidate.get("augment_s", 0)) > 0:
+        return candidate
+    rate = candidate["warm_samples_per_s"] * candidate["bare_samples_per_s"] / candidate["samples_per_s"]
+    cpu_s = candidate["cpu_s_per_sample"] - augment_s
+    return {**candidate, "warm_samples_per_s": rate, "cpu_s_per_sample": cpu_s, "augment_s": 0}
+
+
 def checked_rows(rows: list[Row], ranked: Ranked, job: Job, notes: Notes) -> pd.DataFrame:
     """Sets beside each measured utilisation the forecast, and the forecast from the rate of that same moment."""
     wanted = job.demand.samples_per_s
     for row in rows:
-        supply, name = supply_of(ranked[names_of(row)], warm=True), label(*names_of(row))
+        candidate, name = ranked[names_of(row)], label(*names_of(row))
+        supply = supply_of(_as_checked(candidate), warm=True)
+        row["as_forecast"] = candidate["page_cache"] == "warm" and not candidate.get("augment_s", 0) > 0
         node = (row["cores"], row["ranks"])
         row["predicted_utilisation"] = min(supply.rate(*node, job.python_s) / wanted, 1.0)
         if (measured := row.get("measured_utilisation")) is None:
@@ -141,10 +151,6 @@ def checked_rows(rows: list[Row], ranked: Ranked, job: Job, notes: Notes) -> pd.
     return pd.DataFrame(rows, columns=_CHECKED)
 
 
-def _ranked(table: Path) -> Ranked:
-    return {names_of(each): each for each in read_table(table).to_dict("records")}
-
-
 def make_forecast(
     settings: ForecastSettings,
     sample: Path,
@@ -155,7 +161,8 @@ def make_forecast(
     out: Path,
 ) -> Notes:
     notes, answer = Notes(), read_json(recommendation / "recommendation.json")
-    promised, job = _ranked(recommendation / PROMISED), Job(Demand(**answer["demand"]), settings.node)
+    ranked = {names_of(each): each for each in read_table(loaders / "ranking.csv").to_dict("records")}
+    job = Job(Demand(**answer["demand"]), settings.node)
     scaling = _scaling(network, job.demand, notes)
     if caution := network_caution(scaling):
         notes.warn(caution)
@@ -170,16 +177,11 @@ def make_forecast(
     rows = [
         {"role": role, **row}
         for names, role in shown.items()
-        for row in forecast_rows(promised[names], job.demand, job.node, settings.counts, scaling, samples)
+        for row in forecast_rows(ranked[names], job.demand, job.node, settings.counts, scaling, samples)
     ]
     table = pd.DataFrame(rows, columns=_COLUMNS).assign(demand_source=job.demand.source, demo=answer["demo"])
     write_table(table, out / "forecast.csv")
-    write_table(utilisation_curves(answer["options"], promised, job), out / "utilisation.csv")
-    # The check ran the loaders warm, and without any augmentation that was added by calculation.
-    timed, found = _ranked(loaders / "ranking.csv"), read_json(check / "check.json")
-    for row in found:
-        rate = promised.get(names_of(row), {}).get("samples_per_s")
-        row["as_forecast"] = rate == timed[names_of(row)]["warm_samples_per_s"]
-    checked = checked_rows(found, timed, job, notes)
+    write_table(utilisation_curves(answer["options"], ranked, job), out / "utilisation.csv")
+    checked = checked_rows(read_json(check / "check.json"), ranked, job, notes)
     write_table(checked, out / "forecast_check.csv")
     return notes

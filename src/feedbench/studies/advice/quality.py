@@ -14,7 +14,7 @@ import torch
 from scipy.special import betaincinv, stdtrit
 
 from feedbench.errors import UserError
-from feedbench.loading.engines.protocol import Settings
+from feedbench.loading.pixels.views import View
 from feedbench.measuring.intervals import CONFIDENCE
 from feedbench.notes import Notes
 from feedbench.preparing.sample import read_sample
@@ -117,8 +117,8 @@ def measure_quality(settings: QualitySettings, sample: Path, parts: Sequence[Pat
                 closing(pack_first(part, encoding, facts.classes, count, Path(scratch, encoding)))
             )
             for pipeline in dict.fromkeys((settings.pipeline, "train", "eval")):
-                cutting = Settings(1, 0, pipeline, settings.size, interpolation, seed=settings.seed, **settings.crops)
-                cutters[encoding, pipeline] = Cutter(split, cutting)
+                view = View((settings.size, settings.size), pipeline, interpolation=interpolation, **settings.crops)
+                cutters[encoding, pipeline] = Cutter(split, view, settings.seed)
         for pairs in _pairs(cutters, sample, count, threads) if cutters else ():
             found = [
                 {

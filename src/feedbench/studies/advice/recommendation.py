@@ -17,13 +17,11 @@ from feedbench.studies.advice.pipeline import Pipeline, pipeline_of
 from feedbench.studies.advice.settings import Goal, RecommendSettings
 from feedbench.studies.advice.supply import Job, RankingRow
 from feedbench.studies.advice.wording import Quality, Wording, binding_limit
-from feedbench.studies.loaders.own_augmentation import with_augmentation
 from feedbench.studies.loaders.settings import Limits
-from feedbench.tables.results import read_table, write_table
+from feedbench.studies.loaders.trial import USER
+from feedbench.tables.results import read_table
 
 RECOMMENDATION_VERSION = 1
-PROMISED = "promised.csv"
-"""The ranking on which the advice rests: with the user's augmentation, where that had to be added."""
 _KEYS = (
     *("store", "encoding", "engine", "workers", "batch_size", "samples_per_s", "speedup", "page_cache"),
     *("whole_bytes", "whole_convert_s", "peak_memory_bytes", "psnr_min", "pixel_share", "shuffle_quality"),
@@ -127,14 +125,11 @@ def recommend_loader(
     settings: RecommendSettings, loaders: Path, quality: Path, training: Path | None, out: Path
 ) -> Notes:
     ranking, rows, bottlenecks = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders", "bottlenecks"))
-    context, own_loader = settings.context, bool((ranking["engine"] == "user").any())
+    context, own_loader = settings.context, bool((ranking["engine"] == USER).any())
     pipeline = pipeline_of(context, bottlenecks, own_loader)
-    if pipeline.adds_augmentation:
-        ranking = with_augmentation(ranking, pipeline.augment_share or 0)
     losses = read_table(quality / "quality.csv")
     by_encoding = {row["encoding"]: row for row in losses[losses["pipeline"] == context.pipeline].to_dict("records")}
     job = Job(demand_of(settings, training), settings.node)
     answer = decide(ranking, rows, job, settings.limits, settings.goal, pipeline, by_encoding)
     write_json(out / "recommendation.json", answer | asdict(context))
-    write_table(ranking, out / PROMISED)
     return Notes(findings=answer["sentences"], warnings=answer["cautions"])
