@@ -66,7 +66,7 @@ rule inspect_layout:
 
 
 rule read_layout:
-    """Times each read pattern on one HDF5 file, and checks what the pattern delivers."""
+    """Times each read pattern on the HDF5 files that are not yet cached, in turns, and checks what it delivers."""
     input:
         file=needs("file", rules.write_layout, rules.inspect_layout),
         data=needs("data", rules.gather_arrays, rules.make_thumbnails),

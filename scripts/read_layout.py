@@ -1,11 +1,13 @@
 from typing import Any
 
-from feedbench.studies.layouts.reading import read_layout
+from feedbench.studies.layouts.reading import Reading, read_layouts
 from feedbench.studies.layouts.settings import ReadSettings
-from feedbench.workflow.jobs import running
+from feedbench.workflow.members import running_together
 
 snakemake: Any
 
-with running(snakemake, ReadSettings) as job:
-    file, data = job.input("file"), job.optional_input("data")
-    job.note(read_layout(job.settings, file=file, data=data, out=job.out, machine=job.site.machine))
+with running_together(snakemake, ReadSettings) as job:
+    readings = [
+        Reading(each.settings, each.input("file"), each.optional_input("data"), each.result) for each in job.waiting
+    ]
+    read_layouts(readings, machine=job.site.machine)

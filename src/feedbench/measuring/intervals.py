@@ -9,6 +9,8 @@ from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
 UNSTABLE_ABOVE = 0.15
+# Two processes that do the same work can differ by this much for as long as they live.
+_SAME_WITHIN = 0.03
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,8 @@ def turn_estimate(values: Sequence[float]) -> Estimate:
 def turn_ratio(values: Sequence[float], peers: Sequence[float]) -> Estimate:
     """Over the rounds in which both had a turn. They began together, and one may have left early."""
     return turn_estimate([value / peer for value, peer in zip(values, peers, strict=False)])
+
+
+def is_slower(ratio: Estimate) -> bool:
+    """Whether a ratio of two rates shows that the first is the lower. Otherwise they are tied."""
+    return ratio.high < 1 - _SAME_WITHIN

@@ -36,10 +36,10 @@ def _play(make: Callable[[], object]) -> Iterator[tuple[Any] | None]:
     subject = make()
     yield (born_bytes,)
     while True:
-        step, frozen_s = instruction()
+        step, arguments, frozen_s = instruction()
         # The parent takes both times, since our workers may get a core before this thread does.
         _frozen_s += frozen_s
-        yield ((yield from getattr(subject, step)()),)
+        yield ((yield from getattr(subject, step)(*arguments)),)
 
 
 class Player:
@@ -86,11 +86,11 @@ class Player:
             self._born_bytes = self._answer()
         return not self._ended
 
-    def ask(self, step: str) -> Any:
+    def ask(self, step: str, *arguments: object) -> Any:
         """The step's result, or None once the process has failed."""
         if not self.ready():
             return None
-        self._process.instruct((step, time.perf_counter() - self._frozen_at))
+        self._process.instruct((step, arguments, time.perf_counter() - self._frozen_at))
         self._process.signal(signal.SIGCONT)
         return self._answer()
 

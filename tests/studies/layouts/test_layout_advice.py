@@ -46,13 +46,14 @@ def test_advice_names_the_fastest_its_ties_a_compact_file_and_the_cold_winner():
     ]
 
 
-def test_a_small_lead_is_a_tie_however_steady_the_repeats_were():
+def test_a_small_lead_is_a_tie_unless_the_files_took_turns():
     rows = [
         row
         for codec, rate in (("none", 100), ("lzf", 85), ("gzip", 75))
         for row in repeats(codec, 9, "whole", rate, rate)
     ]
     assert choose(combine_repeats(rows))["tied_with"].tolist() == ["h5py single_array, lzf"]
+    assert choose(combine_repeats([row | {"side_by_side": "a"} for row in rows]))["tied_with"].tolist() == [""]
 
 
 def test_a_file_that_once_gave_wrong_data_cannot_win():

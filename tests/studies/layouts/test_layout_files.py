@@ -14,8 +14,9 @@ from feedbench.studies.layouts import passes
 from feedbench.studies.layouts.choices import CODECS, LAYOUTS, LIBRARIES, PATTERNS, Recipe, applies
 from feedbench.studies.layouts.existing import inspect
 from feedbench.studies.layouts.libraries import load_library
-from feedbench.studies.layouts.passes import Reader, Trial, chunk_cache_bytes, measure
+from feedbench.studies.layouts.passes import Reader, Trial, chunk_cache_bytes
 from feedbench.studies.layouts.patterns import prepare
+from feedbench.studies.layouts.rounds import Repeats, going_on, read_in_turns
 from feedbench.studies.layouts.writing import write_file
 
 X = np.random.default_rng(0).integers(0, 4, (12, 16, 16), np.uint8)
@@ -116,10 +117,12 @@ def test_two_swapped_labels_are_caught_by_every_pattern_though_their_sum_is_righ
             Reader(trial).read(pattern)
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
 def test_one_changed_pixel_becomes_a_row_without_a_rate(tmp_path, ticking):
     changed = X.copy()
     changed[5, 15, 15] += 1
-    rows = list(filter(None, measure(trial_of(tmp_path, Recipe("h5py", "single_array"), changed, repeats=3))))
+    trial = trial_of(tmp_path, Recipe("h5py", "single_array"), changed)
+    ((_, rows, _),) = read_in_turns([trial], [["warm"]], Repeats(3, 3, 60))
     assert [row["status"] for row in rows] == ["wrong data: sample 5 came with another array"] * 6
     assert not any("samples_per_s" in row for row in rows)
 
@@ -165,10 +168,20 @@ def test_whole_reads_only_what_fits_in_memory(tmp_path, monkeypatch):
     assert reader.read("whole").samples == 4
 
 
-def test_a_pattern_that_is_slow_to_open_is_not_repeated(tmp_path, ticking):
-    trial = replace(trial_of(tmp_path, Recipe("h5py", "node_per_sample"), repeats=3), patterns=["walk"])
-    # Opening takes two ticks.
-    assert [len(list(filter(None, measure(replace(trial, seconds=limit))))) for limit in (0.9, 1.1)] == [1, 3]
+def turns_at(*rates, open_s=0):
+    return [{"status": "ok", "open_s": open_s, "samples_per_s": rate} for rate in rates]
+
+
+def test_a_pattern_that_is_slow_to_open_is_not_repeated():
+    turns = {(0, "walk"): turns_at(5, open_s=2)}
+    assert [len(going_on(Repeats(3, 3, limit), turns)) for limit in (0.9, 1.1)] == [0, 1]
+
+
+def test_only_files_that_may_be_the_fastest_get_more_turns():
+    rates = [(100, 101, 99), (90, 110, 95), (80, 81, 79), (100, 100, 99), (10, 90, 20)]
+    turns = {(place, "random"): turns_at(*own) for place, own in enumerate(rates)}
+    assert going_on(Repeats(3, 6, 1), turns) == {(0, "random"), (1, "random")}
+    assert going_on(Repeats(3, 3, 1), turns) == set()
 
 
 def test_each_cold_pass_follows_an_eviction(tmp_path, monkeypatch, ticking):

@@ -116,6 +116,7 @@ def test_the_study_measures_arrays_and_own_files_and_a_new_codec_only_itself(wor
     redone = workspace.redone("results/run/tables/layouts.csv", layouts={**given, "codecs": ["bzip2", "lzf"]})
     assert [task.rpartition("-")[0] for task in redone] == [
         "rank_layouts/layouts",
+        "read_layout/files",
         "read_layout/h5py-single_array-lzf-8",
         "write_layout/h5py-single_array-lzf-8",
     ]

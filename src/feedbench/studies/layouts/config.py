@@ -53,7 +53,7 @@ class LayoutsConfig(Section):
     """HDF5's cache of decoded chunks, such as 64MiB. Default: the library's own, scaled down when the file holds only
     a sample of the data."""
     repeats: int | None = Field(None, ge=1, le=1000)
-    """Timed repeats of each pattern. Default: by effort."""
+    """Timed repeats of each pattern. Default: by effort, and up to twice that while the fastest is undecided."""
     seconds: float | None = Field(None, gt=0, le=3600)
     """The time limit of one repeat. Default: by effort."""
 

@@ -1,8 +1,8 @@
-"""Times the patterns on one file and checks what they deliver. This runs in a fresh process."""
+"""Times the patterns on one file and checks what they deliver. This runs in a process of its own."""
 
 import gc
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +24,6 @@ KEPT_BYTES = 2**29
 _OBJECT_BYTES = 300
 # glibc's allocator then reuses memory, so a pass does not pay in page faults for what it keeps.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2 * KEPT_BYTES), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-# A pattern that takes longer than this to open, and over twice the time limit, is not repeated.
-SLOW_OPENING_S = 1
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,6 @@ class Trial:
     reference: Path
     """The folder of `labels.npy` and, unless the file is the user's own, `arrays.npy`."""
     patterns: Sequence[str]
-    page_cache: Sequence[str] = ("warm",)
-    repeats: int = 1
     seconds: float = 1
     seed: int = 0
     chunk_cache: int | None = None
@@ -116,6 +112,7 @@ class Reader:
         self._most = max(1, KEPT_BYTES // (contents.sample_bytes + _OBJECT_BYTES))
         self.shuffled = np.random.default_rng(trial.seed).permutation(contents.count)[: self._most].tolist()
         self.whole_rows = contents.count
+        self._practised = False
         self._labels = np.load(trial.reference / "labels.npy")
         arrays = trial.reference / "arrays.npy"
         self._arrays = np.load(arrays, mmap_mode="r") if arrays.exists() else None
@@ -177,28 +174,15 @@ class Reader:
             "chunk_cache_bytes": self.cache_bytes,
         }
 
-
-def measure(trial: Trial) -> Iterator[dict[str, Any] | None]:
-    """Yields a row per repeat. The patterns take turns, so that a slow moment does not fall on one of them."""
-    reader, ended = Reader(trial), set()
-    for number, cache in enumerate(trial.page_cache):
-        if cache == "warm":
-            page_cache.read_through([trial.path])
-        # A library's first calls are slow. A failure here comes again below, as a row.
-        with suppress(Exception):
-            if number == 0 and trial.contents.layout == "single_array":
-                reader.fit_whole()
-            elif number == 0:
-                reader.read("sequential")
-        yield None
-        for repeat in range(trial.repeats):
-            for pattern in trial.patterns:
-                if (pattern, cache) in ended:
-                    continue
-                try:
-                    row = {**reader.repeat(pattern, cache), "status": "ok"}
-                except Exception as error:  # Each library has its own kinds, and the other patterns may still work.
-                    row = {"status": one_line(error) if isinstance(error, UserError) else f"failed: {one_line(error)}"}
-                if row["status"] != "ok" or row["open_s"] > max(SLOW_OPENING_S, 2 * trial.seconds):
-                    ended.add((pattern, cache))
-                yield {"pattern": pattern, "page_cache": cache, "repeat": repeat, **row}
+    def turn(self, pattern: str, cache: str) -> Generator[None, None, dict[str, Any]]:
+        """A step for a `Player`: one repeat, or the reason why it failed."""
+        if not self._practised:
+            self._practised = True
+            # A library's first calls are slow. A failure here comes again below, as a row.
+            with suppress(Exception):
+                self.fit_whole() if self.trial.contents.layout == "single_array" else self.read("sequential")
+            yield
+        try:
+            return {**self.repeat(pattern, cache), "status": "ok"}
+        except Exception as error:  # Each library has its own kinds, and the other patterns may still work.
+            return {"status": one_line(error) if isinstance(error, UserError) else f"failed: {one_line(error)}"}

@@ -1,16 +1,18 @@
-"""Picks the best file and pattern for each way of reading, from the rows of layouts.csv."""
+"""Picks the best file and pattern for each way of reading, from the rows of layouts.csv with their `rates`."""
 
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from feedbench.measuring.intervals import is_slower, turn_ratio
 from feedbench.studies.layouts.choices import GOALS
 
 # A smaller file is offered if it keeps this much of the best speed and saves this much of the disk.
 COMPACT_SPEED, COMPACT_SAVING = 0.25, 0.1
-# The intervals cover one process only. The same file, timed in another, can differ by this factor and more.
+# Files that were not timed side by side can differ by this factor through the machine's drift alone.
 TIED_WITHIN = 1.25
+_LOW, _HIGH = "samples_per_s_low", "samples_per_s_high"
 
 
 def describe(row: Any) -> str:
@@ -29,20 +31,24 @@ def best_per_file(table: pd.DataFrame, goal: str) -> pd.DataFrame:
     return rows.sort_values("samples_per_s", ascending=False, kind="stable").drop_duplicates(["file", "library"])
 
 
+def _tied(row: Any, other: Any) -> bool:
+    if row["side_by_side"] == other["side_by_side"] and min(len(row["rates"]), len(other["rates"])) > 1:
+        return not any(is_slower(turn_ratio(one["rates"], two["rates"])) for one, two in ((row, other), (other, row)))
+    overlap = other[_HIGH] >= row[_LOW] and other[_LOW] <= row[_HIGH]
+    return bool(overlap or 1 / TIED_WITHIN <= other["samples_per_s"] / row["samples_per_s"] <= TIED_WITHIN)
+
+
 def _choice(row: Any, goal: str, choice: str, ranked: pd.DataFrame) -> dict[str, Any]:
-    others = ranked.drop(index=row.name)
-    low, high = "samples_per_s_low", "samples_per_s_high"
-    close = (others["samples_per_s"] / row["samples_per_s"]).between(1 / TIED_WITHIN, TIED_WITHIN)
-    tied = others[close | ((others[high] >= row[low]) & (others[low] <= row[high]))]
+    tied = [other for _, other in ranked.drop(index=row.name).iterrows() if _tied(row, other)]
     return {
         "goal": goal,
         "page_cache": row["page_cache"],
         "choice": choice,
         "description": describe(row),
-        **row[["pattern", "samples_per_s", low, high, "file_bytes"]],
+        **row[["pattern", "samples_per_s", _LOW, _HIGH, "file_bytes"]],
         "size_over_data": row["file_bytes"] / row["data_bytes"],
         "over_slowest": row["samples_per_s"] / ranked["samples_per_s"].iloc[-1],
-        "tied_with": "; ".join(describe(other) for _, other in tied.iterrows()),
+        "tied_with": "; ".join(describe(other) for other in tied),
         "data": row["data"],
     }
 

@@ -1,17 +1,21 @@
-"""Measures one file. It leaves `repeats.json`, with a row for each repeat or failure."""
+"""Measures files side by side. Each leaves `repeats.json`, with a row for each repeat or failure."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from feedbench.files import write_json
 from feedbench.measuring import hardware, page_cache
-from feedbench.measuring.processes import run_fresh
+from feedbench.measuring.processes import FreshProcess
 from feedbench.notes import Notes
 from feedbench.studies.layouts.choices import DISTRIBUTIONS, applies
-from feedbench.studies.layouts.contents import Contents, read_contents
-from feedbench.studies.layouts.passes import ALLOCATOR, Trial, measure
+from feedbench.studies.layouts.contents import read_contents
+from feedbench.studies.layouts.passes import ALLOCATOR, Trial
+from feedbench.studies.layouts.rounds import Repeats, read_in_turns
 from feedbench.studies.layouts.settings import ReadSettings
 from feedbench.studies.layouts.writing import FILE_NAME
 
@@ -35,49 +39,43 @@ def _cache_states(states: Sequence[str], path: Path, notes: Notes) -> Sequence[s
     return states
 
 
-def _measure(
-    settings: ReadSettings, path: Path, contents: Contents, reference: Path, patterns: Sequence[str], notes: Notes
-) -> list[dict[str, Any]]:
-    states, status = settings.page_cache, contents.status
-    rows: list[dict[str, Any]] = []
-    if settings.library == "pytables" and contents.codec.partition(":")[0] not in _PYTABLES_READS:
-        status = f"skipped: PyTables cannot read {contents.codec}"
-    elif status == "ok":
-        states = _cache_states(states, path, notes)
-        trial = Trial(
-            path,
-            settings.library,
-            contents,
-            reference,
-            patterns,
-            states,
-            repeats=settings.repeats,
-            seconds=settings.seconds,
-            seed=settings.seed,
-            chunk_cache=settings.chunk_cache,
-        )
-        timeout_s = 120 + 10 * trial.seconds + path.stat().st_size / 2e7 + contents.count / 1000
-        outcome = run_fresh(partial(measure, trial), timeout_s=timeout_s, env=ALLOCATOR)
-        rows, status = outcome.values, outcome.status
+@dataclass(frozen=True)
+class Reading:
+    settings: ReadSettings
+    file: Path
+    """The folder of the stage that wrote or inspected the file."""
+    data: Path | None
+    """That of the samples that were written."""
+    result: Callable[[], AbstractContextManager[tuple[Path, Notes]]]
+    """Gives the folder and the notes that are cached for it."""
+
+    def trial(self) -> Trial:
+        given, contents = self.settings, read_contents(self.file)
+        patterns = [pattern for pattern in given.patterns if applies(pattern, contents.layout)]
+        path, reference = given.path or self.file / FILE_NAME, self.data or self.file
+        return Trial(path, given.library, contents, reference, patterns, given.seconds, given.seed, given.chunk_cache)
+
+
+def _obstacle(trial: Trial) -> str:
+    """Why the file cannot be read, or `ok`."""
+    if trial.library == "pytables" and trial.contents.codec.partition(":")[0] not in _PYTABLES_READS:
+        return f"skipped: PyTables cannot read {trial.contents.codec}"
+    return trial.contents.status
+
+
+def _keep(reading: Reading, rows: list[dict[str, Any]], status: str, notes: Notes, machine: str) -> None:
+    settings, trial = reading.settings, reading.trial()
+    contents, library, path = trial.contents, trial.library, trial.path
     if status != "ok":
         done = {(row["pattern"], row["page_cache"]) for row in rows if row["repeat"] == settings.repeats - 1}
-        rows += [
+        rows = rows + [
             {"pattern": pattern, "page_cache": state, "status": status}
-            for state in states
-            for pattern in patterns
+            for state in settings.page_cache
+            for pattern in trial.patterns
             if (pattern, state) not in done
         ]
-    return rows
-
-
-def read_layout(settings: ReadSettings, file: Path, data: Path | None, out: Path, machine: str) -> Notes:
-    """`file` is the folder of the stage that wrote or inspected the file, and `data` that of the samples written."""
-    contents, library, notes = read_contents(file), settings.library, Notes()
-    path = settings.path or file / FILE_NAME
-    patterns = [pattern for pattern in settings.patterns if applies(pattern, contents.layout)]
-    if not patterns:
+    if not trial.patterns:
         notes.warn(f"{path} is not measured: none of layouts.patterns applies to its layout, {contents.layout}.")
-    rows = _measure(settings, path, contents, data or file, patterns, notes) if patterns else []
     notes.failed = any(not row["status"].startswith(("ok", "skipped")) for row in rows)
     shared = {
         "library": library,
@@ -96,5 +94,30 @@ def read_layout(settings: ReadSettings, file: Path, data: Path | None, out: Path
         "file": str(path),
         **hardware.provenance(machine, path, DISTRIBUTIONS[library]),
     }
-    write_json(out / "repeats.json", [{**shared, **row} for row in rows])
-    return notes
+    with reading.result() as (out, kept):
+        kept.add(notes)
+        write_json(out / "repeats.json", [{**shared, **row} for row in rows])
+
+
+def read_layouts(readings: Sequence[Reading], machine: str) -> None:
+    waiting: dict[int, tuple[Reading, Notes]] = {}
+    trials, states = list[Trial](), list[Sequence[str]]()
+    for reading in readings:
+        trial, notes = reading.trial(), Notes()
+        if _obstacle(trial) != "ok" or not trial.patterns:
+            _keep(reading, [], _obstacle(trial), notes, machine)
+            continue
+        waiting[len(trials)] = reading, notes
+        trials.append(trial)
+        states.append(_cache_states(reading.settings.page_cache, trial.path, notes))
+    if not trials:
+        return
+    given = readings[0].settings
+    call = partial(read_in_turns, trials, states, Repeats(given.repeats, given.most_repeats, given.seconds))
+    # It watches the time limits of the readers that it forks.
+    with FreshProcess(call, timeout_s=math.inf, env=ALLOCATOR) as host:
+        for place, rows, status in host:
+            reading, notes = waiting.pop(place)
+            _keep(reading, rows, status, notes, machine)
+    for reading, notes in waiting.values():
+        _keep(reading, [], host.status, notes, machine)

@@ -42,3 +42,5 @@ class ReadSettings:
     seconds: float
     seed: int
     chunk_cache: int | None
+    most_repeats: int
+    """For the patterns that may yet turn out to be the fastest."""

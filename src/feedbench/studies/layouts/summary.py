@@ -17,6 +17,7 @@ _FIRST = [
     *("library", "layout", "codec", "level", "chunk_rows", "pattern", "page_cache", "samples", "samples_per_s"),
     *("samples_per_s_low", "samples_per_s_high", "bytes_per_s", "open_s", "file_bytes", "write_s", "status"),
     *("complete", "repeats", "unstable", "chunk_shape", "chunk_cache_bytes", "data", "data_bytes", "own_file", "file"),
+    "side_by_side",
 ]
 _WHOLE_NUMBERS = ("level", "samples", "file_bytes", "chunk_cache_bytes", "repeat", "repeats")
 _GOALS = {"whole": "To load it whole", "sequential": "To read it in order", "random": "To read it at random"}
@@ -45,6 +46,7 @@ def _combined(repeats: list[dict[str, Any]]) -> dict[str, Any]:
         "cpu_share": measured["cpu_share"].median(),
         "complete": bool(measured["samples"].min() == row["file_samples"]),
         "repeats": len(repeats),
+        "rates": measured["samples_per_s"].tolist(),
         "unstable": rate.unstable,
     }
 
@@ -101,7 +103,7 @@ def cautions(table: pd.DataFrame) -> list[str]:
     if starved := ((good["page_cache"] == "warm") & (good["cpu_share"] < 0.8)).sum():
         notes.append(
             f"The machine was busy during {counted(starved, 'layout measurement')} (see the column cpu_share), which "
-            "can change the ranking. Measure again when it is idle, with --forcerun read_layout."
+            "can change the ranking. Measure again when it is idle, after `feedbench clean --timings`."
         )
     packed = good[(good["layout"] == "single_array") & (good["codec"] != "none")]
     if (packed["chunk_cache_bytes"] > packed["data_bytes"] / 2).any():
@@ -119,7 +121,7 @@ def rank_layouts(readings: Sequence[Path], out: Path) -> Notes:
     repeats = [row for folder in readings for row in read_json(folder / "repeats.json")]
     table = combine_repeats(repeats)
     choices = choose(table)
-    write_table(table, out / "layouts.csv")
+    write_table(table.drop(columns="rates", errors="ignore"), out / "layouts.csv")
     write_table(_frame(repeats, [*_FIRST[:7], "repeat", *_FIRST[7:9]]), out / "layout_repeats.csv")
     write_table(choices, out / "layout_choices.csv")
     return Notes(findings=advice(choices), warnings=cautions(table))

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, TypeVar
 
-from feedbench.measuring.intervals import Estimate, turn_estimate, turn_ratio
+from feedbench.measuring.intervals import Estimate, is_slower, turn_estimate, turn_ratio
 from feedbench.studies.loaders.trial import MARGIN, Setting
 
 K = TypeVar("K", bound=Hashable)
@@ -20,11 +20,6 @@ _CAPPED_GAIN = 1.15
 
 def ratio_of(rows: Rows, peers: Rows) -> Estimate:
     return turn_ratio(*([row["samples_per_s"] for row in each] for each in (rows, peers)))
-
-
-def is_slower(ratio: Estimate) -> bool:
-    """Two processes of one loader can differ by a few percent for as long as they live, so less is a tie."""
-    return ratio.high < 1 - MARGIN
 
 
 def by_setting(rows: Iterable[Mapping[Any, Any]]) -> dict[Setting, list[Mapping[Any, Any]]]:

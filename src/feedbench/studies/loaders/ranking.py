@@ -9,8 +9,8 @@ import pandas as pd
 from feedbench.loading.engines import ENGINES
 from feedbench.loading.stores import STORES
 from feedbench.measuring.hardware import CACHEABLE_SHARE
-from feedbench.measuring.intervals import UNSTABLE_ABOVE, Estimate, turn_estimate, turn_ratio
-from feedbench.studies.loaders.decisions import best_setting, by_setting, is_slower, worker_cap
+from feedbench.measuring.intervals import UNSTABLE_ABOVE, Estimate, is_slower, turn_estimate, turn_ratio
+from feedbench.studies.loaders.decisions import best_setting, by_setting, worker_cap
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, USER
 
 STAGES = ("screen", "tune", "confirm")

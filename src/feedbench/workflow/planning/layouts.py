@@ -1,4 +1,4 @@
-"""Plans the HDF5 layout study: one set of samples, then a task to write each file and a task to read it."""
+"""Plans the HDF5 layout study: one set of samples, a task to write each file, and the reading of them all in turns."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -22,6 +22,7 @@ from feedbench.studies.layouts.settings import ArraySettings, InspectSettings, R
 from feedbench.units import format_bytes
 from feedbench.workflow import efforts
 from feedbench.workflow.config import Config
+from feedbench.workflow.members import add_together
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.dataset import Sample
 from feedbench.workflow.tasks import Cost, Stage, Task
@@ -30,8 +31,8 @@ GATHER = Stage("gather_arrays", libraries=("numpy",), bulk=True)
 THUMBNAILS = Stage("make_thumbnails", libraries=("pillow", "numpy"), bulk=True)
 WRITE = Stage("write_layout", timed=True, bulk=True)
 INSPECT = Stage("inspect_layout", version=2, libraries=("h5py",))
-READ = Stage("read_layout", timed=True)
-RANK = Stage("rank_layouts", version=2)
+READ = Stage("read_layout", version=2, timed=True)
+RANK = Stage("rank_layouts", version=3)
 
 THUMBNAIL_SIDE = 32
 _DEFAULT_BYTES = 2**30
@@ -128,7 +129,8 @@ def _plan_reading(
     repeats = settings.repeats or config.by_effort(efforts.LAYOUT_REPEATS)
     states = [state for state in ("warm", "cold") if state in settings.page_cache]
     patterns = [each for each in PATTERNS if each in settings.patterns and (layout is None or applies(each, layout))]
-    reading = ReadSettings(library, path, patterns, states, repeats, seconds, config.seed, settings.chunk_cache)
+    most = settings.repeats or 2 * repeats
+    reading = ReadSettings(library, path, patterns, states, repeats, seconds, config.seed, settings.chunk_cache, most)
     cost = Cost(3e9, 20 + len(settings.patterns) * len(states) * repeats * (2 * seconds + 1) + size / 5e7)
     return plan.add(READ, name, reading, needs, cost, DISTRIBUTIONS[library])
 
@@ -176,7 +178,7 @@ def plan_layouts(plan: Plan, sample: Sample | None) -> None:
     if not readings:
         plan.skipped["layouts"] = "no `images`, `layouts.arrays` or `layouts.files` were given"
         return
-    ranked = plan.add(RANK, "layouts", needs={"readings": readings})
+    ranked = plan.add(RANK, "layouts", needs={"readings": add_together(plan, READ, "files", readings)})
     plan.publish("layouts", ranked, "tables/layout_choices.csv", "The best HDF5 layout for each way of reading")
     plan.publish("layouts", ranked, "tables/layouts.csv", "Every HDF5 layout and read pattern")
     plan.publish("layouts", ranked, "tables/layout_repeats.csv")
