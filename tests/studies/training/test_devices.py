@@ -4,6 +4,7 @@ import pytest
 import torch
 from studies_in_process import StudiesInProcess
 
+from feedbench.measuring.processes import ForkedProcess, ran_out_of_memory
 from feedbench.studies.training.config import TrainingConfig
 from feedbench.studies.training.settings import model_settings
 from feedbench.studies.training.steps import forward_with
@@ -70,3 +71,13 @@ def test_a_model_that_cannot_run_channels_last_is_left_as_it_was():
     assert model.weight.is_contiguous()
     assert not torch.backends.cudnn.allow_tf32
     loss().backward()
+
+
+def test_cudnn_finding_no_engine_counts_as_out_of_memory():
+    def step():
+        yield
+        raise RuntimeError("FIND was unable to find an engine to execute this computation after trying 0 plans.")
+
+    with ForkedProcess(step, timeout_s=60) as process:
+        list(process)
+    assert ran_out_of_memory(process.status)
