@@ -153,7 +153,7 @@ def test_epochs_add_up_and_their_restarts_are_named(machine, capsys):
     for step_s in (0.1, 0.5):
         train(machine, loader, step_s)
     assert loader.summary()["wait_share"] == pytest.approx(0.25)
-    assert capsys.readouterr().err.endswith("restarting the loader for each epoch took a further 5.0 s.\n")
+    assert capsys.readouterr().err.endswith("restarting the loader for each epoch took a further 5 s.\n")
 
 
 def test_a_break_reports_and_leaves_the_rest_of_the_batches(machine, capsys):

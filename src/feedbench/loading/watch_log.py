@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.errors import UserError, one_line
+from feedbench.units import format_seconds
 
 FORMAT = "feedbench.watch"
 FORMAT_VERSION = 1
@@ -73,7 +74,7 @@ class Watched:
             f"{_rate(amount / self.step_s)} {unit}{' per rank' * (self.world_size > 1)} (now {_rate(amount / seconds)})"
         )
         if self.restart_s >= _RESTARTS_FROM * seconds:
-            text += f", and restarting the loader for each epoch took a further {self.restart_s:.1f} s"
+            text += f", and restarting the loader for each epoch took a further {format_seconds(self.restart_s)}"
         return f"{text}."
 
 
