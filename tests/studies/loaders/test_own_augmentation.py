@@ -28,7 +28,16 @@ def test_the_augmentation_eats_its_part_of_the_gain():
     assert math.isnan(best["speedup_high"])
 
 
-def test_engines_that_cannot_run_it_side_by_side_lose_their_lead():
-    ranked = with_augmentation(ranking(32, ffcv=300_000, threads=200_000, torch=160_000), 0.45)
-    assert list(ranked["engine"]) == ["torch", "imagefolder", "threads"]
-    assert list(ranked["samples_per_s"]) == pytest.approx([16_000, 8_000, 1 / 0.0018])
+@pytest.mark.parametrize(
+    ("engines", "share", "expected"),
+    [
+        ({"ffcv": 300_000, "threads": 200_000, "torch": 160_000}, 0.45, {"torch": 16_000}),
+        ({"threads": 200_000}, 0.45, {"threads": 1 / 0.0018}),
+        ({"threads": 200_000, "torch": 160_000}, 0.01, {"threads": 25_000, "torch": 32 / 0.00024}),
+    ],
+    ids=["processes can run it", "only threads were measured", "there is hardly any"],
+)
+def test_only_processes_run_an_augmentation_on_many_cores(engines, share, expected):
+    ranked = with_augmentation(ranking(32, **engines), share).set_index("engine")["samples_per_s"]
+    assert ranked.to_dict() == pytest.approx(expected | {"imagefolder": 8_000})
+    assert ranked.is_monotonic_decreasing

@@ -13,6 +13,8 @@ from feedbench.studies.loaders.trial import SOURCE, Row
 _RATES = ("samples_per_s", "low", "high", "warm_samples_per_s")
 _SPEEDUPS = ("speedup", "speedup_low", "speedup_high")
 _BATCH_RATES = ("batches_per_s", "batches_per_s_sd")
+# A pipeline that only crops, flips and normalises leaves about 3%.
+_NEEDS_PROCESSES_FROM = 0.1
 
 
 def _augmented(row: Mapping[Any, Any], augment_s: float) -> Row:
@@ -38,13 +40,14 @@ def _augmented(row: Mapping[Any, Any], augment_s: float) -> Row:
 def with_augmentation(ranking: pd.DataFrame, augment_share: float) -> pd.DataFrame:
     """The ranking after each converted candidate has taken on that share of the baseline's CPU time.
 
-    Engines that cannot run a transform are left out. `bare_samples_per_s` keeps what was measured.
+    Engines that cannot run a transform are left out. So are threads where processes can run a real augmentation
+    instead, since how threads fare depends on how much of it holds Python's lock. `bare_samples_per_s` keeps what was
+    measured.
     """
-    (baseline_s,) = ranking.loc[ranking["store"] == SOURCE, "cpu_s_per_sample"]
-    rows = []
-    for row in ranking.assign(bare_samples_per_s=ranking["samples_per_s"], augment_s=0.0).to_dict("records"):
-        if row["store"] == SOURCE:
-            rows.append(row)
-        elif traits_of(row["engine"]).takes_transform:
-            rows.append(row | _augmented(row, augment_share * baseline_s))
+    rows = ranking.assign(bare_samples_per_s=ranking["samples_per_s"], augment_s=0.0).to_dict("records")
+    (baseline,) = (row for row in rows if row["store"] == SOURCE)
+    able = [row for row in rows if row is not baseline and traits_of(row["engine"]).takes_transform]
+    if augment_share >= _NEEDS_PROCESSES_FROM:
+        able = [row for row in able if not traits_of(row["engine"]).shares_the_gil] or able
+    rows = [baseline, *(row | _augmented(row, augment_share * baseline["cpu_s_per_sample"]) for row in able)]
     return pd.DataFrame(sorted(rows, key=lambda row: (-STAGES.index(row["stage"]), -row["samples_per_s"])))
