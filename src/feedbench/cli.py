@@ -85,15 +85,17 @@ def _clean(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    from feedbench.presenting.figures.machines import machines
+    from feedbench.presenting.figures.legible import legible_line
+    from feedbench.presenting.figures.machines import differences, machines
     from feedbench.presenting.figures.style import house_style, save
 
     if arguments.output.suffix not in (".png", ".pdf"):
         raise UserError(f"{arguments.output}: the figure's name must end in .png or .pdf.")
-    note = "Rates compare machines only where the images and the pipeline are the same."
     with house_style():
-        save(machines(arguments.results), note, arguments.output)
-    print(f"Wrote {arguments.output}.")
+        figure, lines = machines(arguments.results), differences(arguments.results)
+        opening = "The runs differ in:" if lines else "The runs have the same recorded settings and hardware."
+        save(figure, f"{opening} {'; '.join(lines)}", arguments.output)
+    print(opening, *(f"  {legible_line(line)}" for line in lines), f"Wrote {arguments.output}.", sep="\n")
 
 
 def _install(_: argparse.Namespace) -> None:

@@ -165,13 +165,21 @@ def test_progress_names_the_work(finished):
     assert "Finished jobid" not in finished.printed
 
 
-def test_compare_draws_two_runs(study, monkeypatch, tmp_path):
+def test_compare_draws_two_runs_and_names_what_differs(study, monkeypatch, tmp_path, capsys):
     other = shutil.copytree(study.path(""), tmp_path / "other")
+    rows = study.table("loaders.csv")
+    assert set(zip(rows["size"], rows["pipeline"], strict=True)) == {(32, "train")}
+    rows.assign(size=96, flip=0.25).drop(columns="images").to_csv(other / "tables/loaders.csv", index=False)
     monkeypatch.setattr(
         "sys.argv", ["feedbench", "compare", str(study.path("")), str(other), "-o", str(tmp_path / "c.png")]
     )
     main()
     assert "in run, and" in Image.open(tmp_path / "c.png").info["Title"]
+    assert capsys.readouterr().out.splitlines()[1:-1] == [
+        "  size: 32 in run, 96 in other",
+        "  flip: default in run, 0.25 in other",
+        "  images: 24 in run, not recorded in other",
+    ]
 
 
 def test_the_source_was_only_read(study):

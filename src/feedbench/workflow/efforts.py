@@ -19,17 +19,20 @@ class Preset(Generic[T]):
 
 
 _ENCODINGS = ["original", "jpeg-256-90", "raw-256"]
+_LARGER = ["jpeg-384-90", "jpeg-512-90"]
 
 SAMPLE_PER_CORE = Preset("loaders.sample", "Sampled images per core, counting at least 4 cores", 128, 256, 1024)
 LOADER_STORES = Preset("loaders.stores", "Stores", ["folder", "hdf5_packed", "ffcv"], list(STORES), list(STORES))
-LOADER_ENCODINGS = Preset(
-    "loaders.encodings", "Encodings", _ENCODINGS, _ENCODINGS, [*_ENCODINGS, "jpeg-384-90", "mixed-500-0.5-90"]
+LOADER_ENCODINGS = Preset("loaders.encodings", "Encodings", _ENCODINGS, _ENCODINGS, [*_ENCODINGS, "mixed-500-0.5-90"])
+LARGER_COPIES = Preset(
+    "loaders.encodings", "More of them, if the source's pictures are that large", [], _LARGER, _LARGER
 )
 LOADER_BATCH_SIZES = Preset("loaders.batch_sizes", "Batch sizes", [32, 64], [64, 32, 128], [64, 16, 32, 128, 256])
-LOADER_REPEATS = Preset("loaders.repeats", "Turns per setting; an undecided one gets up to 3 times as many", 2, 3, 8)
+LOADER_REPEATS = Preset("loaders.repeats", "Turns per setting; an undecided one gets up to twice as many", 2, 3, 8)
 LOADER_SECONDS = Preset("loaders.seconds", "The least seconds of a warm turn", 0.05, 0.1, 0.5)
 TUNING_PREFETCHES = Preset("", "The least length of a tuning turn, in multiples of the prefetched batches", 0, 0, 2)
 FINALISTS = Preset("loaders.finalists", "The fastest candidates that are tuned", 1, 2, 4)
+RIVAL_SHARE = Preset("loaders.engines", "An engine is tuned if it reaches this share of the best one", 0.75, 0.6, 0.0)
 CONFIRM_ROUNDS = Preset("loaders.rounds", "The least rounds in which the finalists are confirmed", 5, 8, 16)
 CONFIRM_PREFETCHES = Preset("", "The least length of a confirming turn, in the same multiples", 1, 1, 2)
 CONFIRM_PRECISION = Preset("", "Confirming ends once the speed-ups are known within this share", 0.2, 0.08, 0.03)

@@ -101,6 +101,12 @@ def test_a_store_that_wins_clearly_is_tried_with_the_other_encodings_and_an_untr
     assert chosen == {BASELINE, ("lmdb", "raw-256", "torch"), *(("lmdb", name, "threads") for name in ENCODINGS)}
 
 
+@pytest.mark.parametrize(("rate", "tuned"), [(1000, False), (2500, True)])
+def test_an_engine_that_clearly_loses_is_not_tuned(rate, tuned):
+    rival = ("ffcv", "jpeg-256-90", "ffcv")
+    assert (rival in finalists(SCREENED | {rival: rate}, rival_share=0.6)) == tuned
+
+
 def test_under_the_users_own_augmentation_each_kind_of_copy_has_a_finalist_with_processes():
     chosen = finalists(SCREENED, field=FIELD, own_augmentation=True)
     assert chosen >= {("hdf5_packed", name, "torch") for name in ENCODINGS}

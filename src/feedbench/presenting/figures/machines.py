@@ -12,6 +12,10 @@ from feedbench.presenting.figures.style import COLOURS, MARKERS, headline, label
 from feedbench.tables.results import read_table
 
 _NEEDED = {"store", "encoding", "engine", "samples_per_s", "low", "high", "machine", "page_cache"}
+_SETTINGS = (
+    *("pipeline", "size", "scale", "ratio", "flip", "crop_pct", "views", "interpolation", "transform", "baseline"),
+    *("whole_epochs", "images", "source_bytes", "cpu", "cores", "file_system"),
+)
 
 
 def _ranking(view: Path) -> pd.DataFrame:
@@ -22,6 +26,26 @@ def _ranking(view: Path) -> pd.DataFrame:
     if table.empty or not set(table.columns) >= _NEEDED:
         raise UserError(f"{file}: no measured candidates, or not the table that feedbench wrote; run `loaders` again.")
     return table.set_axis([name_of(row) for row in table.itertuples()])
+
+
+def _settings(view: Path) -> dict[str, str]:
+    """What shaped the rates of a run. An older release recorded less."""
+    file = view / "tables/loaders.csv"
+    rows = read_table(file, [*_SETTINGS, "versions"]) if file.is_file() else pd.DataFrame()
+    found = {name: " and ".join(sorted(set(rows[name]) - {""})) or "default" for name in _SETTINGS if name in rows}
+    libraries = (each.partition(" ") for cell in rows.get("versions", []) for each in cell.split("; ") if each)
+    return found | {name: version for name, _, version in libraries}
+
+
+def differences(views: Sequence[Path]) -> list[str]:
+    """A line for each setting, piece of hardware or library in which the runs differ."""
+    settings, lines = [_settings(view) for view in views], []
+    for name in dict.fromkeys(name for each in settings for name in each):
+        values = [each.get(name, "not recorded" if name in _SETTINGS else None) for each in settings]
+        if len(set(values) - {None}) > 1:
+            shown = (f"{value} in {view.name}" for value, view in zip(values, views, strict=True) if value)
+            lines.append(f"{name}: {', '.join(shown)}")
+    return lines
 
 
 def machines(views: Sequence[Path]) -> Figure:

@@ -73,8 +73,8 @@ class LoadersConfig(Section):
     """Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet. Default: all."""
     encodings: list[EncodingName] | None = Field(None, min_length=1)
     """Any of original, raw, raw-<short side>, jpeg-<short side>-<quality> and, for FFCV,
-    mixed-<long side>-<JPEG share>-<quality>. Default: original, jpeg-256-90 and raw-256; quick tries the last two
-    in fewer stores, and thorough adds jpeg-384-90 and mixed-500-0.5-90."""
+    mixed-<long side>-<JPEG share>-<quality>. Default: by effort, and larger copies if the source has
+    the pixels. If you name both stores and encodings, every pair of them is measured."""
     engines: list[EngineName] = Field(list(ENGINES), min_length=1)
     """The engines to try. The baseline always runs."""
     baseline: str | None = None

@@ -71,17 +71,21 @@ def choose(candidates: pd.DataFrame, wishes: Wishes) -> pd.DataFrame:
     chosen = list(baseline.index)
     for _ in range(wishes.count):
         chosen += best(others.drop(index=chosen, errors="ignore"))
+    leading = list(chosen)
+    shares = others["samples_per_s"] / others.groupby("encoding")["samples_per_s"].transform("max")
     for _, group in others.groupby("engine"):
-        chosen += best(group)
+        chosen += best(group) if shares[group.index].max() >= wishes.rival_share else []
+    # The advice falls back on worker processes where threads would wait for the training loop.
     traits = [traits_of(name) for name in others["engine"]]
     in_processes = others[np.array([each.takes_transform and not each.shares_the_gil for each in traits], bool)]
+    chosen += best(in_processes)
     usable = in_processes if wishes.own_augmentation and len(in_processes) else others
     for kind in _kinds_of_copy(usable, wishes, baseline["whole_bytes"].max() if len(baseline) else np.inf):
         # Which of two close encodings wins must not be left to the screening's noise.
         close = kind[kind["samples_per_s"] >= _CLOSE_SHARE * kind["samples_per_s"].max()]
         leaders = close.sort_values("samples_per_s", ascending=False)["encoding"].unique()[: wishes.count]
         chosen += [place for name in leaders for place in best(close[close["encoding"] == name])]
-    return candidates.loc[sorted(set(chosen))].sort_values(CANDIDATE)
+    return candidates.assign(leads=candidates.index.isin(leading)).loc[sorted(set(chosen))].sort_values(CANDIDATE)
 
 
 def choose_finalists(settings: ChoiceSettings, screened: Sequence[Path], stores: Path, sample: Path) -> list[Finalist]:
@@ -89,4 +93,4 @@ def choose_finalists(settings: ChoiceSettings, screened: Sequence[Path], stores:
     ranking = ranking_of(rows, read_table(stores / "stores.csv"), sample, settings.memory_bytes)
     field = [(each.candidate.store, each.candidate.encoding, each.candidate.engine) for each in settings.field]
     chosen = choose(with_combinations(ranking, rows, field), settings.wishes)
-    return [Finalist(*each) for each in chosen[[*CANDIDATE, "page_cache", "screened"]].itertuples(index=False)]
+    return [Finalist(*each) for each in chosen[[*CANDIDATE, "page_cache", "screened", "leads"]].itertuples(index=False)]

@@ -53,6 +53,10 @@ class Wishes:
     limits: Limits
     larger_from: int
     """The short side from which an encoding counts as a larger copy."""
+    rival_share: float = 0
+    """An engine below this share of the best rate in the same encoding loses, however it is tuned."""
+    every_batch_size: bool = True
+    """Otherwise only the baseline and the fastest try other batch sizes than the first."""
     own_augmentation: bool = False
     """The user's own augmentation will run on top, which only worker processes do at full speed."""
 
@@ -79,6 +83,8 @@ class Finalist:
     """The one whose rates decide for it."""
     screened: bool = True
     """False for a combination that only promises to be good."""
+    leads: bool = True
+    """It is the baseline or among the fastest."""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ PACK = Stage("pack_store", bulk=True)
 LIST = Stage("list_stores", version=2)
 
 _PART_SAMPLES = 4096
+# An encoding names the short side, and the source's typical side is the long one.
+_LONG_OVER_SHORT = 1.25
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,18 @@ def rough_bytes(encoding: Encoding, count: int, source_bytes: float) -> float:
     return pixels * (1 - 0.88 * encoding.jpeg_share)
 
 
-def all_pairs(config: Config) -> list[tuple[str, str]]:
+def _usual_encodings(config: Config, sample: Sample) -> list[str]:
+    larger = config.by_effort(efforts.LARGER_COPIES)
+    held = [
+        name for name in larger if sample.dataset.typical_side >= _LONG_OVER_SHORT * (parse_encoding(name).side or 0)
+    ]
+    return [*config.by_effort(efforts.LOADER_ENCODINGS), *held]
+
+
+def all_pairs(config: Config, sample: Sample) -> list[tuple[str, str]]:
     """Each store in each encoding that it can hold."""
     given = config.loaders
-    encodings = given.encodings or config.by_effort(efforts.LOADER_ENCODINGS)
+    encodings = given.encodings or _usual_encodings(config, sample)
     stores = given.stores or config.by_effort(efforts.LOADER_STORES)
     pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
     if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:
@@ -89,7 +99,7 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
     """What is converted, and the task that holds stores.csv."""
     config, converted, waiting_bytes = plan.config, [], 0.0
     parts: dict[str, list[Task]] = {}
-    pairs = all_pairs(config)
+    pairs = all_pairs(config, sample)
     if not tries_everything(config):
         absent_stores = {store for store, _ in pairs if store_problem(plan, store)}
         pairs = screened_pairs(pairs, absent_stores, config.loaders.engines)

@@ -57,6 +57,8 @@ def plan_tuning(planner: Planner, choice: ChoiceSettings, finalists: Sequence[Fi
     for each in finalists:
         entry = entries[each.store, each.encoding, each.engine]
         sweep = replace(choice.sweeps[each.engine], page_cache=[each.page_cache], verify=not each.screened)
+        if not (each.leads or choice.wishes.every_batch_size):
+            sweep = replace(sweep, settings=[own for own in sweep.settings if own[1] == sweep.settings[0][1]])
         settings = MeasureSettings(entry, replace(sweep, cold_rounds=sweep.rounds), choice.timeout_s)
         members.append(add_measurement(planner, TUNE, settings, _needs(planner, entry, screened)))
     return add_together(planner, TUNE, "finalists", members)

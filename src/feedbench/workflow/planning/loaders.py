@@ -51,7 +51,7 @@ TABULATE = Stage("tabulate_loaders", version=2)
 _CANDIDATE = TypeAdapter(Candidate)
 _ALWAYS = {"pipeline", "size", "interpolation", "transform"}
 _WHEN_GIVEN = ("scale", "ratio", "flip", "crop_pct", "views")
-_UNDECIDED_ROUNDS = 3
+_UNDECIDED_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,9 @@ def _plan_candidates(plan: Plan, sample: Sample, baseline: str) -> tuple[list[Ta
 
 def _choice(plan: Plan, sample: Sample, baseline: str, memory_bytes: int) -> ChoiceSettings:
     config, given = plan.config, plan.config.loaders
-    field = [*_field(plan, all_pairs(config)), (SOURCE, "original", baseline)] if given.search == "staged" else []
+    field = (
+        [*_field(plan, all_pairs(config, sample)), (SOURCE, "original", baseline)] if given.search == "staged" else []
+    )
     field = [names for names in field if not _problem(plan, names)]
     turn = replace(_tuning(plan, sample, baseline).turn, prefetches=config.by_effort(efforts.CONFIRM_PREFETCHES))
     return ChoiceSettings(
@@ -161,6 +163,8 @@ def _choice(plan: Plan, sample: Sample, baseline: str, memory_bytes: int) -> Cho
             count=given.finalists or config.by_effort(efforts.FINALISTS),
             limits=Limits(config.advice.disk_budget, config.advice.min_psnr),
             larger_from=round(1.5 * given.size),
+            rival_share=0 if "engines" in given.model_fields_set else config.by_effort(efforts.RIVAL_SHARE),
+            every_batch_size=bool(given.batch_sizes) or config.effort == "thorough",
             own_augmentation=baseline == USER and not given.transform,
         ),
         memory_bytes,
