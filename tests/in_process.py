@@ -1,4 +1,4 @@
-"""Plans the audit, the annotations and the sample as the Snakefile does, and runs their tasks in this process."""
+"""Plans the dataset's stages and the export as the Snakefile does, and runs their tasks in this process."""
 
 import runpy
 from contextlib import chdir, nullcontext
@@ -9,14 +9,16 @@ from unittest.mock import patch
 import numpy as np
 from workflows import ROOT
 
+from feedbench.files import read_json
 from feedbench.preparing.sample import read_sample
 from feedbench.tables.results import read_table
 from feedbench.workflow.config import load_config
 from feedbench.workflow.outcomes import warnings_of
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.planner import Site, closure
+from feedbench.workflow.planner import Site, closure, needs_of
 from feedbench.workflow.planning.annotations import plan_annotations
 from feedbench.workflow.planning.dataset import plan_dataset, plan_sample
+from feedbench.workflow.planning.export import plan_export
 
 
 def run_script(task):
@@ -58,6 +60,14 @@ class InProcess:
         self.path(name)
         with chdir(self.folder):
             return "\n".join(self.plan.notices + warnings_of([self.plan.published[name].task]))
+
+    def export(self):
+        """The folder of the export, whose store and encoding the config must name."""
+        with chdir(self.folder):
+            plan_export(self.plan, self.dataset, self.filtered, None, None)
+            (choice,) = needs_of(self.plan.export)["choice"]
+        self.make(choice)
+        return self.folder / read_json(self.make(self.plan.export) / "export.json")["folder"]
 
     def sample(self):
         with chdir(self.folder):

@@ -36,5 +36,5 @@ def account_of(source: Source, listing: Listing) -> list[str]:
         f"Read {source.path} as {SOURCES[source.kind].title}: {_splits(listing)}.",
         _classes(listing),
         *([f"Kept with each sample: {', '.join(kept)}."] if kept else []),
-        f"Left out: {'; '.join(listing.left_out)}." if listing.left_out else "No file was left out.",
+        f"Left out: {'; '.join(listing.left_out)}." if listing.left_out else "Nothing was left out.",
     ]

@@ -15,17 +15,21 @@ _FRACTION = re.compile(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?")
 _KEEP = "To deliver such values as they are, name their column under source.keep, and not as the label."
 
 
+def _holds(classes: list[str], mark: str) -> bool:
+    return any(name.startswith(mark) if mark == "[" else mark in name for name in classes)
+
+
 def _not_classes(listing: Listing) -> Iterator[str]:
     classes, start = listing.classes, f"The labels, from {listing.labels_from},"
     fractions = [name for name in classes if _FRACTION.fullmatch(name) and class_number(name) is None]
     made = counted(len(classes), "class", "classes")
     if fractions and 2 * (len(fractions) + sum(class_number(name) is not None for name in classes)) > len(classes):
         yield f"{start} are numbers such as {fractions[0]}, and each value is read as a class ({made}). {_KEEP}"
-    elif separator := separator_of(classes) or "[" * all(name.startswith("[") for name in classes):
+    elif separator := separator_of(classes) or next((mark for mark in "|[" if _holds(classes, mark)), ""):
         example = quoted(next(name for name in classes if separator in name))
         yield f"{start} hold several labels in a cell, such as {example}, which is read as a class of its own. {_KEEP}"
-    elif len(classes) > max(20, 0.9 * len(listing.entries)):
-        yield f"{start} make {made} for {counted(len(listing.entries), 'image')}. {_KEEP}"
+    elif sum(name.count(" ") > 2 for name in classes) > max(20, len(listing.entries) / 2):
+        yield f"{start} are sentences, which make {made} for {counted(len(listing.entries), 'image')}. {_KEEP}"
 
 
 def _numbering(listing: Listing) -> Iterator[str]:

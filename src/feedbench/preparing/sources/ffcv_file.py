@@ -15,7 +15,7 @@ from feedbench.preparing.sources.container import refuse_if_changed, stamp_of
 from feedbench.preparing.sources.ffcv_layout import Field, Layout, read_layout
 from feedbench.preparing.sources.ffcv_values import holds_a_number, read_cells, read_column, read_values
 from feedbench.preparing.sources.kept import as_kept
-from feedbench.preparing.sources.labels import LABEL_NAMES, entries_by_row, number_classes
+from feedbench.preparing.sources.labels import LABEL_NAMES, entries_by_row, no_labels, number_classes
 from feedbench.preparing.sources.protocol import (
     BrokenImageError,
     Entry,
@@ -98,8 +98,7 @@ def list_entries(source: Source) -> Listing:
     class_ids, classes = number_classes(source, labels, layout.count)
     entries = entries_by_row(class_ids, classes, _picture_sizes(layout, image), stamp_of(source))
     fields = [name for name, aliases in RECORD_COLUMNS.items() if layout.find(name, *aliases)]
-    unlabelled = f"{source.path} has no label field, so it is one class; see source.columns."
-    origin, doubts = f"the field {quoted(label.name)}" if label else "", [] if label or source.keep else [unlabelled]
+    origin, doubts = (f"the field {quoted(label.name)}", []) if label else ("", no_labels(source, "field"))
     return Listing(entries, classes, [], False, fields, origin, doubts, kept=_kept(source, layout))
 
 

@@ -110,10 +110,11 @@ def _compare_with_imagefolder(walk: _Walk, layout: Layout, places: Places, class
     splits, stock = list(layout.splits), set(places.values())
     if not layout.stock:
         folder = min(folder for folder, (_, label) in places.items() if label)
-        return [
+        unwrapped = (
             f'The class of {folder} is read as "{places[folder][1]}", where torchvision\'s stock ImageFolder would '
             "take a folder above it. To choose the level yourself, set source.class_depth."
-        ] * (layout.depth > 1 and splits == [""])
+        )
+        return [unwrapped] if splits == [""] else []
     differences = [(path, text) for path, text in walk.differences if "/" in path]
     if splits != [""]:
         differences = [(path, text) for path, text in differences if path.partition("/")[0] in splits]

@@ -1,5 +1,6 @@
 """What a table says about images: which they are, their labels and splits, and the columns to keep."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ _MORE_PATH_NAMES = ("file_paths", "img_path", "img_filename", "img_name", "img",
 # `class_id` comes later here than among the label's names, so it is the label where there is no other.
 _NUMBER_NAMES = ("label_id", "class_idx", "class_index", "category_id", "class_id")
 _MOST_SPLITS = 6
+# A bare `train` may be a class among one-hot columns.
+_FLAG = re.compile(r"is(?P<split>train|val|test)(ing|id|idation)?(set|image)?")
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,14 @@ def splits_in(name: str, column: pa.Array) -> pd.Series | None:
     values = set(pc.unique(texts).to_pylist()) - {""}
     if len(values) <= _MOST_SPLITS and holds_out(values) and all(map(role_of, values)):
         return texts.to_pandas().replace("", "unsplit")
-    if (role := role_of(name)) and values <= {*TRUE, *FALSE} and values.intersection(TRUE) and values - set(TRUE):
-        return pd.Series(np.where(texts.to_pandas().isin(TRUE), role, "test" if role == "train" else "train"))
-    return None
+    flag = _FLAG.fullmatch(plain_name(name))
+    if flag is None or not values <= {*TRUE, *FALSE}:
+        return None
+    marked, split = texts.to_pandas().isin(TRUE), flag["split"]
+    # An `is_valid` that marks most rows says that they are sound.
+    if marked.all() or not marked.any() or (split == "val" and marked.mean() > 0.5):
+        return None
+    return pd.Series(np.where(marked, split, "test" if split == "train" else "train"))
 
 
 def _spare_columns(table: UserTable) -> dict[str, pa.Array]:
@@ -95,10 +103,10 @@ def _one_hot(table: UserTable, spare: dict[str, pa.Array]) -> pd.Series | None:
     """Each row's label is the column that holds its 1. A row with several gets them all, as `cat|dog`."""
     marks = {}
     for name, column in spare.items():
-        texts = _as_text(column)
-        if texts is not None and not role_of(name) and set(pc.unique(texts).to_pylist()) <= {"0", "1", "0.0", "1.0"}:
+        texts = None if _FLAG.fullmatch(plain_name(name)) else _as_text(column)
+        if texts is not None and set(pc.unique(texts).to_pylist()) <= {"0", "1", "0.0", "1.0"}:
             marks[name] = pc.starts_with(texts, "1").to_numpy(zero_copy_only=False)
-    if len(marks) < 2 or 2 * np.any(list(marks.values()), axis=0).sum() <= len(table):
+    if len(marks) < 2 or "selected" in table or 2 * np.any(list(marks.values()), axis=0).sum() <= len(table):
         return None
     patterns, rows = np.unique(np.stack(list(marks.values()), axis=1), axis=0, return_inverse=True)
     labels = np.array(["|".join(np.array(list(marks))[pattern]) for pattern in patterns])

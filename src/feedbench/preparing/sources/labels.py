@@ -36,6 +36,11 @@ def label_names(source: Source) -> tuple[str, ...]:
     return tuple(name for name in LABEL_NAMES if plain_name(name) not in kept)
 
 
+def no_labels(source: Source, holder: str) -> list[str]:
+    """The doubt about a source without labels. With `source.keep`, the user may well want none."""
+    return [] if source.keep else [f"{source.path} has no label {holder}, so it is one class; see source.columns."]
+
+
 def number_classes(
     source: Source, labels: np.ndarray | pd.Series | None, count: int, numbering: str = "written"
 ) -> tuple[np.ndarray, list[str]]:
@@ -84,7 +89,8 @@ def separator_of(names: Sequence[str], separators: str = "|;, ") -> str:
         joined = [[part.strip() for part in name.split(separator)] for name in names if separator in name]
         parts = {part for each in joined for part in each}
         of_classes = sum(whole.issuperset(each) for each in joined)
-        few_parts = len(parts) < len(joined) * (0.5 if separator == " " else 1)
+        # Names such as `ace of clubs` have few parts too, but always as many.
+        few_parts = len(parts) < len(joined) * (0.5 if separator == " " else 1) and len(set(map(len, joined))) > 1
         if joined and (2 * of_classes > len(joined) or few_parts or (separator == "|" and parts & whole)):
             return separator
     return ""

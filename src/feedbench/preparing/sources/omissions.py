@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 from feedbench.preparing.sources import suffixes
 from feedbench.preparing.sources.protocol import Source
+from feedbench.preparing.sources.splits import holds_out, role_of
 from feedbench.units import counted
 
 _MASK = r"masks?|labels?|annotations?|segmentations?\w*|seg|gt|ground_?truth|trimaps?"
@@ -70,6 +71,18 @@ def masks(images: list[str]) -> list[str]:
 
 def _mask_warning(sign: str, pattern: str) -> str:
     return f'{sign}, so masks seem to be counted as samples. To leave them out, set source.exclude to "{pattern}".'
+
+
+def unread_splits(others: list[str]) -> list[str]:
+    """For images without splits: warns of lists such as train.txt and test.txt."""
+    lists = {path: posixpath.basename(path) for path in others if path.lower().endswith((*suffixes.TABLES, ".mat"))}
+    pair = holds_out(lists.values())
+    found = [path for path, name in lists.items() if "split" in name.lower() or (pair and role_of(name))]
+    return [
+        f"All images are trained on, although {path} seems to hold some out. Give the list for training as `images`, "
+        "or a table with the columns path and split as source.labels."
+        for path in sorted(found)[:1]
+    ]
 
 
 def unread_labels(images: list[str], others: list[str]) -> str:

@@ -20,7 +20,7 @@ from feedbench.errors import UserError, one_line
 from feedbench.preparing.sources import SOURCES, storage, suffixes
 from feedbench.preparing.sources.image_table import splits_in
 from feedbench.preparing.sources.kept import as_kept, part_of
-from feedbench.preparing.sources.labels import class_names, entries_by_row, label_names, named_classes
+from feedbench.preparing.sources.labels import class_names, entries_by_row, label_names, named_classes, no_labels
 from feedbench.preparing.sources.paths import inside
 from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Listing, Read, Source, refuse_too_many
 from feedbench.preparing.sources.shards import exported_classes, find_shards, root_of, shard_splits, shards_of
@@ -165,7 +165,7 @@ def _paths(rows: pd.DataFrame) -> list[str] | None:
 def list_entries(source: Source) -> Listing:
     shards, image, label = shards_of(source), None, None
     parts, kept = list[pd.DataFrame](), dict[str, list[pa.Table]]()
-    names, folders = exported_classes(shards.root), dict[str, set[str]]()
+    names, folders = exported_classes(source, shards.root), dict[str, set[str]]()
     for shard, split in zip(shards.names, shard_splits(source, shards.names), strict=True):
         with _opened(path := shards.root / shard) as file:
             refuse_too_many(source, sum(map(len, parts)) + file.metadata.num_rows)
@@ -195,7 +195,7 @@ def list_entries(source: Source) -> Listing:
         if not pa.types.is_null((column := pa.concat_tables(tables, promote_options="permissive")[0]).type):
             listing.kept[name] = as_kept(column, name, source.path)
     if label is None:
-        doubts = [f"{source.path} has no label column, so it is one class; see source.columns."] * (not source.keep)
+        doubts = no_labels(source, "column")
         return replace(listing, doubts=doubts)
     return replace(listing, labels_from=f"the column {quoted(label)}", has_class_names=bool(names))
 

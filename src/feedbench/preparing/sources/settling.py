@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from feedbench.errors import UserError
+from feedbench.preparing.sources import SOURCES
 from feedbench.preparing.sources.doubts import doubts_about
 from feedbench.preparing.sources.label_file import with_label_file
-from feedbench.preparing.sources.omissions import exclusion
+from feedbench.preparing.sources.omissions import exclusion, other_files
 from feedbench.preparing.sources.protocol import Listing, Source
+from feedbench.preparing.sources.shards import shards_of
 from feedbench.preparing.sources.splits import renamed
 from feedbench.preparing.sources.tree import printable
 from feedbench.tables.user_columns import quoted
@@ -45,10 +47,11 @@ def settle(source: Source, listing: Listing) -> Listing:
         )
     listing = replace(listing, entries=listing.entries.assign(split=renamed(source, listing.entries["split"])))
     warnings = [*listing.warnings, *listing.doubts, *doubts_about(source, listing)]
+    beside = other_files(shards_of(source).others) if SOURCES[source.kind].shards else []
     return replace(
         listing,
         warnings=list(map(printable, warnings)),
         doubts=[],
-        left_out=list(map(printable, listing.left_out)),
+        left_out=list(map(printable, [*listing.left_out, *(f"{text} beside the shards" for text in beside)])),
         kept={name: listing.kept[name] for name in source.keep},
     )

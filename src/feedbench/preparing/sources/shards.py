@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from feedbench.digests import digest
@@ -23,6 +23,8 @@ class Shards:
     root: Path
     names: list[str]
     """Relative to the root."""
+    others: list[str] = field(default_factory=list)
+    """The other files of a folder of shards."""
 
 
 def root_of(path: Path) -> Path:
@@ -32,18 +34,17 @@ def root_of(path: Path) -> Path:
 
 def find_shards(path: Path, endings: tuple[str, ...]) -> Shards:
     """There are none in a folder of images, even if its archive still lies in it."""
-    root, names, previews = root_of(path), [], []
+    root, names, others, previews = root_of(path), list[str](), list[str](), []
     if root != path:
         files = [file for file in storage.expand(path) if file.name.lower().endswith(endings)]
         return Shards(root, [file.relative_to(root).as_posix() for file in files])
     for name in storage.walk(path):
-        if name.lower().endswith(endings):
-            names.append(name)
-        elif name.lower().endswith(suffixes.IMAGES):
+        (names if name.lower().endswith(endings) else others).append(name)
+        if name.lower().endswith(suffixes.IMAGES):
             previews.append(posixpath.dirname(name))
             if len(previews) > _MOST_PREVIEWS or len(set(previews)) > 1:
                 return Shards(root, [])
-    return Shards(root, sorted(names))
+    return Shards(root, sorted(names), others)
 
 
 def shards_of(source: Source) -> Shards:
@@ -79,9 +80,9 @@ def shard_splits(source: Source, names: list[str]) -> list[str]:
     ]
 
 
-def exported_classes(root: Path) -> list[str] | None:
+def exported_classes(source: Source, root: Path) -> list[str] | None:
     """The names of the classes, if the shards are an export of ours."""
-    if not storage.is_file(root / DESCRIPTION):
+    if "label" in source.columns or not storage.is_file(root / DESCRIPTION):
         return None
     with storage.open_file(root / DESCRIPTION) as file:
         try:

@@ -147,6 +147,9 @@ def with_labels_beside(
         facts, used = sidecars.facts(), list(sidecars.used)
     if facts.labels is None and "label" in source.columns and not listing.doubts:
         listing.doubts.append(f"{source.path}: no file beside the images has the source.columns.label that you name.")
+    elif facts.labels is None and tables and used and len(listing.classes) < 2 and not source.keep:
+        cure = "Name it as source.columns.label, or name other columns under source.keep"
+        listing.doubts.append(f"{tables[0]} has no label column, so all images are one class. {cure}.")
     contested = facts.labels is not None and len(listing.classes) > 1 and "label" not in source.columns
     if contested and facts.labels is not None and (source.options.get("class_depth") or _agree(listing, facts.labels)):
         facts, contested = replace(facts, labels=None), False

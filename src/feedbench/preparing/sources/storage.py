@@ -48,7 +48,8 @@ def walk(folder: Path, below: str = "") -> Iterator[str]:
         for entry in entries:
             if is_clutter(entry.name):
                 continue
-            if not os.path.isdir(entry):  # noqa: PTH112 (it gives False for a link that leads to itself)
+            # Path answers also for a link that leads to itself, but asks the disk each time.
+            if not (Path(entry) if entry.is_symlink() else entry).is_dir():
                 yield below + entry.name
             elif not is_results(Path(entry)) and not (folder / below).resolve().is_relative_to(Path(entry).resolve()):
                 yield from walk(folder, f"{below}{entry.name}/")

@@ -10,7 +10,7 @@ from feedbench.errors import UserError
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.image_table import facts_of, read_image_table
-from feedbench.preparing.sources.labels import class_number, number_classes
+from feedbench.preparing.sources.labels import class_number, no_labels, number_classes
 from feedbench.preparing.sources.listed_files import (
     entries_of_files,
     find_files,
@@ -95,7 +95,7 @@ def list_entries(source: Source) -> Listing:
             "row is a sample, and the manifest adds ~2 and so on to the later names."
         )
     if facts.labels is None:
-        doubts = [f"{table.path} has no label column, so it is one class; see source.columns."] * (not source.keep)
+        doubts = no_labels(source, "column")
         return Listing(entries, classes, warnings, record_fields=fields, doubts=doubts, kept=kept)
     doubts = _label_warnings(table, class_ids, classes)
     return Listing(entries, classes, warnings, True, fields, facts.labels_from, doubts, kept=kept)

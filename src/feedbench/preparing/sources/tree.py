@@ -150,4 +150,6 @@ def list_tree(
     unused = sorted(set(others).difference(used, (file.path for file in last)))
     if (len(listing.classes) < 2 and not source.keep) and (hint := omissions.unread_labels(paths, unused)):
         listing.doubts.append(f"{source.path} is read as one class. {hint}")
+    if "labels" not in source.options and (listing.entries["split"] == "").all():
+        listing.warnings.extend(omissions.unread_splits(unused))
     return replace(listing, left_out=listing.left_out + omissions.other_files(unused))

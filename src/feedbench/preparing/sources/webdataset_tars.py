@@ -92,7 +92,7 @@ def list_entries(source: Source) -> Listing:
         return Listing(pd.DataFrame(), [], left_out=other_files(list(members)))
     keys = [_key_and_suffix(path)[0] for path in paths]
     sidecars = Sidecars(source, keys, members, text_reader(source, shards.root, members))
-    facts, names = sidecars.facts(), exported_classes(shards.root)
+    facts, names = sidecars.facts(), exported_classes(source, shards.root)
     if facts.labels is None and "label" in source.columns:
         raise UserError(f"{source.path}: no suffix or key is {quoted(source.columns['label'])}; mend source.columns.")
     splits, stamps, stems = zip(*(places[path] for path in paths), strict=True)

@@ -1,0 +1,32 @@
+"""Parquet that the real `datasets` library wrote, and that library as the baseline."""
+
+import datasets
+import pytest
+from datasets_as_published import CLASSES, SAMPLES, TREE, delivered, exported, verified_baseline, write_files
+
+import feedbench
+
+
+@pytest.fixture
+def published(tmp_path):
+    features = datasets.Features({"image": datasets.Image(), "labels": datasets.ClassLabel(names=CLASSES)})
+    for split, name in (("train", "train"), ("val", "validation")):
+        rows = [
+            {"image": {"bytes": content, "path": None}, "labels": label}
+            for own, label, content in SAMPLES
+            if own == split
+        ]
+        whole = datasets.Dataset.from_list(rows, features)
+        for part in range(2):
+            whole.shard(2, part).to_parquet(tmp_path / f"pets/data/{name}-{part:05d}-of-00002.parquet", batch_size=2)
+    return tmp_path / "pets"
+
+
+def test_its_parquet_delivers_the_pixels_and_labels_of_the_folder(published, tmp_path):
+    export = exported(published, tmp_path / "a")
+    assert delivered(export) == delivered(exported(write_files(tmp_path / "folder", TREE), tmp_path / "b"))
+    assert feedbench.open_loader(export).classes == CLASSES
+
+
+def test_it_is_the_baseline_of_parquet(published, tmp_path):
+    assert verified_baseline(published, tmp_path / "work") == "datasets"
