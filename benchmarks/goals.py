@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Generator
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import yaml
 from feedbench.files import read_json
 from feedbench.studies.loaders.runs import hosted, run_stage
 from feedbench.studies.loaders.settings import Rounds
-from feedbench.studies.loaders.trial import Row, Trial, Turn
+from feedbench.studies.loaders.trial import Row, Setting, Trial, Turn
 from feedbench.workflow.tasks import Task
 
 MISSED: list[str] = []
@@ -44,6 +45,11 @@ def run_workflow(folder: Path, *targets: str, **config: Any) -> float:
     return time.perf_counter() - started
 
 
+def call_by_name(module: str, name: str, *arguments: Any) -> Any:
+    """For a fresh process, so that only it imports the module."""
+    return getattr(import_module(module), name)(*arguments)
+
+
 def finished(step: Generator[None, None, Any]) -> Any:
     """The result of a step that yields signs of life."""
     while True:
@@ -59,11 +65,13 @@ def confirmed_trial(tasks: list[Task], candidate: Row) -> Trial:
     return next(each for each in trials if each.names.items() <= candidate.items())
 
 
+def in_turns(entrants: list[tuple[Trial, Setting]], turn: Turn, rounds: int) -> list[Row]:
+    """The warm rows of the first entrant, then of the second, and so on."""
+    call = partial(run_stage, "confirm", entrants, ["warm"], Rounds(turn, rounds, precision=0, limit_s=0, seed=0), 120)
+    with hosted(call, max(workers for _, (workers, _) in entrants)) as host:
+        ((rows, _),) = host
+    return list(rows)
+
+
 def fresh_row(trial: Trial, workers: int, batch_size: int) -> Row:
-    """One warm turn in a fresh process."""
-    rounds = Rounds(Turn(1.5, 2), least=1, precision=0, limit_s=0, seed=0)
-    with hosted(
-        partial(run_stage, "confirm", [(trial, (workers, batch_size))], ["warm"], rounds, 120), workers
-    ) as host:
-        (((row,), _),) = host
-    return dict(row)
+    return in_turns([(trial, (workers, batch_size))], Turn(1.5, prefetches=2), rounds=1)[0]
