@@ -41,3 +41,9 @@ def test_a_study_that_was_asked_for_is_told_in_full(outcome):
     text = summarise(replace(outcome, asked=["training"]))
     assert all(finding in text for finding in outcome.findings["training"])
     assert outcome.findings["network"][1] not in text
+
+
+def test_the_line_that_opens_an_export_has_the_measured_transform(outcome):
+    said = ["Exported 9 images (1 shard). Train from it with:", "  loader = feedbench.open_loader('/data/x')"]
+    lines = summarise(replace(outcome, export=said, transform="aug:strong")).split("\n")
+    assert lines[-2:] == [said[0], "  loader = feedbench.open_loader('/data/x', transform='aug:strong')"]

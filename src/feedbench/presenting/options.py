@@ -57,7 +57,7 @@ def shown_options(answer: Mapping[str, Any]) -> list[ShownOption]:
     return [_shown(option) for option in answer["options"]]
 
 
-def opening_call(path: str, answer: Mapping[str, Any]) -> str:
-    """With the transform that was measured, since the promised rate and the user's crops both depend on it."""
-    transform = f", transform={answer['transform']!r}" if answer["transform"] else ""
-    return f"feedbench.open_loader({path!r}{transform})"
+def with_transform(line: str, transform: str | None) -> str:
+    """Adds the measured transform to a line that calls `open_loader`. An export is the same with any, and knows none."""
+    calls = transform and "feedbench.open_loader(" in line and "transform=" not in line
+    return f"{line.removesuffix(')')}, transform={transform!r})" if calls else line

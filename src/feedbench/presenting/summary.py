@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from feedbench.presenting.options import WATCH_KEY, WATCH_LINE, shown_options
+from feedbench.presenting.options import WATCH_KEY, WATCH_LINE, shown_options, with_transform
 from feedbench.units import counted
 
 SCREEN_ROWS, SCREEN_COLUMNS = 30, 120
@@ -31,6 +31,8 @@ class Outcome:
     """recommendation.json."""
     export: Sequence[str] = ()
     """What was exported, and how to open it."""
+    transform: str | None = None
+    """The one that the loaders were measured with."""
     asked: Sequence[str] = ()
     """The targets that the user named. Their findings are never cut short."""
 
@@ -89,7 +91,7 @@ def _ending(outcome: Outcome) -> list[str]:
         if not answer["demand"]["own"]:
             lines.append(f"To measure your demand, train with `{WATCH_LINE}`, and add {WATCH_KEY}.")
         lines += ["", *answer["sentences"]]
-    return [*lines, "", *outcome.export] if outcome.export else lines
+    return lines + [""] * bool(outcome.export) + [with_transform(line, outcome.transform) for line in outcome.export]
 
 
 def _in_full(findings: Mapping[str, Sequence[str]]) -> list[str]:

@@ -68,6 +68,7 @@ def outcome_of(plan: Plan, removed: Iterable[str], asked: Iterable[str] = ()) ->
         # The view may still hold the answer to earlier settings, and only the task's own is sure to be current.
         answer=read_json(Path(answer.source)) if answer and read_marker(answer.task) else None,
         export=findings_of(exported),
+        transform=plan.config.loaders.transform,
         asked=list(asked),
     )
 

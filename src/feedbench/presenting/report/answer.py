@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from feedbench.presenting.figures.style import RUNG_COLOURS
-from feedbench.presenting.options import WATCH_KEY, WATCH_LINE, ShownOption, opening_call, shown_options
+from feedbench.presenting.options import WATCH_KEY, WATCH_LINE, ShownOption, shown_options, with_transform
 from feedbench.studies.loaders.trial import SOURCE, label
 from feedbench.tables.results import read_table
 
@@ -33,7 +33,7 @@ def _crops(file: Path, options: list[ShownOption]) -> list[list[dict[str, Any]]]
 
 
 def _code(answer: Mapping[str, Any], view: Path) -> str:
-    call, comment = opening_call(str(view / "export"), answer), ""
+    call, comment = with_transform(f"feedbench.open_loader({str(view / 'export')!r})", answer["transform"]), ""
     if answer["baseline"] and answer["baseline"]["engine"] == "user" and not answer["transform"]:
         call = f"{call[:-1]}, transform=augment)"
         comment = "# augment: your steps after the crop, from one uint8 tensor (3, height, width) to another\n"
