@@ -67,6 +67,8 @@ build() {
         rm "$root/.venv.building"
     fi
     [[ -n $conda ]] || add_ffcv
+    # This does nothing unless the kernel's source has changed, or a compiler has come. Conda's is in the environment.
+    PATH="$venv/bin:$PATH" "$venv/bin/python" -I -S "$root/src/feedbench/loading/pixels/kernel/build.py" || true
     if [[ ${1:-} == tools ]] && ! cmp -s "$root/envs/tools.txt" "$venv/tools.txt"; then
         say "installing the tools for the checks"
         logged pip_install --requirement "$root/envs/tools.txt"

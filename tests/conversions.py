@@ -41,17 +41,17 @@ def encode(images, encoding, folder):
     return classes
 
 
-def pack(folder, store, classes, shard_samples=10, options=None):
+def pack(folder, store, classes, shard_samples=10, options=None, encoding="original"):
     writer, shards = ShardWriter(store, [folder / "part"], classes, WriteOptions(**options or {})), []
     while writer.samples_left:
         count = writer.samples_left if STORES[store].one_file else shard_samples
         shards.append(writer.write(folder, "train", f"train-{len(shards):05d}", count))
-    Description(store, "original", classes, {"train": shards}).write(folder)
+    Description(store, encoding, classes, {"train": shards}).write(folder)
     return folder
 
 
 def convert(images, store, encoding, folder, **options):
-    return pack(folder, store, encode(images, encoding, folder), **options)
+    return pack(folder, store, encode(images, encoding, folder), encoding=encoding, **options)
 
 
 def engine_of(folder, name, batch_size=5, workers=2, hdf5=None, **settings):

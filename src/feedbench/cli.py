@@ -98,10 +98,13 @@ def _compare(arguments: argparse.Namespace) -> None:
     print(opening, *(f"  {legible_line(line)}" for line in lines), f"Wrote {arguments.output}.", sep="\n")
 
 
-def _install(_: argparse.Namespace) -> None:
-    from feedbench.installing import install_ffcv
+def _install(arguments: argparse.Namespace) -> None:
+    from feedbench.installing import install_ffcv, install_kernel
 
-    install_ffcv(workflow_folder() / "envs/ffcv.txt")
+    if arguments.package == "kernel":
+        install_kernel()
+    else:
+        install_ffcv(workflow_folder() / "envs/ffcv.txt")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -120,7 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("-o", "--output", type=Path, default=Path("comparison.png"))
     compare.set_defaults(work=_compare)
     install = commands.add_parser("install", help="add an optional package to this environment")
-    install.add_argument("package", choices=["ffcv"])
+    install.add_argument("package", choices=["ffcv", "kernel"])
     install.set_defaults(work=_install)
     return parser
 

@@ -1,4 +1,4 @@
-"""`feedbench install`: adds the optional packages that a plain `pip install` would get wrong."""
+"""`feedbench install`: adds the optional parts that a plain `pip install` would get wrong, or had to leave out."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from feedbench.digests import library_version
 from feedbench.errors import UserError
+from feedbench.loading.pixels.kernel.build import build
 
 SYSTEM_PACKAGES = "g++ pkg-config libopencv-dev libturbojpeg0-dev"
 
@@ -19,3 +20,12 @@ def install_ffcv(requirements: Path) -> None:
     """FFCV asks for opencv-python, which would overwrite our OpenCV with one that needs libGL and a display."""
     _pip_install("numba>=0.60", f"numpy=={library_version('numpy')}")
     _pip_install("--no-deps", "--requirement", str(requirements))
+
+
+def install_kernel() -> None:
+    try:
+        print(f"The pixel kernel is {build()}.")
+    except OSError as error:
+        raise UserError(
+            f"the pixel kernel cannot be built ({error}). It needs: apt-get install gcc libc6-dev"
+        ) from None

@@ -1,47 +1,63 @@
-"""Threads that fill whole batches."""
+"""Threads that fill whole batches: the kernel's own where they can, and Python's where a sample needs Python."""
 
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from feedbench.loading.engines.rendering import Orders, Renderer
+from feedbench.loading.pixels.kernel.binding import load_kernel
+from feedbench.loading.pixels.kernel.jobs import Pool, make_job
 
-# Below this, handing out the work costs more than sharing it gains.
+# Below this, handing out the work to Python's threads costs more than sharing it gains.
 _LEAST_CHUNK = 8
-
-
-def _chunk(threads: int, batch_size: int) -> int:
-    return min(batch_size, max(_LEAST_CHUNK, -(-batch_size // threads)))
+# Another Python thread can keep the caller from handing out work for 5 ms, in which a thread fills about this many.
+_SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD = 128, 1024
 
 
 def batches_ahead(threads: int, batch_size: int) -> int:
     """How many submitted batches keep the threads busy."""
-    return 1 + -(-2 * threads * _chunk(threads, batch_size) // batch_size)
+    samples = max(min(threads * _SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD), 2 * threads * _LEAST_CHUNK)
+    return 1 + max(2, -(-samples // batch_size))
 
 
-@dataclass(frozen=True)
-class Job:
-    parts: Sequence[Future[float]]
-
-    def result(self) -> None:
-        """Waits until the batch is filled, or raises what stopped it."""
-        for part in reversed(self.parts):
-            part.result()
+class Job(NamedTuple):
+    result: Callable[[], None]
+    """Waits until the batch is filled, or raises what stopped it."""
 
 
 class Workers:
     def __init__(self, renderer: Renderer, threads: int) -> None:
         self._renderer, self._threads = renderer, threads
-        self._pool = ThreadPoolExecutor(threads, "feedbench")
+        self._python = ThreadPoolExecutor(threads, "feedbench")
+        kernel = None if any(renderer.transforms) else load_kernel()
+        self._native = Pool(kernel, threads) if kernel else None
 
     def submit(self, targets: Sequence[np.ndarray], orders: Orders) -> Job:
-        size = _chunk(self._threads, len(orders))
+        renderer, pool = self._renderer, self._native
+        if pool and orders.spans and orders.native:
+            job = make_job(orders.spans, orders.samples, orders.boxes, renderer.views, targets, renderer.table)
+            pool.submit(job)
+
+            def filled() -> None:
+                pool.wait(job)
+                renderer.check(job, orders)
+
+            return Job(filled)
+
+        size = max(_LEAST_CHUNK, -(-len(orders) // self._threads))
         chunks = [slice(start, start + size) for start in range(0, len(orders), size)]
-        fill = self._renderer.fill
-        return Job([self._pool.submit(fill, [each[chunk] for each in targets], orders[chunk]) for chunk in chunks])
+        parts = [self._python.submit(renderer.fill, [each[own] for each in targets], orders[own]) for own in chunks]
+
+        def all_filled() -> None:
+            for part in reversed(parts):
+                part.result()
+
+        return Job(all_filled)
 
     def close(self) -> None:
         """Drops the work that waits. Once it returns, nothing writes to any target."""
-        self._pool.shutdown(cancel_futures=True)
+        if self._native:
+            self._native.close()
+        self._python.shutdown(cancel_futures=True)

@@ -1,9 +1,16 @@
-"""Names the code that makes the pixels, for the rows and the digests of timings. It imports little."""
+"""Names the code that makes the pixels, for the rows and the digests of timings. It imports neither NumPy nor torch."""
 
+from PIL import features
 
-def code_path() -> str:
-    return "python"
+from feedbench.loading.pixels.kernel.binding import load_kernel, portable
+from feedbench.loading.pixels.kernel.build import source_digest
 
 
 def decoder_name() -> str:
-    return "simplejpeg"
+    return f"libjpeg-turbo {features.version('libjpeg_turbo')}" if load_kernel() else "simplejpeg"
+
+
+def code_path() -> str:
+    if not load_kernel():
+        return "python"
+    return f"kernel-{source_digest()}{'-portable' if portable() else ''} {decoder_name()}"

@@ -2,7 +2,7 @@
 
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -12,6 +12,8 @@ from PIL import Image
 from feedbench.loading.encoding_names import Encoding
 from feedbench.loading.pixels.crops import uniform
 from feedbench.loading.pixels.decoding import decode_picture
+from feedbench.loading.pixels.tiling import tiled
+from feedbench.loading.pixels.yuv import YUV, to_yuv, yuv_pixels
 from feedbench.loading.stores.protocol import RAW, as_array, to_raw
 from feedbench.preparing.sources.decoder import Picture
 
@@ -30,6 +32,8 @@ class EncodedPicture:
     lossy: bool = False
 
     def stored_pixels(self) -> np.ndarray:
+        if self.format == YUV:
+            return yuv_pixels(as_array(self.content), *self.pixels.shape[1::-1])
         return np.asarray(Image.open(io.BytesIO(self.content))) if self.lossy else self.pixels
 
 
@@ -39,12 +43,18 @@ def psnr(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def encode(picture: Picture, encoding: Encoding, index: int, seed: int) -> EncodedPicture:
-    pixels = picture.pixels
-    if encoding.family == "original":
-        return _original(picture)
+    made = _original(picture) if encoding.keeps_files else _resized(picture.pixels, encoding, index, seed)
+    if encoding.family == "tiled" and made.format == "jpg":
+        return replace(made, content=tiled(made.content))
+    return made
+
+
+def _resized(pixels: np.ndarray, encoding: Encoding, index: int, seed: int) -> EncodedPicture:
     size = encoding.stored_size(pixels.shape[1], pixels.shape[0])
     if size != (pixels.shape[1], pixels.shape[0]):
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    if encoding.family == "yuv":
+        return EncodedPicture(to_yuv(pixels), YUV, pixels, lossy=True)
     share = encoding.jpeg_share
     as_jpeg = share == 1 or (share > 0 and uniform(seed, 0, np.array([index]), 1)[0, 0] < share)
     if not as_jpeg or max(size) > _MAX_JPEG_SIDE:

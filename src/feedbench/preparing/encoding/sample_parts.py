@@ -32,13 +32,13 @@ class _Inspection:
 
 def estimated_bytes(rows: pd.DataFrame, encoding: Encoding) -> float:
     """On the high side: JPEG is taken as a quarter of the pixels, and PNG as two thirds."""
-    if encoding.family == "original":
+    if encoding.keeps_files:
         kept = 1.2 * rows["size"]
         # A corrected picture, such as a photograph taken upright, is stored as PNG.
         corrected = rows["correction"] != "" if "correction" in rows else False
         return float(np.where(corrected, 2.0 * rows["width"] * rows["height"], kept).sum())
     sizes = (encoding.stored_size(*size) for size in zip(rows["width"].tolist(), rows["height"].tolist(), strict=True))
-    return sum(3 * width * height for width, height in sizes) * (1 - 0.75 * encoding.jpeg_share)
+    return sum(3 * width * height for width, height in sizes) * (encoding.raw_share - 0.75 * encoding.jpeg_share)
 
 
 def _preview(pixels: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from feedbench.files import read_json
+from feedbench.loading.encoding_names import parse_encoding
 from feedbench.notes import Notes
 from feedbench.preparing.encoding.settings import StoreTableSettings
 from feedbench.tables.results import write_table
@@ -33,8 +34,9 @@ def list_stores(
             psnr, share = (np.concatenate([part[name] for part in own]) for name in ("psnr", "pixel_share"))
             seconds = pack["pack_s"] + sum(float(part["seconds"]) for part in own)
             by_count = facts["whole_count"] / facts["count"]
-            # The source's size is known, and says more about `original` than the count does.
-            scale = facts["whole_bytes"] / facts["bytes"] if pack["encoding"] == "original" else by_count
+            # The source's size is known, and says more about an encoding that keeps its files than the count does.
+            by_bytes = facts["whole_bytes"] / facts["bytes"]
+            scale = by_bytes if parse_encoding(pack["encoding"]).keeps_files else by_count
             pack |= {
                 "convert_s": seconds,
                 "psnr_min": psnr.min(),

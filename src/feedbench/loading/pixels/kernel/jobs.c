@@ -1,0 +1,125 @@
+/* Runs jobs, in the caller's thread or in a pool of threads that never need Python. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "kernel.h"
+
+/* Samples that a thread takes at once: few, so that all finish a batch together. */
+#define CHUNK 4
+
+static pthread_key_t scratch_key;
+
+static void free_scratch(void *scratch) {
+    for (size_t n = 0; n < offsetof(Scratch, message) / sizeof(Buffer); n++) free(((Buffer *)scratch)[n].bytes);
+    free(scratch);
+}
+
+__attribute__((constructor)) static void make_key(void) { pthread_key_create(&scratch_key, free_scratch); }
+
+typedef struct {
+    Problem problem;
+    int failed;
+    double decode_s;
+} Outcome;
+
+static Outcome run(const Job *job, int first, int stop) {
+    Scratch *scratch = pthread_getspecific(scratch_key);
+    if (!scratch) pthread_setspecific(scratch_key, scratch = calloc(1, sizeof(Scratch)));
+    Outcome outcome = {scratch ? NULL : NO_MEMORY, first, 0};
+    for (int number = first; number < stop && !outcome.problem; number++)
+        outcome.problem = render(scratch, job, outcome.failed = number, &outcome.decode_s);
+    return outcome;
+}
+
+/* Keeps the first sample that failed, whichever thread met it. */
+static void record(Job *job, Outcome outcome) {
+    job->decode_s += outcome.decode_s;
+    if (outcome.problem && (!job->message[0] || outcome.failed < job->failed)) {
+        snprintf(job->message, MESSAGE_BYTES, "%s", outcome.problem);
+        job->failed = outcome.failed;
+    }
+}
+
+EXPORT void run_job(Job *job) { record(job, run(job, 0, job->count)); }
+
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t work, done;
+    Job *first, *last; /* Those with samples that no thread has taken. */
+    bool closing;
+    int count;
+    pthread_t threads[];
+} Pool;
+
+static void *serve(void *argument) {
+    Pool *pool = argument;
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->closing) {
+        Job *job = pool->first;
+        if (!job) {
+            pthread_cond_wait(&pool->work, &pool->lock);
+            continue;
+        }
+        int first = job->taken, stop = job->taken = MIN(first + CHUNK, job->count);
+        if (stop == job->count) pool->first = job->next;
+        pthread_mutex_unlock(&pool->lock);
+        Outcome outcome = run(job, first, stop);
+        pthread_mutex_lock(&pool->lock);
+        record(job, outcome);
+        job->finished += stop - first;
+        if (job->finished == job->count) pthread_cond_broadcast(&pool->done);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+/* Drops the work that waits. Once it returns, no job is touched again. */
+EXPORT void close_pool(Pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    pool->closing = true;
+    pthread_cond_broadcast(&pool->work);
+    pthread_mutex_unlock(&pool->lock);
+    for (int n = 0; n < pool->count; n++) pthread_join(pool->threads[n], NULL);
+    free(pool);
+}
+
+EXPORT Pool *open_pool(int threads) {
+    Pool *pool = calloc(1, sizeof(Pool) + threads * sizeof(pthread_t));
+    if (!pool) return NULL;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->work, NULL);
+    pthread_cond_init(&pool->done, NULL);
+    /* The threads inherit this mask, so signals such as Ctrl-C go to Python's. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGSEGV);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    while (pool->count < threads && !pthread_create(&pool->threads[pool->count], NULL, serve, pool)) pool->count++;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (pool->count == threads) return pool;
+    close_pool(pool);
+    return NULL;
+}
+
+EXPORT void submit_job(Pool *pool, Job *job) {
+    if (!job->count) return;
+    pthread_mutex_lock(&pool->lock);
+    *(pool->first ? &pool->last->next : &pool->first) = job;
+    pool->last = job;
+    pthread_cond_broadcast(&pool->work);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/* Whether the job is finished, after waiting for that for up to `seconds`. */
+EXPORT bool await_job(Pool *pool, const Job *job, int seconds) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += seconds;
+    pthread_mutex_lock(&pool->lock);
+    while (seconds && job->finished < job->count && !pthread_cond_timedwait(&pool->done, &pool->lock, &deadline)) continue;
+    bool finished = job->finished == job->count;
+    pthread_mutex_unlock(&pool->lock);
+    return finished;
+}

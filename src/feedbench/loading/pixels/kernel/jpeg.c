@@ -1,0 +1,200 @@
+/* Decodes and rearranges JPEG files with libjpeg-turbo. */
+#include <dlfcn.h>
+#include <setjmp.h>
+
+#include "kernel.h"
+#include "libjpeg.h"
+
+static struct {
+#define DECLARE(result, name, arguments) result(*name) arguments;
+    LIBJPEG_FUNCTIONS(DECLARE)
+    int version, later, decompress_bytes, compress_bytes;
+} lib;
+
+/* libjpeg's errors jump back to whoever last set `failure`. */
+typedef struct {
+    union {
+        Decompress in;
+        Compress out;
+        char room[STRUCTURE_ROOM];
+    };
+    Errors errors;
+    jmp_buf failure;
+} Codec;
+
+static void fail(void *codec) { longjmp(((Codec *)codec)->failure, 1); }
+
+/* A warning means damaged data, for which libjpeg would deliver grey. */
+static void warn(void *codec, int level) {
+    if (level < 0) fail(codec);
+}
+
+static void catch_errors(Codec *codec) {
+    codec->in.err = lib.std_error(&codec->errors);
+    codec->errors.error_exit = fail;
+    codec->errors.emit_message = warn;
+}
+
+static Problem explain(Codec *codec, char *message) {
+    codec->errors.format_message(codec, message);
+    return message;
+}
+
+/* Given a wrong version or size, libjpeg names the right one in its error. */
+static int expected_by(void (*create)(void *, int, size_t), int version) {
+    static Codec codec;
+    catch_errors(&codec);
+    if (!setjmp(codec.failure)) create(&codec, version, 0);
+    return codec.errors.msg_parm[0];
+}
+
+/* Finds libjpeg-turbo among the libraries that `module` needs. Returns the version of its interface, or 0. */
+EXPORT int attach_libjpeg(const char *module) {
+    void *handle = dlopen(module, RTLD_LAZY);
+    /* The original libjpeg lacks this function, and scales by other rules. */
+    if (!handle || !dlsym(handle, "jpeg_crop_scanline")) return 0;
+#define FIND(result, name, arguments) \
+    if (!(lib.name = (result(*) arguments)dlsym(handle, "jpeg_" #name))) return 0;
+    LIBJPEG_FUNCTIONS(FIND)
+    lib.version = expected_by(lib.CreateDecompress, 0);
+    lib.later = lib.version >= 70;
+    lib.decompress_bytes = expected_by(lib.CreateDecompress, lib.version);
+    lib.compress_bytes = expected_by(lib.CreateCompress, lib.version);
+    bool known = lib.version == 62 || lib.version == 70 || lib.version == 80;
+    return known && MAX(lib.decompress_bytes, lib.compress_bytes) <= STRUCTURE_ROOM ? lib.version : 0;
+}
+
+/* The planes as the file has them: no upsampling and no conversion of colour. Rows above `wanted` skip the inverse DCT. */
+static Problem read_planes(Scratch *scratch, Decompress *in, Region covered, Region wanted, int shrink, Picture *out) {
+    int most_across = 1, most_down = 1, count = out->count = in->num_components;
+    for (int c = 0; c < count; c++) {
+        most_across = MAX(most_across, in->comp_info[c].h_samp_factor);
+        most_down = MAX(most_down, in->comp_info[c].v_samp_factor);
+    }
+    int band = 8 * most_down, first = (wanted.top - covered.top) / band;
+    int last = DIVIDE_UP(wanted.bottom - covered.top, band), heights[3];
+    size_t starts[4] = {0};
+    for (int c = 0; c < count; c++) {
+        const Component *component = &in->comp_info[c];
+        int side = component->DCT_scaled_size, across = component->h_samp_factor * side, unit = 8 * most_across;
+        int down = heights[c] = component->v_samp_factor * side, top = covered.top * down / band;
+        Plane *plane = &out->planes[c];
+        *plane = (Plane){
+            .stride = ROUND_UP(DIVIDE_UP((size_t)in->image_width, unit) * across, 32),
+            .channels = 1,
+            .held = {covered.left * across / unit, top + first * down, DIVIDE_UP(covered.right * across, unit),
+                     MIN(top + last * down, DIVIDE_UP(covered.bottom * down, band))},
+            .scale_x = (double)across / unit,
+            .scale_y = (double)down / band,
+        };
+        starts[c + 1] = starts[c] + plane->stride * down * (last - first);
+    }
+    uint8_t *bytes = reserve(&scratch->decoded, starts[count]), *rows[3][64], **planes[] = {rows[0], rows[1], rows[2]};
+    if (!bytes) return NO_MEMORY;
+    for (int number = 0; number < last; number++) {
+        for (int c = 0; c < count; c++) {
+            Plane *plane = &out->planes[c];
+            plane->bytes = bytes + starts[c];
+            plane->end = bytes + scratch->decoded.size;
+            COMPONENT_NEEDED(&in->comp_info[c], lib.later) = number >= first;
+            for (int row = 0; row < heights[c]; row++)
+                rows[c][row] = bytes + starts[c] + plane->stride * (MAX(number - first, 0) * heights[c] + row);
+        }
+        if (!lib.read_raw_data(in, planes, band / shrink)) return "the JPEG data ends early";
+    }
+    return NULL;
+}
+
+/* Exactly the pixels that Pillow gets. */
+static Problem read_rgb(Scratch *scratch, Decompress *in, Region covered, Region wanted, Picture *out) {
+    int first = wanted.top - covered.top, last = wanted.bottom - covered.top;
+    size_t stride = 3 * (size_t)in->output_width;
+    uint8_t *bytes = reserve(&scratch->decoded, stride * (last - first));
+    if (!bytes) return NO_MEMORY;
+    for (int number = 0; number < last; number++) {
+        uint8_t *row = bytes + stride * MAX(number - first, 0);
+        if (!lib.read_scanlines(in, &row, 1)) return "the JPEG data ends early";
+    }
+    Region held = {covered.left, wanted.top, covered.right, wanted.bottom};
+    *out = (Picture){{{bytes, bytes + scratch->decoded.size, stride, 3, held, 1, 1}}, 1};
+    return NULL;
+}
+
+static Problem decode(Scratch *scratch, Decompress *in, Jpeg jpeg, Region wanted, int shrink, bool as_planes,
+                      Picture *out) {
+    Region covered = jpeg.covered;
+    lib.mem_src(in, jpeg.content, jpeg.length);
+    lib.read_header(in, true);
+    if ((int)in->image_width != covered.right - covered.left || (int)in->image_height != covered.bottom - covered.top)
+        return "the JPEG file has another size than the catalogue says";
+    if (as_planes && (in->jpeg_color_space == SPACE_YCBCR || in->jpeg_color_space == SPACE_GREY)) {
+        in->raw_data_out = true;
+        in->scale_num = 1;
+        in->scale_denom = shrink;
+        lib.start_decompress(in);
+        /* A lossless JPEG file has no DCT, and so no blocks. */
+        if (in->comp_info[0].DCT_scaled_size >= 8 / shrink && in->output_width == DIVIDE_UP(in->image_width, shrink))
+            return read_planes(scratch, in, covered, wanted, shrink, out);
+        lib.abort(in);
+        return decode(scratch, in, jpeg, wanted, 1, false, out);
+    }
+    in->out_color_space = SPACE_RGB;
+    lib.start_decompress(in);
+    return read_rgb(scratch, in, covered, wanted, out);
+}
+
+/* Each file gets a new decoder. A used one keeps its Huffman tables, where a file without any means the standard. */
+Problem decode_jpeg(Scratch *scratch, Jpeg jpeg, Region wanted, int shrink, bool as_planes, Picture *out) {
+    Codec *const codec = reserve(&scratch->decoder, sizeof(Codec));
+    if (!codec) return NO_MEMORY;
+    Problem problem;
+    catch_errors(codec);
+    if (setjmp(codec->failure)) {
+        problem = explain(codec, scratch->message);
+    } else {
+        lib.CreateDecompress(codec, lib.version, lib.decompress_bytes);
+        problem = decode(scratch, &codec->in, jpeg, wanted, shrink, as_planes, out);
+    }
+    lib.destroy(codec);
+    return problem;
+}
+
+/* Codes a file's coefficients anew, with a restart marker after every `interval` MCUs and optimal Huffman tables.
+ * Returns the new length; or 0, and a message. */
+EXPORT size_t add_restarts(const uint8_t *content, size_t length, int interval, uint8_t *target, unsigned long room,
+                           char *message) {
+    Codec *const codecs = calloc(2, sizeof(Codec)), *const from = codecs, *const to = codecs + 1;
+    strcpy(message, NO_MEMORY);
+    if (!codecs) return 0;
+    volatile size_t written = 0;
+    catch_errors(from);
+    catch_errors(to);
+    if (setjmp(from->failure)) {
+        explain(from, message);
+    } else if (setjmp(to->failure)) {
+        explain(to, message);
+    } else {
+        lib.CreateDecompress(from, lib.version, lib.decompress_bytes);
+        lib.CreateCompress(to, lib.version, lib.compress_bytes);
+        lib.mem_src(from, content, length);
+        lib.read_header(from, true);
+        void *coefficients = lib.read_coefficients(from);
+        lib.copy_critical_parameters(from, to);
+        CODING(to, lib.later)->optimize_coding = true;
+        RESTART_INTERVAL(CODING(to, lib.later), lib.later) = interval;
+        uint8_t *made = target;
+        lib.mem_dest(to, &made, &room);
+        lib.write_coefficients(to, coefficients);
+        lib.finish_compress(to);
+        if (made == target) {
+            written = room;
+        } else {
+            free(made);
+            strcpy(message, "the rearranged file is too large");
+        }
+    }
+    lib.destroy(to);
+    lib.destroy(from);
+    free(codecs);
+    return written;
+}

@@ -1,0 +1,172 @@
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from jpegs import SAMPLINGS, jpeg_of, through_kernel
+from PIL import Image
+from torchvision import transforms
+
+from feedbench.loading.pixels.crops import crop_boxes
+from feedbench.loading.pixels.decoding import allowed_shrink, decode_picture, resize_into
+from feedbench.loading.pixels.kernel import binding, build
+from feedbench.loading.pixels.kernel.binding import JPEG, RAW, TILED, YUV
+from feedbench.loading.pixels.normalising import value_table
+from feedbench.loading.pixels.tiling import SIGNATURE, tiled
+from feedbench.loading.pixels.views import INTERPOLATIONS, PIPELINES, View
+from feedbench.loading.pixels.yuv import to_yuv
+from feedbench.preparing.encoding.codec import psnr
+
+pytestmark = pytest.mark.skipif(bool(binding.missing_kernel()), reason=binding.missing_kernel())
+seeded = settings(max_examples=250, derandomize=True, deadline=None, database=None)
+
+
+def scene(width, height, seed=0):
+    """Fine detail in the brightness and slow changes of colour, as in a photograph, with nothing clipped."""
+    chance = np.random.default_rng(seed)
+
+    def field(grain, channels, spread):
+        coarse = chance.uniform(-spread, spread, (height // grain + 2, width // grain + 2, channels))
+        return cv2.resize(coarse, None, fx=grain, fy=grain).reshape(len(coarse) * grain, -1, channels)[:height, :width]
+
+    return (128 + field(3, 1, 55) + field(24, 3, 55)).astype(np.uint8)
+
+
+def opened(content):
+    return Image.open(io.BytesIO(content)).convert("RGB")
+
+
+def pillows(image, view, box):
+    left, top, width, height, flip = box
+    kind = Image.Resampling[view.interpolation.replace("auto", "bilinear").upper()]
+    edges = left, top, min(left + width, image.width), min(top + height, image.height)
+    made = (
+        image.crop(edges).resize(view.size[::-1], kind)
+        if view.crops_first
+        else image.resize(view.size[::-1], kind, edges)
+    )
+    return np.ascontiguousarray(np.asarray(made)[:, :: -1 if flip else 1])
+
+
+@st.composite
+def cases(draw, most, interpolations=INTERPOLATIONS):
+    sides = st.integers(1, 3) | st.integers(1, most) | st.integers(most // 2, most)
+    width, height = draw(sides), draw(sides)
+    size = draw(st.tuples(*[st.integers(1, 12) | st.integers(24, 100)] * 2))
+    view = View(size, draw(st.sampled_from(PIPELINES)), interpolation=draw(st.sampled_from(interpolations)))
+    box = crop_boxes(view, np.array([width]), np.array([height]), np.array([0]), draw(st.integers(0, 999)), 0)[0]
+    return width, height, view, box.tolist()
+
+
+def on_both_paths(content, form, width, height, view, box):
+    (fast,) = through_kernel(content, form, width, height, [view], [box])
+    with mock.patch.dict(os.environ, FEEDBENCH_KERNEL="portable"):
+        assert np.array_equal(fast, through_kernel(content, form, width, height, [view], [box])[0])
+    return fast
+
+
+@seeded
+@given(cases(400))
+def test_raw_noise_is_resized_as_pillow_does_to_within_rounding(case):
+    width, height, view, box = case
+    # Pillow resizes a very tall picture down first, and so clips at another point.
+    assume(height <= 100 * width)
+    pixels = np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8)
+    expected = pillows(Image.fromarray(pixels), view, box)
+    assert np.abs(on_both_paths(pixels.tobytes(), RAW, *case).astype(int) - expected).max() <= 2
+
+
+@seeded
+@given(cases(90), st.sampled_from(SAMPLINGS))
+def test_a_jpeg_of_any_sampling_matches_pillow_whether_tiled_or_not(case, sampling):
+    width, height, view, box = case
+    content = jpeg_of(scene(width, height), sampling)
+    rearranged, expected = tiled(content), pillows(opened(content), view, box)
+    assert opened(rearranged).tobytes() == opened(content).tobytes()
+    assert len(rearranged) <= 1.1 * len(content)
+    found = on_both_paths(content, JPEG, *case)
+    assert np.array_equal(on_both_paths(rearranged, TILED, *case), found)
+    if view.interpolation != "auto":
+        assert np.abs(found.astype(int) - expected).max() <= 2
+    else:
+        assert psnr(found, expected) > 30
+
+
+@seeded
+@given(cases(200, ["auto", "bicubic"]))
+def test_yuv_planes_match_pillow(case):
+    width, height, view, box = case
+    pixels = scene(width, height)
+    assert psnr(on_both_paths(to_yuv(pixels), YUV, *case), pillows(Image.fromarray(pixels), view, box)) > 35
+
+
+@pytest.mark.parametrize("saving", [{}, {"progressive": True}, {"keep_rgb": True}, {"restart_marker_blocks": 3}])
+@pytest.mark.parametrize("sides", [(500, 375), (333, 500), (1300, 1000)])
+def test_eval_gives_torchvisions_pixels_with_and_without_the_kernel(sides, saving):
+    Image.fromarray(scene(*sides)).save(file := io.BytesIO(), "JPEG", quality=92, **saving)
+    content, view = tiled(file.getvalue()), View(pipeline="eval")
+    expected = np.asarray(transforms.CenterCrop(224)(transforms.Resize(256)(opened(file.getvalue()))))
+    box = crop_boxes(view, *np.array([sides]).T, np.array([0]), 0, 0)[0].tolist()
+    assert psnr(through_kernel(content, TILED, *sides, [view], [box])[0], expected) > 44
+    shrink, plain = allowed_shrink(view, box), np.empty_like(expected)
+    resize_into(decode_picture(np.frombuffer(content, np.uint8), b"jpg", *sides, shrink), view, box, shrink, plain)
+    assert psnr(plain, expected) > 44
+
+
+def test_views_from_one_decoding_are_those_from_two():
+    content, views = tiled(jpeg_of(scene(90, 70), "22,11,11")), [View(48), View((33, 20))]
+    boxes = [[3, 5, 30, 31, 1], [50, 33, 39, 37, 0]]
+    for view, box, found in zip(views, boxes, through_kernel(content, TILED, 90, 70, views, boxes), strict=True):
+        assert np.array_equal(found, through_kernel(content, TILED, 90, 70, [view], [box])[0])
+
+
+def test_only_the_tiles_under_the_crop_are_read():
+    content = tiled(jpeg_of(scene(64, 64), "22,11,11"))
+    assert SIGNATURE in content
+    spoilt, case = content[:-200] + bytes(198) + content[-2:], (TILED, 64, 64, [View(16)])
+    top, bottom = [[0, 0, 64, 48, 0]], [[0, 48, 64, 16, 0]]
+    assert np.array_equal(through_kernel(spoilt, *case, top), through_kernel(content, *case, top))
+    with pytest.raises(ValueError, match=r"index of tiles|Corrupt JPEG"):
+        through_kernel(spoilt, *case, bottom)
+
+
+def test_every_damaged_byte_of_an_index_is_noticed():
+    content = tiled(jpeg_of(scene(64, 64), "22,11,11"))
+    start = content.index(SIGNATURE) + len(SIGNATURE)
+    for place in range(start, start + 4 * 5):
+        spoilt = content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :]
+        with pytest.raises(ValueError, match="index of tiles"):
+            through_kernel(spoilt, TILED, 64, 64, [View(16)], [[0, 0, 9, 9, 0]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
+def test_normalised_values_are_torchvisions(dtype):
+    mean, std, pixels = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), scene(40, 40)
+    table = value_table(dtype, mean, std)
+    (found,) = through_kernel(pixels.tobytes(), RAW, 40, 40, [View(40)], [[0, 0, 40, 40, 0]], table)
+    expected = transforms.Normalize(mean, std)(transforms.ToTensor()(pixels)).to(dtype)
+    torch.testing.assert_close(torch.from_numpy(found).view(dtype).permute(2, 0, 1), expected, rtol=0, atol=1e-6)
+
+
+def test_damaged_files_cause_no_stray_access_under_address_sanitizer(tmp_path, capfd):
+    """FEEDBENCH_FUZZ=100000 makes it a long run."""
+    sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g")
+    build.compile_to(tmp_path / "kernel.so", "-shared", "-fPIC", *sanitizers)
+    assert "warning" not in capfd.readouterr().err
+    runtime = subprocess.check_output([*build.compiler(), "-print-file-name=libasan.so"], text=True).strip()
+    tests, rounds = Path(__file__).parents[2], os.environ.get("FEEDBENCH_FUZZ", "2000")
+    options = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
+    options["PYTHONPATH"] = os.pathsep.join([str(tests), *sys.path])
+    command = [sys.executable, Path(__file__).with_name("fuzz.py"), tmp_path / "kernel.so", rounds]
+    done = subprocess.run(command, env=os.environ | options, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-4000:]
+    delivered, refused = map(int, done.stdout.split())
+    assert min(delivered, refused) > int(rounds) / 10
