@@ -28,21 +28,16 @@ def make_job(
 ) -> binding.Job:
     """`samples` has a row of the kernel's format, the width and the height for each. The job keeps all this alive."""
     count, dtype = len(samples), np.dtype(np.uint8) if table is None else table.dtype
-    described = [
-        (
-            _address(target, (count, *view.size, 3), dtype),
-            *view.size,
-            INTERPOLATIONS.index(view.interpolation),
-            view.crops_first,
-        )
-        for view, target in zip(views, targets, strict=True)
-    ]
+    described = (binding.View * len(views))()
+    for number, (view, target) in enumerate(zip(views, targets, strict=True)):
+        address, kind = _address(target, (count, *view.size, 3), dtype), INTERPOLATIONS.index(view.interpolation)
+        described[number] = binding.View(address, *view.size, kind, view.crops_first)
     job = binding.Job(
         _address(spans.addresses, (count,), np.int64),
         _address(spans.lengths, (count,), np.int64),
         _address(samples, (count, 3), np.int64),
         _address(boxes, (count, len(views), 5), np.float64),
-        (binding.View * len(views))(*described),
+        described,
         None if table is None else _address(table, (3, 256), dtype),
         count,
         len(views),
