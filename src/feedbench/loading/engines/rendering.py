@@ -174,6 +174,17 @@ class Renderer:
         return UserError(f"{self.split.shards[number].path}, sample {place}: cannot be read ({cause}).")
 
 
+def cut_into(pixels: np.ndarray, view: View, box: list[float], target: np.ndarray) -> None:
+    """One view of RGB pixels that are in no store, with the very rounding that a Renderer's resize has."""
+    if kernel := binding.load_kernel():
+        spans, samples = spans_of([np.ascontiguousarray(pixels)]), np.array([[binding.RAW, *pixels.shape[1::-1]]])
+        kernel.run_job(job := make_job(spans, samples, np.array([[box]], float), [view], [target[None]]))
+        if job.message:
+            raise ValueError(job.message.decode())
+    else:
+        resize_into(pixels, view, box, 1, target)
+
+
 def single_threaded_opencv() -> None:
     """The engine's own workers already fill the cores. OpenCV has only this one setting for the whole process."""
     cv2.setNumThreads(0)

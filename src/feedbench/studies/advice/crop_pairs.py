@@ -6,8 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from feedbench.loading.engines.rendering import Renderer
-from feedbench.loading.pixels.decoding import resize_into
+from feedbench.loading.engines.rendering import Renderer, cut_into
 from feedbench.loading.pixels.views import View
 from feedbench.loading.stores.dataset import Description, StoredSplit
 from feedbench.preparing.encoding.settings import WriteOptions
@@ -57,5 +56,5 @@ class Cutter:
         # Rounding the box to the source's pixels would shift the crop, and count that as loss.
         sides = np.array([self._split.widths[position], self._split.heights[position]] * 2)
         *box, flip = orders.boxes[0, 0].tolist()
-        resize_into(source, self._view, [*(np.array(box) * (source.shape[1::-1] * 2) / sides), flip], 1, cut[0])
+        cut_into(source, self._view, [*(np.array(box) * (source.shape[1::-1] * 2) / sides), flip], cut[0])
         return Pair(cut[0], stored[0])
