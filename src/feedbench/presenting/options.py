@@ -58,6 +58,6 @@ def shown_options(answer: Mapping[str, Any]) -> list[ShownOption]:
 
 
 def with_transform(line: str, transform: str | None) -> str:
-    """Adds the measured transform to a line that calls `open_loader`. An export is the same with any, and knows none."""
+    """Adds the measured transform to a line that calls `open_loader`, since the export itself knows of none."""
     calls = transform and "feedbench.open_loader(" in line and "transform=" not in line
     return f"{line.removesuffix(')')}, transform={transform!r})" if calls else line
