@@ -29,9 +29,8 @@ def main() -> int:
             print(f"Run {number} took {took_s:.0f} s.")
         answers.append(answer := read_json(folder / TARGET)["best_converted"])
         low, high = answer["speedup_interval"]
-        print(
-            f"{answer['store']} / {answer['encoding']} / {answer['engine']}: {answer['speedup']:.2f} ({low:.2f} to {high:.2f})"
-        )
+        name = " / ".join(answer[key] for key in ("store", "encoding", "engine"))
+        print(f"{name}: {answer['speedup']:.2f} times the baseline ({low:.2f} to {high:.2f})", flush=True)
     widths = [math.sqrt(high / low) - 1 for low, high in (each["speedup_interval"] for each in answers)]
     speedups = [each["speedup"] for each in answers]
     report("The widest interval's half-width", max(widths), high=0.12)

@@ -10,6 +10,7 @@ import multiprocessing
 import random
 import sys
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -40,16 +41,19 @@ def burn_in_bursts() -> None:
         time.sleep(chance.uniform(0.05, 1))
 
 
-def in_host(name: str, *arguments: Any) -> list[Any]:
+def in_host(name: str, *arguments: Any) -> Iterator[Any]:
     with hosted(partial(call_by_name, "side_by_side_trials", name, *arguments), usable_cores()) as host:
-        values = list(host)
+        yield from host
     if host.status != "ok":
         sys.exit(host.status)
-    return values
 
 
 def check_verdicts(where: str, trial: Trial, runs: int, limit_s: float) -> None:
-    tied, slower, rounds = zip(*in_host("verdicts", trial, runs, limit_s), strict=True)
+    found = []
+    for verdict in in_host("verdicts", trial, runs, limit_s):
+        print("  tied: {}, slower: {}, rounds: {}".format(*verdict), flush=True)
+        found.append(verdict)
+    tied, slower, rounds = zip(*found, strict=True)
     print(f"{runs} runs {where}, of {min(rounds)} to {max(rounds)} rounds and {median(rounds):.0f} at the median")
     report(f"  The share of runs with the copies tied, {where}", sum(tied) / runs, low=0.9)
     report(f"  The share with the slowed one slower, {where}", sum(slower) / runs, low=0.9)
@@ -76,7 +80,7 @@ def main() -> int:
     for name, ratio in in_host("over_plain_loops", trials, given.runs) if "loops" in given.only else []:
         report(f"The rate from turns over a plain loop's for {name}", ratio, 0.95, 1.05)
     for trial in trials if "forks" in given.only else []:
-        forked, fresh = (in_host(name, trial)[0] for name in ("start_forked", "start_afresh"))
+        forked, fresh = (*in_host("start_forked", trial), *in_host("start_afresh", trial))
         print(f"The first batch from {trial.engine}: {forked[0]:.3f} s forked, {fresh[0]:.3f} s fresh")
         report(f"Its memory forked over its {fresh[1] / 1e6:.0f} MB fresh", forked[1] / fresh[1], 0.85, 1.25)
     return len(MISSED) > 0

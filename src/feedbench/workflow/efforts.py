@@ -18,8 +18,8 @@ class Preset(Generic[T]):
     thorough: T
 
 
-_ENCODINGS = ["original", "jpeg-256-90", "raw-256"]
-_LARGER = ["jpeg-384-90", "jpeg-512-90"]
+_ENCODINGS = ["original", "tiled", "jpeg-256-90", "tiled-256-90", "yuv-256", "raw-256"]
+_LARGER = ["tiled-384-90", "tiled-512-90"]
 
 SAMPLE_PER_CORE = Preset("loaders.sample", "Sampled images per core, counting at least 4 cores", 128, 256, 1024)
 LOADER_STORES = Preset("loaders.stores", "Stores", ["folder", "hdf5_packed", "ffcv"], list(STORES), list(STORES))

@@ -72,9 +72,9 @@ class LoadersConfig(Section):
     stores: list[StoreName] | None = Field(None, min_length=1)
     """Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet. Default: all."""
     encodings: list[EncodingName] | None = Field(None, min_length=1)
-    """Any of original, raw, raw-<short side>, jpeg-<short side>-<quality> and, for FFCV,
-    mixed-<long side>-<JPEG share>-<quality>. Default: by effort, and larger copies if the source has
-    the pixels. If you name both stores and encodings, every pair of them is measured."""
+    """Any of original, tiled, raw, raw-<short side>, yuv-<short side>, jpeg-<short side>-<quality>,
+    tiled-<short side>-<quality> and, for FFCV, mixed-<long side>-<JPEG share>-<quality>. Default: by effort. If you
+    name both stores and encodings, every pair of them is measured."""
     engines: list[EngineName] = Field(list(ENGINES), min_length=1)
     """The engines to try. The baseline always runs."""
     baseline: str | None = None

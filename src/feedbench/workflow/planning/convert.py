@@ -53,10 +53,10 @@ def write_options(config: Config, store: str) -> WriteOptions:
 
 def rough_bytes(encoding: Encoding, count: int, source_bytes: float) -> float:
     """Before any picture has been opened: for pictures of 4 to 3 that take a tenth of their pixels as files."""
-    if encoding.family == "original":
+    if encoding.keeps_files:
         return source_bytes
     pixels = 10 * source_bytes if encoding.side is None else min(10 * source_bytes, count * 4 * encoding.side**2)
-    return pixels * (1 - 0.88 * encoding.jpeg_share)
+    return pixels * encoding.raw_share * (1 - 0.88 * encoding.jpeg_share)
 
 
 def _usual_encodings(config: Config, sample: Sample) -> list[str]:
@@ -74,8 +74,9 @@ def all_pairs(config: Config, sample: Sample) -> list[tuple[str, str]]:
     stores = given.stores or config.by_effort(efforts.LOADER_STORES)
     pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
     if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:
+        holding = " or ".join(store for store in STORES if parse_encoding(unfit[0]).fits(store))
         raise UserError(
-            f"config key loaders.encodings: only the ffcv store holds {unfit[0]}; add it to loaders.stores."
+            f"config key loaders.encodings: {unfit[0]} needs the store {holding}; add it to loaders.stores."
         )
     return list(dict.fromkeys(pairs))
 
@@ -88,6 +89,12 @@ def tries_everything(config: Config) -> bool:
 def store_problem(plan: Plan, store: str) -> str:
     missing = missing_libraries(plan, STORES[store].libraries)
     return f"not measured: {missing[0]} is not installed; run pip install {missing[0]}" if missing else ""
+
+
+def pair_problem(plan: Plan, store: str, encoding: str) -> str:
+    """Why the pair cannot be written here, or nothing."""
+    missing = "" if plan.site.environment else parse_encoding(encoding).missing()
+    return store_problem(plan, store) or (missing and f"not measured: {missing}")
 
 
 def add_pack(planner: Planner, settings: PackSettings, sample: Task, parts: Sequence[Task], cost: Cost) -> Task:
@@ -105,7 +112,7 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
         pairs = screened_pairs(pairs, absent_stores, config.loaders.engines)
     for store, name in pairs:
         encoding = parse_encoding(name)
-        if problem := store_problem(plan, store):
+        if problem := pair_problem(plan, store, name):
             converted.append(Converted(store, name, [], None, problem))
             continue
         if name not in parts:

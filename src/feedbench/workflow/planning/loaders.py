@@ -33,9 +33,9 @@ from feedbench.workflow.planner import Needs
 from feedbench.workflow.planning.convert import (
     all_pairs,
     missing_libraries,
+    pair_problem,
     plan_conversion,
     rough_bytes,
-    store_problem,
     tries_everything,
     write_options,
 )
@@ -123,7 +123,7 @@ def _problem(plan: Plan, names: Names) -> str:
     traits = traits_of(names[2])
     if missing_libraries(plan, traits.requires):
         return f"not measured: {traits.install_hint}"
-    return "" if names[0] == SOURCE else store_problem(plan, names[0])
+    return "" if names[0] == SOURCE else pair_problem(plan, *names[:2])
 
 
 def _plan_candidates(plan: Plan, sample: Sample, baseline: str) -> tuple[list[Task], list[Unmeasured], Task]:
