@@ -2,6 +2,7 @@
 #
 # FEEDBENCH_SETUP=conda|pip  chooses the route. Default: conda if micromamba, mamba or conda is found.
 # FEEDBENCH_CUDA=1|0         asks for or against a CUDA build of torch. Default: 1 where there is an NVIDIA driver.
+# FEEDBENCH_EXTRAS=A,B       adds any of dali, lance and litdata. They stay, also when the environment is built again.
 
 venv="$root/.venv"
 log="$root/.venv.log"
@@ -51,6 +52,19 @@ add_ffcv() {
     fi
 }
 
+# The names lie beside the environment, so that they outlast it.
+add_extras() {
+    local name names="$root/.venv.extras"
+    for name in ${FEEDBENCH_EXTRAS:+${FEEDBENCH_EXTRAS//,/ }} $(cat "$names" 2>/dev/null); do
+        [[ $name =~ ^(dali|lance|litdata)$ ]] || { say "error: FEEDBENCH_EXTRAS names $name; expected dali, lance or litdata."; exit 1; }
+        cmp -s "$root/envs/$name.txt" "$venv/$name.txt" && continue
+        say "installing $name"
+        logged "$venv/bin/python" -m feedbench install "$name"
+        cp "$root/envs/$name.txt" "$venv/$name.txt"
+        grep -qsx "$name" "$names" || echo "$name" >>"$names"
+    done
+}
+
 build() {
     if [[ $(cat "$venv/built" 2>/dev/null) != "$wanted" ]]; then
         if [[ -e $venv && ! -e $venv/built ]]; then
@@ -67,6 +81,7 @@ build() {
         rm "$root/.venv.building"
     fi
     [[ -n $conda ]] || add_ffcv
+    add_extras
     # This does nothing unless the kernel's source has changed, or a compiler has come. Conda's is in the environment.
     PATH="$venv/bin:$PATH" "$venv/bin/python" -I -S "$root/src/feedbench/loading/pixels/kernel/build.py" || true
     if [[ ${1:-} == tools ]] && ! cmp -s "$root/envs/tools.txt" "$venv/tools.txt"; then

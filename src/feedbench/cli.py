@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
+from feedbench import installing
 from feedbench.errors import UserError
 from feedbench.terminal import escape_the_unprintable
 from feedbench.units import counted, format_bytes
@@ -99,12 +100,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _install(arguments: argparse.Namespace) -> None:
-    from feedbench.installing import install_ffcv, install_kernel
-
-    if arguments.package == "kernel":
-        install_kernel()
-    else:
-        install_ffcv(workflow_folder() / "envs/ffcv.txt")
+    installing.install(arguments.packages, workflow_folder() / "envs")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -122,8 +118,8 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("results", nargs="+", type=Path, help="folders such as results/pets")
     compare.add_argument("-o", "--output", type=Path, default=Path("comparison.png"))
     compare.set_defaults(work=_compare)
-    install = commands.add_parser("install", help="add an optional package to this environment")
-    install.add_argument("package", choices=["ffcv", "kernel"])
+    install = commands.add_parser("install", help="add optional packages to this environment")
+    install.add_argument("packages", nargs="+", choices=[*installing.EXTRAS, "kernel"])
     install.set_defaults(work=_install)
     return parser
 

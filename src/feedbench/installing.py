@@ -2,24 +2,33 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from feedbench.digests import library_version
 from feedbench.errors import UserError
 from feedbench.loading.pixels.kernel.build import build
 
+EXTRAS = ("dali", "ffcv", "lance", "litdata")
+"""Each has its pins in `envs/<name>.txt`."""
 SYSTEM_PACKAGES = "g++ pkg-config libopencv-dev libturbojpeg0-dev"
+_KEPT = ("numpy", "pyarrow", "torch", "torchvision")
 
 
-def _pip_install(*arguments: str) -> None:
+def _pip_install(name: str, *arguments: str) -> None:
     if subprocess.run([sys.executable, "-m", "pip", "install", *arguments], check=False).returncode:
-        raise UserError(f"pip could not install FFCV; see above. It needs: apt-get install {SYSTEM_PACKAGES}")
+        needs = f" It needs: apt-get install {SYSTEM_PACKAGES}" if name == "ffcv" else ""
+        raise UserError(f"pip could not install {name}; see above.{needs}")
+
+
+def _kept() -> list[str]:
+    return [f"{name}=={version}" for name in _KEPT if (version := library_version(name))]
 
 
 def install_ffcv(requirements: Path) -> None:
     """FFCV asks for opencv-python, which would overwrite our OpenCV with one that needs libGL and a display."""
-    _pip_install("numba>=0.60", f"numpy=={library_version('numpy')}")
-    _pip_install("--no-deps", "--requirement", str(requirements))
+    _pip_install("ffcv", "numba>=0.60", *_kept())
+    _pip_install("ffcv", "--no-deps", "--requirement", str(requirements))
 
 
 def install_kernel() -> None:
@@ -29,3 +38,13 @@ def install_kernel() -> None:
         raise UserError(
             f"the pixel kernel cannot be built ({error}). It needs: apt-get install gcc libc6-dev"
         ) from None
+
+
+def install(names: Sequence[str], envs: Path) -> None:
+    for name in dict.fromkeys(names):
+        if name == "kernel":
+            install_kernel()
+        elif name == "ffcv":
+            install_ffcv(envs / "ffcv.txt")
+        else:
+            _pip_install(name, "--requirement", str(envs / f"{name}.txt"), *_kept())
