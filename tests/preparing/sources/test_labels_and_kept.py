@@ -179,6 +179,12 @@ def test_numbers_text_and_lists_are_kept_from_every_form(form, tmp_path):
         listing_of(images, keep=["agee"])
 
 
+def test_a_text_member_is_kept_with_one_type_over_all_shards(tmp_path):
+    for shard, caption in enumerate(("12", "A dog.")):
+        write_tar(tmp_path / f"{shard}.tar", {"0.png": png(0), "0.txt": caption, "0.age": f"{shard}.5"})
+    assert kept(listing_of(tmp_path, keep=["txt", "age"])) == {"txt": ["12", "A dog."], "age": [0.5, 1.5]}
+
+
 def test_a_part_of_a_structure_is_kept_by_its_dotted_name(tmp_path):
     objects = {"lists": [{"id": [1, 2]}, {"id": []}], "records": [[{"id": 1}, {"id": 2}], []]}
     path = write_parquet(tmp_path / "a.parquet", PICTURES.values(), **objects)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from feedbench.errors import UserError
 from feedbench.preparing.sources.image_table import Facts
+from feedbench.preparing.sources.kept import as_kept
 from feedbench.preparing.sources.labels import class_names, number_classes
 from feedbench.preparing.sources.protocol import Listing, Source
 from feedbench.preparing.sources.splits import role_of
@@ -53,6 +54,21 @@ def match_rows(table: UserTable, entries: pd.DataFrame, folder: str = "") -> tup
         )
     warning = f"{table.place(int(unused.argmax()))} names no image ({counted(int(unused.sum()), 'such row')})."
     return rows, [warning] if unused.any() else []
+
+
+def concatenated(source: Source, parts: list[Facts], sizes: list[int]) -> Facts:
+    """The rows of all parts, which have so many each. What a part lacks is "", or null in a kept column."""
+
+    def texts(columns: list[pd.Series | None]) -> pd.Series | None:
+        filled = (pd.Series([""] * size) if own is None else own for own, size in zip(columns, sizes, strict=True))
+        return pd.concat(filled, ignore_index=True) if any(column is not None for column in columns) else None
+
+    kept = {}
+    for name in dict.fromkeys(name for part in parts for name in part.kept):
+        cells = (part.kept.get(name, pa.nulls(size)).to_pylist() for part, size in zip(parts, sizes, strict=True))
+        kept[name] = as_kept([cell for column in cells for cell in column], name, source.path)
+    origin = next((part.labels_from for part in parts if part.labels is not None), "")
+    return Facts(texts([part.labels for part in parts]), origin, texts([part.splits for part in parts]), kept)
 
 
 def aligned(facts: Facts, rows: np.ndarray) -> Facts:

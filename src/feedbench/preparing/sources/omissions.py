@@ -22,14 +22,18 @@ def exclusion(source: Source) -> Callable[[str], object] | None:
     return re.compile("|".join(map(fnmatch.translate, patterns))).match if patterns else None
 
 
-def _kinds(paths: Iterable[str]) -> str:
-    common = Counter(suffixes.suffix_of(path) or "no suffix" for path in paths).most_common(4)
-    return ", ".join(sorted(suffix for suffix, _ in common))
+def by_suffix(paths: Iterable[str]) -> Counter[str]:
+    return Counter(suffixes.suffix_of(path) or "no suffix" for path in paths)
 
 
-def other_files(paths: list[str]) -> list[str]:
-    """For `Listing.left_out`."""
-    return [f"{counted(len(paths), 'other file')} ({_kinds(paths)})"] if paths else []
+def _kinds(counts: Counter[str]) -> str:
+    return ", ".join(sorted(suffix for suffix, _ in counts.most_common(4)))
+
+
+def other_files(files: list[str] | Counter[str]) -> list[str]:
+    """For `Listing.left_out`, from their paths or from `by_suffix`."""
+    counts = files if isinstance(files, Counter) else by_suffix(files)
+    return [f"{counted(counts.total(), 'other file')} ({_kinds(counts)})"] if counts else []
 
 
 def lost_samples(images: list[str], others: list[str]) -> list[str]:
@@ -41,9 +45,10 @@ def lost_samples(images: list[str], others: list[str]) -> list[str]:
         lost = lost if 10 * len(lost) > len(images) else [path for path in lost if posixpath.dirname(path) in folders]
     if not lost:
         return []
+    share = f"{len(lost):,} of the {len(lost) + len(images):,} files ({_kinds(by_suffix(lost))})"
     return [
-        f"Left out: {len(lost):,} of the {len(lost) + len(images):,} files ({_kinds(lost)}), such as {min(lost)}, "
-        "which are in no format that is decoded. If they are samples, convert them to PNG or TIFF."
+        f"Left out: {share}, such as {min(lost)}, which are in no format that is decoded. If they are samples, "
+        "convert them to PNG or TIFF."
     ]
 
 

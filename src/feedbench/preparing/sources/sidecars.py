@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from feedbench.errors import UserError, one_line
 from feedbench.preparing.sources.image_table import Facts, facts_of, read_image_table
-from feedbench.preparing.sources.joining import aligned, joined, match_rows
+from feedbench.preparing.sources.joining import aligned, concatenated, joined, match_rows
 from feedbench.preparing.sources.kept import as_kept, from_text
 from feedbench.preparing.sources.labels import label_names
 from feedbench.preparing.sources.protocol import Listing, Source
@@ -31,6 +31,8 @@ class Sidecars:
     def __init__(self, source: Source, keys: list[str], files: Collection[str], read: ReadFile) -> None:
         self._source, self._keys, self._files, self._read = source, keys, files, read
         self.used: set[str] = set()
+        self.texts: set[str] = set()
+        """The kept columns that came as text, and are still to be given their types by `typed`."""
 
     def _text(self, file: str) -> str:
         self.used.add(file)
@@ -75,7 +77,8 @@ class Sidecars:
         wanted = [name for name in (*source.keep, own.get("label"), own.get("split")) if name and name not in texts]
         values = self._by_key(wanted, [*usual, "split"])
         kept = {name: as_kept(values[name], name, source.path) for name in source.keep if name in values}
-        kept |= {name: from_text(pa.array(texts[name], pa.string())) for name in source.keep if name in texts}
+        kept |= {name: pa.array(texts[name], pa.string()) for name in source.keep if name in texts}
+        self.texts = kept.keys() & texts.keys()
         splits = values.get(own.get("split", "split"))
         split_column = None if splits is None else _as_labels(splits).str.lower()
         if label in texts:
@@ -83,6 +86,11 @@ class Sidecars:
         key = next((name for name in usual if name in values), None)
         origin = f"the key {quoted(key)} of the .json files"
         return Facts(_as_labels(values[key]) if key else None, origin, split_column, kept)
+
+
+def typed(facts: Facts, names: set[str]) -> Facts:
+    """The type follows from a whole column, so it is not found shard by shard."""
+    return replace(facts, kept=facts.kept | {name: from_text(facts.kept[name]) for name in names})
 
 
 def _at(record: Any, name: str) -> Any:
@@ -116,18 +124,7 @@ def _metadata(source: Source, listing: Listing, tables: list[str], read: ReadFil
         rows, count = np.where(own >= 0, own + count, rows), count + len(table)
         sizes.append(len(table))
         used.append(path)
-
-    def texts(columns: list[pd.Series | None]) -> pd.Series | None:
-        filled = (pd.Series([""] * size) if own is None else own for own, size in zip(columns, sizes, strict=True))
-        return pd.concat(filled) if any(column is not None for column in columns) else None
-
-    kept = {}
-    for name in dict.fromkeys(name for part in parts for name in part.kept):
-        cells = (part.kept.get(name, pa.nulls(size)).to_pylist() for part, size in zip(parts, sizes, strict=True))
-        kept[name] = as_kept([cell for column in cells for cell in column], name, source.path)
-    origin = next((part.labels_from for part in parts if part.labels is not None), "")
-    facts = Facts(texts([part.labels for part in parts]), origin, texts([part.splits for part in parts]), kept)
-    return aligned(facts, rows), used
+    return aligned(concatenated(source, parts, sizes), rows), used
 
 
 def _agree(listing: Listing, labels: pd.Series) -> bool:
@@ -144,7 +141,7 @@ def with_labels_beside(
         facts, used = _metadata(source, listing, tables, read)
     else:
         sidecars = Sidecars(source, list(map(without_image_suffix, paths)) if others else [], set(others), read)
-        facts, used = sidecars.facts(), list(sidecars.used)
+        facts, used = typed(sidecars.facts(), sidecars.texts), list(sidecars.used)
     if facts.labels is None and "label" in source.columns and not listing.doubts:
         listing.doubts.append(f"{source.path}: no file beside the images has the source.columns.label that you name.")
     elif facts.labels is None and tables and used and len(listing.classes) < 2 and not source.keep:

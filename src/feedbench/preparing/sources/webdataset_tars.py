@@ -3,7 +3,7 @@
 import posixpath
 from collections import Counter
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, cast
@@ -13,7 +13,8 @@ import pandas as pd
 from feedbench.errors import UserError
 from feedbench.loading.stores.dataset import DESCRIPTION
 from feedbench.preparing.sources import TAR_SUFFIXES, storage, suffixes
-from feedbench.preparing.sources.joining import joined
+from feedbench.preparing.sources.image_table import Facts
+from feedbench.preparing.sources.joining import concatenated, joined
 from feedbench.preparing.sources.labels import class_names, named_classes
 from feedbench.preparing.sources.members import (
     Member,
@@ -23,11 +24,11 @@ from feedbench.preparing.sources.members import (
     text_reader,
     with_neighbours,
 )
-from feedbench.preparing.sources.omissions import other_files
-from feedbench.preparing.sources.paths import inside, unique
+from feedbench.preparing.sources.omissions import by_suffix, other_files
+from feedbench.preparing.sources.paths import inside
 from feedbench.preparing.sources.protocol import Entry, Listing, Source, refuse_too_many
-from feedbench.preparing.sources.shards import exported_classes, find_shards, shard_splits, shards_of, stem_of
-from feedbench.preparing.sources.sidecars import Sidecars
+from feedbench.preparing.sources.shards import Shards, exported_classes, find_shards, shard_splits, shards_of, stem_of
+from feedbench.preparing.sources.sidecars import Sidecars, typed
 from feedbench.preparing.sources.tree import printable
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
@@ -73,45 +74,77 @@ def _image_suffix(source: Source, members: dict[str, Member]) -> str | None:
     return min(common, key=lambda suffix: ("." in suffix, suffix not in ("jpg", "jpeg"))) if len(common) > 1 else None
 
 
-def list_entries(source: Source) -> Listing:
-    shards, members, places, unsafe = shards_of(source), dict[str, Member](), dict[str, tuple[str, int, str]](), 0
-    for shard, split in zip(shards.names, shard_splits(source, shards.names), strict=True):
-        place = split, storage.stamp_of(shards.root / shard), stem_of(shard)
-        for member in list_members(source, shards.root, shard):
+@dataclass
+class _Scan:
+    """What the shards have given so far. Only one shard's members are held at a time."""
+
+    source: Source
+    shards: Shards
+    rows: list[pd.DataFrame] = field(default_factory=list)
+    facts: list[Facts] = field(default_factory=list)
+    texts: set[str] = field(default_factory=set)
+    unused: Counter[str] = field(default_factory=Counter)
+    lost: int = 0
+    suffix: str | None = None
+
+    def _members(self, shard: str) -> dict[str, Member]:
+        members: dict[str, Member] = {}
+        for member in list_members(self.source, self.shards.root, shard):
             if (name := inside(member.name)) is None:
-                unsafe += 1
+                self.lost += _is_image(member.name)
+            elif name in members:
+                raise UserError(f"{self.shards.root / shard}: two members are named {name}; give each sample its key.")
             elif not any(map(storage.is_clutter, name.split("/"))):
-                # Keys may start again in each shard.
-                if (path := f"{place[2]}/{name}" if len(shards.names) > 1 else name) in members:
-                    raise UserError(f"{shards.root / shard}: two members are named {name}; give each sample its key.")
-                members[path], places[path] = member, place
-        refuse_too_many(source, len(members) // 4)
-    suffix = _image_suffix(source, members)
-    paths = [path for path in members if _is_image(path) and suffix in (None, _key_and_suffix(path)[1])]
-    if not paths:
-        return Listing(pd.DataFrame(), [], left_out=other_files(list(members)))
-    keys = [_key_and_suffix(path)[0] for path in paths]
-    sidecars = Sidecars(source, keys, members, text_reader(source, shards.root, members))
-    facts, names = sidecars.facts(), exported_classes(source, shards.root)
+                members[name] = member
+        return members
+
+    def add(self, shard: str, split: str) -> None:
+        source, root, members, by_key = self.source, self.shards.root, self._members(shard), dict[str, list[str]]()
+        for name, member in members.items():
+            by_key.setdefault(_key_and_suffix(name)[0], []).append(member.locator)
+        self.suffix = self.suffix if self.rows else _image_suffix(source, members)
+        names = [name for name in members if _is_image(name) and self.suffix in (None, _key_and_suffix(name)[1])]
+        keys = [_key_and_suffix(name)[0] for name in names]
+        sidecars = Sidecars(source, keys, members, text_reader(source, root, members))
+        # Keys may start again in each shard.
+        top = f"{stem_of(shard)}/" if len(self.shards.names) > 1 else ""
+        columns = {
+            "path": [printable(top + name) for name in names],
+            "locator": [with_neighbours(members[name].locator, by_key[_key_and_suffix(name)[0]]) for name in names],
+            "size": [members[name].size for name in names],
+        }
+        if names:
+            tar = posixpath.basename(stem_of(shard))
+            self.rows.append(
+                pd.DataFrame(columns).assign(split=split, mtime_ns=storage.stamp_of(root / shard), tar=tar)
+            )
+            self.facts.append(sidecars.facts())
+        self.texts |= sidecars.texts
+        self.unused += by_suffix(members.keys() - {*names, *sidecars.used})
+        self.lost += len(by_key.keys() - set(keys))
+        refuse_too_many(source, sum(map(len, self.rows)))
+
+
+def list_entries(source: Source) -> Listing:
+    scan = _Scan(source, shards := shards_of(source))
+    for shard, split in zip(shards.names, shard_splits(source, shards.names), strict=True):
+        scan.add(shard, split)
+    if not scan.rows:
+        return Listing(pd.DataFrame(), [], left_out=other_files(scan.unused))
+    rows, names = pd.concat(scan.rows, ignore_index=True), exported_classes(source, shards.root)
+    facts, suffix = typed(concatenated(source, scan.facts, list(map(len, scan.rows))), scan.texts), scan.suffix
     if facts.labels is None and "label" in source.columns:
         raise UserError(f"{source.path}: no suffix or key is {quoted(source.columns['label'])}; mend source.columns.")
-    splits, stamps, stems = zip(*(places[path] for path in paths), strict=True)
     if source.options.get("class_depth"):
-        facts = replace(facts, labels=pd.Series(map(posixpath.basename, stems)), labels_from="the names of the tars")
-    ids, classes = named_classes(source, facts.labels, len(paths), names)
-    by_key: dict[str, list[str]] = {}
-    for path, member in members.items():
-        by_key.setdefault(_key_and_suffix(path)[0], []).append(member.locator)
-    locators = [with_neighbours(members[path].locator, by_key[key]) for path, key in zip(paths, keys, strict=True)]
-    sizes = [members[path].size for path in paths]
-    columns = (unique(list(map(printable, paths))), class_names(ids, classes), ids, splits, locators, sizes, stamps)
-
+        facts, names = replace(facts, labels=rows["tar"], labels_from="the names of the tars"), None
+    ids, classes = named_classes(source, facts.labels, len(rows), names)
+    entries = rows.assign(class_id=ids, label=class_names(ids, classes))[list(Entry._fields)]
     origin = "" if facts.labels is None else facts.labels_from + (f", named by {DESCRIPTION}" if names else "")
-    left_out = other_files(sorted(members.keys() - {*paths, *sidecars.used}))
-    listing = Listing(pd.DataFrame(dict(zip(Entry._fields, columns, strict=True))), classes, left_out=left_out)
-    listing = replace(listing, labels_from=origin, has_class_names=bool(names))
-    if lost := len(by_key.keys() - set(keys)) + unsafe:
-        listing.warnings.append(f"Left out: {counted(lost, 'sample')} without a picture, or with .. in the name.")
+    listing = Listing(
+        entries, classes, labels_from=origin, left_out=other_files(scan.unused), has_class_names=bool(names)
+    )
+    if scan.lost:
+        listing.warnings.append(f"Left out: {counted(scan.lost, 'sample')} without a picture, or with .. in the name.")
     if suffix and "image" not in source.columns:
         listing.warnings.append(f"Samples have several pictures, and .{suffix} is read; see source.columns.image.")
     if facts.labels is None and not source.keep:
