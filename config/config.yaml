@@ -3,7 +3,8 @@
 
 version: 1
 
-# # Class folders, a flat folder, a table of paths and labels, an HDF5 file or an FFCV file. Default: the demo.
+# # A folder, a zip or tar archive, Parquet or WebDataset shards, a table or list of paths and labels, COCO JSON, an
+# # HDF5 file or an FFCV file. Default: the demo.
 # images: null
 
 # # An FFCV file, a folder or archive of XML files, or a table. Default: those inside `images`, else none.
@@ -38,10 +39,10 @@ version: 1
 # source:
 #   # A picture with more pixels is quarantined before it is decoded.
 #   max_pixels: 100000000
-#   # For a table of paths: the folder at which they start. Default: the table's own folder.
+#   # For a table of paths or COCO JSON: the folder at which the paths start. Default: the file's own folder.
 #   root: null
-#   # Your names for a table's columns (path, label, split), or for the FFCV fields or HDF5 arrays (image, label), as
-#   # in {label: species}. Default: found by their usual names and types.
+#   # Your names for the columns, keys, fields or arrays that hold the path, image, label and split, as in {label:
+#   # species}. Default: found by their usual names and types.
 #   columns: {}
 #   # A second file with the labels: a table that names the images, or an HDF5 or .npy file with a row for each.
 #   labels: null
@@ -105,9 +106,9 @@ version: 1
 #   sample_bytes: 2147483648
 #   # Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet. Default: all.
 #   stores: null
-#   # Any of original, raw, raw-<short side>, jpeg-<short side>-<quality> and, for FFCV, mixed-<long side>-<JPEG
-#   # share>-<quality>. Default: original, jpeg-256-90 and raw-256; quick tries the last two in fewer stores, and
-#   # thorough adds jpeg-384-90 and mixed-500-0.5-90.
+#   # Any of original, tiled, raw, raw-<short side>, yuv-<short side>, jpeg-<short side>-<quality>, tiled-<short
+#   # side>-<quality> and, for FFCV, mixed-<long side>-<JPEG share>-<quality>. Default: by effort. If you name both
+#   # stores and encodings, every pair of them is measured.
 #   encodings: null
 #   # The engines to try. The baseline always runs.
 #   engines: [threads, torch, ffcv]
@@ -202,7 +203,7 @@ version: 1
 #   # HDF5's cache of decoded chunks, such as 64MiB. Default: the library's own, scaled down when the file holds only
 #   # a sample of the data.
 #   chunk_cache: null
-#   # Timed repeats of each pattern. Default: by effort.
+#   # Timed repeats of each pattern. Default: by effort, and up to twice that while the fastest is undecided.
 #   repeats: null
 #   # The time limit of one repeat. Default: by effort.
 #   seconds: null

@@ -9,6 +9,7 @@ RELEASED = json.loads((HERE / "digests.json").read_text())
 # A stage whose digests change on purpose gets a line here, with the reason. That also exempts what is made from it.
 # For example: "pack_store": "version 2 aligns the samples in a shard",
 CHANGED: dict[str, str] = {
+    "list_source": "It says what it understood, and finds splits and labels that it missed.",
     "audit_shard": "Deep and planar TIFF files are decoded rightly, and half-grey JPEG files are quarantined.",
     "draw_sample": "It uses the same decoder.",
     "read_annotations": "Times in seconds are recognised.",
