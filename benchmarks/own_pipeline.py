@@ -42,16 +42,22 @@ def main() -> None:
 
     if not (folder / "steps.json").exists():
         watched_rate("before.py", {"workers": 2, "batch_size": BATCH_SIZE}, folder / "steps.json", 1)
-    loaders = {"baseline": f"{EXAMPLE / 'before.py'}:make_loader", "stores": ["hdf5_packed"], "batch_sizes": [BATCH_SIZE]}
+    loaders = {
+        "baseline": f"{EXAMPLE / 'before.py'}:make_loader",
+        "stores": ["hdf5_packed"],
+        "batch_sizes": [BATCH_SIZE],
+    }
+    loaders["encodings"] = ["original", "raw-256"]
     training = {"logs": [str(folder / "steps.json")]}
-    run_workflow(folder, "export", images=os.environ["IMAGES"], loaders=loaders, training=training)
+    targets = ("export", "results/run/recommendation.json")
+    run_workflow(folder, *targets, images=os.environ["IMAGES"], loaders=loaders, training=training)
     advice = read_json(results / "recommendation.json")
     print(*advice["sentences"], sep="\n")
 
     gains = []
     for _ in range(given.rounds):
-        before = watched_rate("before.py", advice["baseline"], folder / "before.json", 5)
-        after = watched_rate("after.py", advice, folder / "after.json", 10)
+        before = watched_rate("before.py", advice["baseline"], folder / "before.json", 6)
+        after = watched_rate("after.py", advice, folder / "after.json", 14)
         gains.append(after / before)
         print(f"before {before:,.0f} samples/s, after {after:,.0f}: {gains[-1]:.2f} times")
     bare = advice["bare_samples_per_s"] / advice["baseline"]["samples_per_s"]

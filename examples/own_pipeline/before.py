@@ -12,6 +12,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 from training import MEAN, STD, options, train
 
+cv2.setNumThreads(0)  # OpenCV's own threads would compete with the DataLoader's workers.
+
 AUGMENTATIONS = [
     A.Affine(rotate=(-15, 15), shear=(-8, 8), p=0.5),
     A.ColorJitter(0.4, 0.4, 0.4, 0.1, p=0.8),

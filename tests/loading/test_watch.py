@@ -121,6 +121,20 @@ def test_batches_that_pile_up_at_the_start_or_come_in_bursts_do_not_hide_a_short
     assert loader.summary()["wait_share"] == pytest.approx(0.75)
 
 
+def test_the_last_batches_of_an_epoch_which_come_early_are_left_out(machine):
+    class Draining(list):
+        num_workers = 2
+
+        def __iter__(self):
+            for number in range(len(self)):
+                machine.spend(0.3 * (number < len(self) - 4))
+                yield BATCH
+
+    loader = feedbench.watch(Draining(range(15)))
+    train(machine, loader, 0.1)
+    assert loader.summary()["wait_share"] == pytest.approx(0.75)
+
+
 def test_a_pile_of_unknown_depth_is_left_out_too(machine):
     def batches():
         yield from [BATCH] * 20

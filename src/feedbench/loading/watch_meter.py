@@ -1,6 +1,7 @@
 """Splits the time of a loop into its steps and its waits for data, and reports both."""
 
 import atexit
+import math
 import os
 import sys
 import time
@@ -95,22 +96,29 @@ class Meter:
         finally:
             finish()
 
+    def _length(self) -> float:
+        with suppress(TypeError, NotImplementedError):
+            return len(self.loader)
+        return math.inf
+
+    def _within_epoch(self, steps: int) -> int:
+        return int(min(steps, max(1.0, self._length() / 3)))
+
+    def _ahead(self) -> int:
+        return self._within_epoch((self._workers or 0) * (_whole_attribute(self.loader, "prefetch_factor") or 2))
+
     def _start_up_steps(self) -> int:
         """The slow first steps, and the batches that the workers pile up meanwhile, which would hide a shortage."""
-        ahead = (self._workers or 0) * (_whole_attribute(self.loader, "prefetch_factor") or 2)
-        return self._within_epoch(max(_SLOW_STEPS, ahead))
+        return max(self._within_epoch(_SLOW_STEPS), self._ahead())
 
     def _turn_steps(self) -> int:
         """Workers deliver in turn and nearly at once, so only whole turns give a true rate."""
-        return self._within_epoch(self._workers or 1)
-
-    def _within_epoch(self, steps: int) -> int:
-        with suppress(TypeError, NotImplementedError):
-            return min(steps, max(1, len(self.loader) // 3))
-        return steps
+        return max(1, int(min(self._workers or 1, self._length() / 3 - 1)))
 
     def _timed(self, batches: Iterator[Any]) -> Iterator[Any]:
         """A step counts once the next batch has come. The last, which may be short or end in validation, never does."""
+        # The last batches come early, because the workers no longer start on others.
+        steady = self._length() - self._start_up_steps() - self._ahead()
         clock, size = loop_clock(), self.batch_size or _whole_attribute(self.loader, "batch_size")
         # A DataLoader says 1 unless told otherwise, also where its dataset or collate_fn makes the batches.
         size = None if size == 1 and not self.batch_size else size
@@ -118,7 +126,7 @@ class Meter:
         turn, turn_steps = list[_Step](), self._turn_steps()
         for number, batch in enumerate(batches):
             arrived = clock.mark()
-            if number:
+            if 0 < number < steady:
                 turn.append(_Step(began, asked, arrived, samples))
                 if len(turn) == turn_steps:
                     self._pending.append((clock, turn))
