@@ -34,7 +34,7 @@ rule make_thumbnails:
 
 
 rule write_layout:
-    """Writes the samples into one HDF5 file, with one library, layout and codec, and times that."""
+    """Writes the samples into an HDF5 file for each library, layout and codec that is not yet cached, and times that."""
     input:
         data=needs("data", rules.gather_arrays, rules.make_thumbnails),
     output:

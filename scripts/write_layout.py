@@ -2,9 +2,12 @@ from typing import Any
 
 from feedbench.studies.layouts.choices import Recipe
 from feedbench.studies.layouts.writing import write_layout
-from feedbench.workflow.jobs import running
+from feedbench.terminal import progress
+from feedbench.workflow.members import running_together
 
 snakemake: Any
 
-with running(snakemake, Recipe) as job:
-    job.note(write_layout(job.settings, data=job.input("data"), out=job.out))
+with running_together(snakemake, Recipe, copies=False) as job:
+    for file in progress(job.waiting, "write"):
+        with file.result() as (out, notes):
+            notes.add(write_layout(file.settings, data=file.input("data"), out=out))

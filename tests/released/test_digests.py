@@ -17,6 +17,7 @@ CHANGED: dict[str, str] = {
     "fit_network": "OSU rows that failed their validation are left out.",
     "screen_loader": "Candidates take turns, and are varied by factors.",
     "tune_loader": "Settings take turns.",
+    "write_layout": "Each file keeps its digest, and one more task writes them all.",
     "read_layout": "Files take turns.",
     "pack_store": "The search by factors plans fewer of them.",
     "recommend_loader": "It recommends the least loss that meets the demand.",

@@ -19,11 +19,14 @@ class Preset(Generic[T]):
 
 
 _ENCODINGS = ["original", "tiled", "jpeg-256-90", "tiled-256-90", "yuv-256", "raw-256"]
+_FEW_ENCODINGS = ["original", "tiled", "jpeg-256-90", "yuv-256"]
 _LARGER = ["tiled-384-90", "tiled-512-90"]
 
 SAMPLE_PER_CORE = Preset("loaders.sample", "Sampled images per core, counting at least 4 cores", 128, 256, 1024)
 LOADER_STORES = Preset("loaders.stores", "Stores", ["folder", "hdf5_packed", "ffcv"], list(STORES), list(STORES))
-LOADER_ENCODINGS = Preset("loaders.encodings", "Encodings", _ENCODINGS, _ENCODINGS, [*_ENCODINGS, "mixed-500-0.5-90"])
+LOADER_ENCODINGS = Preset(
+    "loaders.encodings", "Encodings", _FEW_ENCODINGS, _ENCODINGS, [*_ENCODINGS, "mixed-500-0.5-90"]
+)
 LARGER_COPIES = Preset(
     "loaders.encodings", "More of them, if the source's pictures are that large", [], _LARGER, _LARGER
 )

@@ -118,5 +118,6 @@ def test_the_study_measures_arrays_and_own_files_and_a_new_codec_only_itself(wor
         "rank_layouts/layouts",
         "read_layout/files",
         "read_layout/h5py-single_array-lzf-8",
+        "write_layout/files",
         "write_layout/h5py-single_array-lzf-8",
     ]

@@ -59,7 +59,7 @@ def test_confirming_waits_for_the_speed_ups_and_for_ties_but_not_for_a_clear_los
     # Student's t for two degrees of freedom is 4.303, and these logarithms scatter by 0.02.
     half_width = math.exp(4.303 * 0.02 / math.sqrt(3)) - 1
     assert widest(50 * np.exp([-0.02, 0, 0.02])) == pytest.approx(half_width, rel=1e-3)
-    assert widest(99 * np.exp([-0.02, 0, 0.02])) == pytest.approx(2 * half_width, rel=1e-3)
+    assert widest(99 * np.exp([-0.02, 0, 0.02])) == pytest.approx(half_width / 0.75, rel=1e-3)
 
 
 def field_of(pairs):

@@ -16,6 +16,8 @@ Rows = Sequence[Mapping[Any, Any]]
 QUIET_SHARE = 0.8
 # More workers that surely gain less than this show a cap.
 _CAPPED_GAIN = 1.15
+# Of the width that is enough for a speed-up, what is enough to call a tie.
+TIE_WIDTH = 0.75
 
 
 def ratio_of(rows: Rows, peers: Rows) -> Estimate:
@@ -74,14 +76,11 @@ def open_settings(turns: Mapping[Setting, Rows], cores: int) -> list[Setting]:
 
 
 def widest_interval(turns: Mapping[K, Rows], baseline: K | None) -> float:
-    """The largest half-width among the speed-ups, and the ratios to the fastest that do not yet tell them apart.
-
-    Calling a tie takes half the width that a speed-up does, so those count double.
-    """
+    """The largest half-width among the speed-ups, and the ratios to the fastest that do not yet tell them apart."""
     rates = {key: turn_estimate([row["samples_per_s"] for row in rows]) for key, rows in turns.items()}
     best = max(rates, key=lambda key: rates[key].median)
     to_best = [ratio_of(rows, turns[best]) for key, rows in turns.items() if key != best]
-    widths = [2 * ratio.half_width for ratio in to_best if not is_slower(ratio)]
+    widths = [ratio.half_width / TIE_WIDTH for ratio in to_best if not is_slower(ratio)]
     if baseline is not None and baseline in turns and len(turns) > 1:
         return max(widths + [ratio_of(rows, turns[baseline]).half_width for rows in turns.values()])
     return max([*widths, rates[best].half_width])

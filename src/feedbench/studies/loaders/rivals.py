@@ -1,13 +1,16 @@
 """A candidate at one setting, seen from the process that gives out the turns."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
+from feedbench.loading.engines.choice import load_engine
+from feedbench.loading.stores import STORES, load_store
 from feedbench.measuring.turns import Player, Room, take_turns
+from feedbench.studies.loaders.baselines import traits_of
 from feedbench.studies.loaders.measurement import Runner
-from feedbench.studies.loaders.trial import Row, Setting, Trial, Turn
+from feedbench.studies.loaders.trial import SOURCE, Row, Setting, Trial, Turn
 
 K = TypeVar("K", bound=Hashable)
 
@@ -58,9 +61,21 @@ class Rival:
         return rows + [shared | {"status": self.player.status}] * (self.player.status != "ok")
 
 
+def _import_the_usual(trial: Trial) -> None:
+    """What most rivals need is imported once. Any other library counts toward the memory of its own rival alone."""
+    if trial.store != SOURCE and traits_of(trial.engine).renders:
+        load_engine(trial.engine)
+        if "h5py" in STORES[trial.store].libraries:
+            load_store(trial.store)
+
+
 @contextmanager
 def started(entrants: Mapping[K, tuple[Trial, Setting, Turn]], timeout_s: float) -> Iterator[dict[K, Rival]]:
     """They import their libraries at the same time. All have ended when the block has."""
+    for trial, *_ in entrants.values():
+        # A broken library fails again in its rival, and becomes that one's status.
+        with suppress(Exception):
+            _import_the_usual(trial)
     with ExitStack() as stack:
         rivals = {}
         for key, entrant in entrants.items():

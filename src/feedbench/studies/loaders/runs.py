@@ -18,7 +18,7 @@ from feedbench.measuring import hardware
 from feedbench.measuring.processes import Call, FreshProcess
 from feedbench.measuring.usage import MEMORY_KIND
 from feedbench.notes import Notes
-from feedbench.studies.loaders.decisions import best_setting, by_setting
+from feedbench.studies.loaders.decisions import TIE_WIDTH, best_setting, by_setting
 from feedbench.studies.loaders.settings import ConfirmSettings, MeasureSettings
 from feedbench.studies.loaders.trial import SOURCE, Row, Setting, Sweep, Trial
 
@@ -130,10 +130,11 @@ def confirm_finalists(settings: ConfirmSettings, tuned: Sequence[Path], out: Pat
             rows, widest = next(iter(host), None) or ([names | {"status": host.status} for names in lost], 0.0)
     notes.failed = _failed(rows)
     if widest:
+        limit_s, precision = settings.rounds.limit_s, settings.rounds.precision
         notes.warn(
-            f"Confirming the finalists reached its limit of {settings.rounds.limit_s:g} s before every speed-up was "
-            f"known within ±{settings.rounds.precision:.0%} and every tie within half of that. A higher effort, or "
-            "loaders.rounds, allows more time."
+            f"Confirming the finalists reached its limit of {limit_s:g} s before every speed-up was known within "
+            f"±{precision:.0%} and every tie within ±{TIE_WIDTH * precision:.0%}. A higher effort, or loaders.rounds, "
+            "allows more time."
         )
     trials = [{"trial": asdict(trial), "workers": workers, "batch_size": size} for trial, (workers, size) in finalists]
     rows = [row | shared[row["store"], row["encoding"], row["engine"]] for row in rows]

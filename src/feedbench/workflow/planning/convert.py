@@ -110,13 +110,15 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
     if not tries_everything(config):
         absent_stores = {store for store, _ in pairs if store_problem(plan, store)}
         pairs = screened_pairs(pairs, absent_stores, config.loaders.engines)
+    # A job starts up on one core, so few cores are better shared out among the encodings.
+    threads = min(4, -(-plan.site.cores // len({name for _, name in pairs})))
     for store, name in pairs:
         encoding = parse_encoding(name)
         if problem := pair_problem(plan, store, name):
             converted.append(Converted(store, name, [], None, problem))
             continue
         if name not in parts:
-            parts[name] = _plan_parts(plan, sample, encoding)
+            parts[name] = _plan_parts(plan, sample, encoding, threads)
         size = rough_bytes(encoding, sample.most, min(sample.bytes, config.loaders.sample_bytes))
         cost = Cost(1.5e9 + 500 * sample.most, 10 + size / 5e7 + sample.most / 1e3)
         pack = add_pack(plan, PackSettings(store, name, write_options(config, store)), sample.task, parts[name], cost)
@@ -142,8 +144,8 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
     return converted, table
 
 
-def _plan_parts(plan: Plan, sample: Sample, encoding: Encoding) -> list[Task]:
-    cost = Cost(4e9, 10 + 2 * sample.dataset.decoding_seconds(min(sample.most, _PART_SAMPLES)), threads=4)
+def _plan_parts(plan: Plan, sample: Sample, encoding: Encoding, threads: int) -> list[Task]:
+    cost = Cost(4e9, 10 + 2 * sample.dataset.decoding_seconds(min(sample.most, _PART_SAMPLES)), threads)
     seed = plan.config.seed if encoding.family == "mixed" else 0
     return [
         plan.add(

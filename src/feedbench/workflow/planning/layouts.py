@@ -1,4 +1,4 @@
-"""Plans the HDF5 layout study: one set of samples, a task to write each file, and the reading of them all in turns."""
+"""Plans the HDF5 layout study: one set of samples, the writing of the files, and the reading of them all in turns."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -135,8 +135,9 @@ def _plan_reading(
     return plan.add(READ, name, reading, needs, cost, DISTRIBUTIONS[library])
 
 
-def _plan_written(plan: Plan, data: Data) -> list[Task]:
-    settings, readings = plan.config.layouts, []
+def _plan_written(plan: Plan, data: Data) -> tuple[Task, list[Task]]:
+    """The task that writes all the files, and the reading of each."""
+    settings, files, readings = plan.config.layouts, [], []
     for library in dict.fromkeys(settings.libraries):
         if lacking := [codec for codec in settings.codecs or [] if not codec_in(library, codec)]:
             plan.notices.append(f"The layout study has no {' or '.join(lacking)} for {library}, and leaves that out.")
@@ -146,7 +147,8 @@ def _plan_written(plan: Plan, data: Data) -> list[Task]:
         file = plan.add(WRITE, recipe.name, recipe, {"data": data.task}, cost, DISTRIBUTIONS[recipe.library])
         needs, size = {"file": file, "data": data.task}, data.bytes + NODE_BYTES * nodes
         readings.append(_plan_reading(plan, recipe.name, recipe.library, needs, size, layout=recipe.layout))
-    return readings
+        files.append(file)
+    return add_together(plan, WRITE, "files", files), readings
 
 
 def _hdf5_files(path: Path) -> list[Path]:
@@ -171,14 +173,18 @@ def _plan_existing(plan: Plan, paths: list[Path]) -> list[Task]:
 def plan_layouts(plan: Plan, sample: Sample | None) -> None:
     settings = plan.config.layouts
     readings = _plan_existing(plan, settings.files or [])
+    data, written = None, None
     if settings.arrays:
-        readings += _plan_written(plan, _plan_arrays(plan, settings.arrays))
+        data = _plan_arrays(plan, settings.arrays)
     elif sample and not settings.files:
-        readings += _plan_written(plan, _plan_thumbnails(plan, sample))
+        data = _plan_thumbnails(plan, sample)
+    if data:
+        written, more = _plan_written(plan, data)
+        readings += more
     if not readings:
         plan.skipped["layouts"] = "no `images`, `layouts.arrays` or `layouts.files` were given"
         return
-    ranked = plan.add(RANK, "layouts", needs={"readings": add_together(plan, READ, "files", readings)})
+    ranked = plan.add(RANK, "layouts", needs={"readings": add_together(plan, READ, "files", readings, after=written)})
     plan.publish("layouts", ranked, "tables/layout_choices.csv", "The best HDF5 layout for each way of reading")
     plan.publish("layouts", ranked, "tables/layouts.csv", "Every HDF5 layout and read pattern")
     plan.publish("layouts", ranked, "tables/layout_repeats.csv")
