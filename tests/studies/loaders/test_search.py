@@ -11,7 +11,7 @@ from feedbench.studies.loaders.cautions import cautions
 from feedbench.studies.loaders.decisions import best_setting, by_setting, open_settings, widest_interval, worker_cap
 from feedbench.studies.loaders.factors import screened_candidates, screened_pairs
 from feedbench.studies.loaders.finalists import choose, with_combinations
-from feedbench.studies.loaders.results import bottlenecks
+from feedbench.studies.loaders.results import bottlenecks, fit_rows
 from feedbench.studies.loaders.settings import Limits, Wishes
 from feedbench.studies.loaders.trial import CANDIDATE
 
@@ -44,6 +44,12 @@ def test_a_worker_count_loses_only_outside_the_noise_and_on_free_cores(rates, fr
     assert (best_setting(turns, 2), bool(worker_cap(turns, 2))) == ((best, 64), capped)
     assert [workers for workers, _ in open_settings(turns, 2)] == undecided
     assert ranked(rows)[0].loc[0, ["workers", "worker_cap"]].tolist() == [best, capped]
+
+
+@pytest.mark.parametrize(("two", "shown"), [([100, 101, 99], True), ([60, 190, 95], False)])
+def test_an_early_saturation_is_reported_only_outside_the_noise(two, shown):
+    (fit,) = fit_rows(ranked(tuning({2: two, 1: [100, 101, 99], 3: two}))[1])
+    assert (fit["saturation_workers"] > 0) == shown
 
 
 def test_a_cap_lies_where_the_gains_end():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,9 @@ def _panels(
 
 
 def _draw(axis: Axes, fit: Any, values: Any, curve: tuple[np.ndarray, np.ndarray], note: str) -> None:
-    style, middle = candidate_look(fit), values.median()
+    style, middle = candidate_look(fit), values.agg(geometric_mean)
     axis.errorbar(
-        middle.index, middle, [middle - values.min(), values.max() - middle], linestyle="", capsize=2, **style
+        middle.index, middle, np.abs([middle - values.min(), values.max() - middle]), linestyle="", capsize=2, **style
     )
     axis.plot(*curve, color=style["color"], linewidth=1, alpha=0.7)
     error = "" if math.isnan(fit.cv_error) else f"\nheld-out error {fit.cv_error:.0%}"
@@ -76,14 +77,14 @@ def fig_worker_scaling(ranking_csv: Path, loader_fits_csv: Path, loaders_csv: Pa
     for axis, fit, rows in parts:
         workers = np.linspace(0, rows["workers"].max() * 1.05, 100)
         curve = workers, np.fmin(fit.samples_per_s_per_worker * workers, fit.max_samples_per_s)
-        note = f"saturates at {fit.saturation_workers:.1f}" if fit.saturation_workers > 0 else "no saturation seen"
+        note = f"saturates at {fit.saturation_workers:.1f}" if fit.saturation_workers > 0 else "no saturation shown"
         note = note if fit.points > 2 else "only two points"
         _draw(axis, fit, rows.groupby("workers")["samples_per_s"], curve, note)
         axis.set(xlabel="workers", ylabel="samples/s")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
     best = next(fits.itertuples())
     limit: Any = best.saturation_workers
-    end = f"stops gaining at {limit:.1f} workers" if limit > 0 else "was not seen to saturate"
+    end = f"stops gaining at {limit:.1f} workers" if limit > 0 else "was not shown to saturate"
     return headline(
         figure, f"{name_of(best)} gives {best.samples_per_s_per_worker:,.0f} samples/s per worker, and {end}"
     )

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import pandas as pd
@@ -15,6 +16,7 @@ from feedbench.notes import Notes
 from feedbench.preparing.encoding.settings import StoreTableSettings
 from feedbench.preparing.encoding.store_table import list_stores
 from feedbench.studies.loaders.cautions import cautions
+from feedbench.studies.loaders.decisions import QUIET_SHARE, by_setting, worker_cap
 from feedbench.studies.loaders.own_augmentation import with_augmentation
 from feedbench.studies.loaders.ranking import rank
 from feedbench.studies.loaders.runs import MEASURED
@@ -76,7 +78,7 @@ def fit_rows(rows: pd.DataFrame) -> Iterator[Row]:
     tuned = rows[(rows["stage"] == "tune") & (rows["status"] == "ok")]
     for key, own in tuned.groupby([*CANDIDATE, "page_cache"], sort=False):
         names = dict(zip([*CANDIDATE, "page_cache"], key, strict=True))
-        points = own.groupby(["workers", "batch_size"], as_index=False)[["samples_per_s"]].median()
+        points = own.groupby(["workers", "batch_size"], as_index=False)[["samples_per_s"]].agg(geometric_mean)
         line = _longest_line(points, "batch_size", "workers")
         if len(line) > 1:
             sizes = line["batch_size"].to_numpy(float)
@@ -95,7 +97,10 @@ def fit_rows(rows: pd.DataFrame) -> Iterator[Row]:
         if len(line) > 1:
             workers, rates = line["workers"].to_numpy(float), line["samples_per_s"].to_numpy()
             scaling = fit_worker_scaling(workers, rates)
-            reached = math.isfinite(scaling.ceiling)
+            cores = own["cores"].iloc[0]
+            # A bend well before the cores are used up may be noise, unless the turns showed a cap.
+            capped = worker_cap(by_setting(own.to_dict("records")), cores)
+            reached = math.isfinite(scaling.ceiling) and (capped or scaling.saturation_workers >= QUIET_SHARE * cores)
             yield names | {
                 "model": "worker_scaling",
                 "batch_size": line["batch_size"].iloc[0],
