@@ -16,7 +16,7 @@ from feedbench.measuring.turns import running_s
 from feedbench.studies.loaders import breakdown
 from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of
 from feedbench.studies.loaders.timing import Step, Stream, one_pass, warm_up
-from feedbench.studies.loaders.trial import SOURCE, USER, Row, Setting, Trial, Turn
+from feedbench.studies.loaders.trial import GEOMETRY, SOURCE, USER, Row, Setting, Trial, Turn
 from feedbench.studies.loaders.verification import verify
 
 _PROFILE_S = 0.2
@@ -95,7 +95,9 @@ class Runner:
         """The user's own loader is not checked, since nothing tells which pictures it should give."""
         if self._trial.engine == USER:
             return {}
-        settings = self._settings
+        # The references hold the usual crops.
+        usual: dict[str, Any] = {key: value for key, value in self._trial.options.items() if key not in GEOMETRY}
+        settings = Settings(self._settings.batch_size, self._settings.workers, **usual)
         # FFCV and torchvision do not tell which random crop they took, and a user's transform may do anything.
         pipeline = settings.pipeline if self._traits.known_crops or settings.pipeline != "train" else "square"
         engine = self._make(replace(settings, seed=0, transform=None, pipeline=pipeline))

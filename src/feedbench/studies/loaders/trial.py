@@ -18,6 +18,8 @@ Number = int | float
 
 # A gain this small is not worth more workers, another batch size or a less simple store.
 MARGIN = 0.03
+GEOMETRY = ("scale", "ratio", "flip", "crop_pct", "views")
+"""The options that are present only if the user gave them."""
 
 
 class EngineOptions(TypedDict):

@@ -24,7 +24,7 @@ from feedbench.studies.loaders.settings import (
     Unmeasured,
     Wishes,
 )
-from feedbench.studies.loaders.trial import SOURCE, USER, Candidate, Sweep, Turn
+from feedbench.studies.loaders.trial import GEOMETRY, SOURCE, USER, Candidate, Sweep, Turn
 from feedbench.units import counted, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.members import add_together
@@ -50,7 +50,6 @@ TABULATE = Stage("tabulate_loaders", version=2)
 
 _CANDIDATE = TypeAdapter(Candidate)
 _ALWAYS = {"pipeline", "size", "interpolation", "transform"}
-_WHEN_GIVEN = ("scale", "ratio", "flip", "crop_pct", "views")
 _UNDECIDED_ROUNDS = 2
 
 
@@ -100,7 +99,7 @@ def _entry(plan: Plan, store: str, encoding: str, engine: str) -> Entry:
     """Holds only the settings that reach this candidate, so that no other setting measures it again."""
     given, traits = plan.config.loaders, traits_of(engine)
     shaping = type(given)() if engine == USER else given
-    options = shaping.model_dump(include=_ALWAYS) | shaping.model_dump(include=set(_WHEN_GIVEN), exclude_none=True)
+    options = shaping.model_dump(include=_ALWAYS) | shaping.model_dump(include=set(GEOMETRY), exclude_none=True)
     options |= {key.rpartition(".")[2]: attrgetter(key)(given) for key in traits.options} | {"seed": plan.config.seed}
     hdf5 = given.hdf5.model_dump(exclude={"compression"}) if store in ("hdf5", "hdf5_packed") else {}
     function = given.baseline if engine == USER else None
@@ -183,7 +182,7 @@ def _choice(plan: Plan, sample: Sample, baseline: str, memory_bytes: int) -> Cho
 
 def _work(plan: Plan, sample: Sample) -> dict[str, Any]:
     given = plan.config.loaders.model_dump(exclude_none=True)
-    keys = ("pipeline", "size", "interpolation", "transform", *_WHEN_GIVEN, "baseline", "whole_epochs")
+    keys = ("pipeline", "size", "interpolation", "transform", *GEOMETRY, "baseline", "whole_epochs")
     shown = {key: json.dumps(value) if isinstance(value := given.get(key), list) else value for key in keys}
     return shown | {"images": sample.dataset.summary.count, "source_bytes": sample.dataset.summary.bytes}
 
