@@ -1,10 +1,14 @@
-"""`threads` beside FFCV and bare decoding, and our clock beside a plain loop: python benchmarks/engines.py IMAGES"""
+"""`threads` beside FFCV, bare decoding and a busy Python thread: python benchmarks/engines.py IMAGES [FOLDER]
+
+FOLDER keeps the converted sample for another run.
+"""
 
 import multiprocessing
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,102 +17,135 @@ from typing import Any
 
 import cv2
 import numpy as np
-import simplejpeg
 from goals import MISSED, report, run_workflow
 
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.engines.rendering import Renderer
+from feedbench.loading.pixels.code_path import code_path
+from feedbench.loading.pixels.decoding import decode_picture
+from feedbench.loading.pixels.views import View
 from feedbench.loading.stores.dataset import StoredSplit
 from feedbench.measuring.hardware import usable_cores
-from feedbench.studies.loaders.timing import steady_repeats
-from feedbench.studies.loaders.trial import Sweep
 
-ENCODINGS = ("original", "jpeg-256-90", "raw-256")
-ROUNDS, SECONDS, CORES = 5, 0.8, usable_cores()
-
-
-def our_clock(engine: Engine, seconds: float = SECONDS) -> float:
-    (row,) = filter(None, steady_repeats(engine, Sweep([], [], [], 1, seconds), 0))
-    return float(row["samples_per_s"])
-
-
-def plain_loop(batches: Iterable[Any], count: int) -> float:
-    """The loop that a user would write: skip a few batches, then count."""
-    iterator = iter(batches)
-    list(islice(iterator, 6))
-    started = time.perf_counter()
-    samples = sum(len(batch[0]) for batch in islice(iterator, count))
-    return samples / (time.perf_counter() - started)
+GOALS = {
+    "original": ("original", 1.3),
+    "tiled": ("original", 2.7),
+    "jpeg-256-90": ("jpeg-256-90", 1.3),
+    "tiled-256-90": ("jpeg-256-90", 2.5),
+    "raw-256": ("raw-256", 3.3),
+    "yuv-256": ("raw-256", 5),
+}
+"""For each of our encodings, the one that FFCV reads, and our least lead."""
+ROUNDS, SECONDS, CORES = 5, 0.6, usable_cores()
+HOLDS_S = (0.001, 0.005, 0.02)
 
 
-def decode_barely(folder: Path, our_decoder: bool, core: int) -> float:
-    """One core's rate from bytes in memory, with no batch, thread or flip. The plain decoder takes whole pictures."""
+def timed(engine: Engine, seconds: float = SECONDS) -> tuple[float, float]:
+    """Samples/s once the prefetched batches are used up, and this thread's CPU seconds per sample."""
+    batches, samples = engine.epoch(0, -(-200_000 // engine.count)), 0
+    for _ in islice(batches, engine.in_flight):
+        pass
+    started, used = time.perf_counter(), time.thread_time()
+    for batch in batches:
+        samples += len(batch.labels)
+        if time.perf_counter() - started > seconds:
+            break
+    found = samples / (time.perf_counter() - started), (time.thread_time() - used) / samples
+    batches.close()
+    return found
+
+
+def rate(engine: Engine, seconds: float = SECONDS) -> float:
+    return timed(engine, seconds)[0]
+
+
+def rate_beside_python(engine: Engine, hold_s: float) -> float:
+    """While another thread computes in Python for `hold_s`, and sleeps for as long."""
+    done = threading.Event()
+
+    def compute() -> None:
+        while not done.is_set():
+            until = time.perf_counter() + hold_s
+            while time.perf_counter() < until:
+                pass
+            time.sleep(hold_s)
+
+    (thread := threading.Thread(target=compute)).start()
+    found = rate(engine)
+    done.set()
+    thread.join()
+    return found
+
+
+def decode_barely(folder: Path, core: int) -> float:
+    """One core's rate with simplejpeg and OpenCV, from bytes in memory, with no batch, thread, flip or antialiasing."""
     cv2.setNumThreads(0)
-    split = StoredSplit(folder)
-    renderer, target = Renderer(split, Settings(1, 1), mapped=True), np.empty((224, 224, 3), np.uint8)
+    split, target = StoredSplit(folder), np.empty((224, 224, 3), np.uint8)
+    renderer = Renderer(split, [View()], core, mapped=True)
     orders = renderer.orders(np.random.default_rng(core).permutation(20 * len(split)), 0)
-    work = list(zip(renderer.read(orders), orders, strict=True))
+    columns = split.formats[orders.positions], orders.samples[:, 1:].tolist(), orders.boxes[:, 0].astype(int).tolist()
+    work = list(zip(renderer.read(orders), *columns, strict=True))
     started, count = time.perf_counter(), 0
     while time.perf_counter() - started < SECONDS:
-        content, order = work[count % len(work)]
-        if our_decoder or order[1] != b"jpg":
-            pixels = renderer.decode(content, order)
-        else:
-            left, top, width, height, _ = order[4]
-            pixels = simplejpeg.decode_jpeg(content)[top : top + height, left : left + width]
-        cv2.resize(pixels, (224, 224), target)
+        content, form, sides, (left, top, width, height, _) = work[count % len(work)]
+        cv2.resize(decode_picture(content, form, *sides)[top : top + height, left : left + width], (224, 224), target)
         count += 1
     return count / (time.perf_counter() - started)
 
 
 def at_its_best(name: str, folder: Path) -> Engine:
-    counts = [CORES] if name == "ffcv" else [CORES, CORES + 1]
-    engines = [
-        make_engine(name, StoredSplit(folder), Settings(size, workers)) for size in (32, 128) for workers in counts
-    ]
-    return max(engines, key=partial(our_clock, seconds=0.4))
+    engines = [make_engine(name, StoredSplit(folder), Settings(size, CORES)) for size in (32, 128)]
+    for engine in engines:
+        engine.start()
+    return max(engines, key=partial(rate, seconds=0.4))
 
 
-def ratios(rates: dict[str, Callable[[], float]]) -> dict[str, float]:
-    """The first rate over each other one, as the median of interleaved rounds."""
-    rounds = [{name: measure() for name, measure in rates.items()} for _ in range(ROUNDS)]
-    print("  samples/s:", ", ".join(f"{name} {median(each[name] for each in rounds):,.0f}" for name in rates))
-    return {name: median(next(iter(each.values())) / each[name] for each in rounds) for name in rates}
+def in_rounds(measures: dict[str, Callable[[], float]]) -> Callable[[str, str], float]:
+    """Gives one rate over another, as the median of interleaved rounds."""
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(ROUNDS)]
+    print("samples/s:", ", ".join(f"{name} {median(each[name] for each in rounds):,.0f}" for name in measures))
+    return lambda first, second: median(each[first] / each[second] for each in rounds)
 
 
-def compare(packs: Path, encoding: str, pool: Any) -> None:
-    packed, ffcv = (next(packs.glob(f"{store}-{encoding}-*/out/store")) for store in ("hdf5_packed", "ffcv"))
-    print(encoding)
-    found = ratios(
-        {
-            "threads": partial(our_clock, at_its_best("threads", packed)),
-            "FFCV": partial(our_clock, at_its_best("ffcv", ffcv)),
-            "bare": lambda: sum(pool.map(partial(decode_barely, packed, False), range(CORES), 1)),
-            "bare, cropping": lambda: sum(pool.map(partial(decode_barely, packed, True), range(CORES), 1)),
-        }
+def compare(packs: Path, theirs: str, pool: Any) -> Engine:
+    """Returns the last of our engines."""
+
+    def stored(store: str, encoding: str) -> Path:
+        return next(packs.glob(f"{store}-{encoding}-{'[0-9a-f]' * 6}*/out/store"))
+
+    ours = {name: at_its_best("threads", stored("hdf5_packed", name)) for name in GOALS if GOALS[name][0] == theirs}
+    ratio = in_rounds(
+        {name: partial(rate, engine) for name, engine in ours.items()}
+        | {"FFCV": partial(rate, at_its_best("ffcv", stored("ffcv", theirs)))}
+        | {"bare": lambda: sum(pool.map(partial(decode_barely, stored("hdf5_packed", theirs)), range(CORES), 1))}
     )
-    report(f"  threads over FFCV in {encoding}", found["FFCV"], low=1.3)
-    report(f"  threads over bare decoding and resizing in {encoding}", found["bare"], low=0.85)
-    print(f"  threads over the same with its own cropping decoder: {found['bare, cropping']:.2f}")
+    report(f"  threads over bare decoding and resizing in {theirs}", ratio(theirs, "bare"), low=0.85)
+    for name, engine in ours.items():
+        report(f"  threads in {name} over FFCV in {theirs}", ratio(name, "FFCV"), low=GOALS[name][1])
+        # No other Python thread runs, so this thread's CPU time bounds the time for which the GIL is held.
+        report(f"  Microseconds of Python per sample in {name}", 1e6 * timed(engine)[1], high=3)
+    return engine
+
+
+def beside_python(engine: Engine) -> None:
+    holding = {f"{1000 * hold:g} ms": partial(rate_beside_python, engine, hold) for hold in HOLDS_S}
+    ratio = in_rounds({"alone": partial(rate, engine), **holding})
+    for name in holding:
+        lost = 1 - ratio(name, "alone")
+        report(f"  Share lost to a thread that holds the GIL for {name} in turns", lost, high=0.5 / CORES + 0.1)
 
 
 def main() -> int:
+    print(code_path())
     with tempfile.TemporaryDirectory(dir=".") as name, multiprocessing.get_context("fork").Pool(CORES) as pool:
-        folder, loaders = Path(name).absolute(), {"stores": ["hdf5_packed", "ffcv"]}
+        folder = Path(sys.argv[2] if sys.argv[2:] else name).absolute()
+        loaders = {"stores": ["hdf5_packed", "ffcv"], "encodings": list(GOALS), "search": "grid"}
         run_workflow(folder, "convert", images=str(Path(sys.argv[1]).absolute()), loaders=loaders)
-        packs = folder / "results/cache/pack_store"
-        for encoding in ENCODINGS:
-            compare(packs, encoding, pool)
-        for engine_name in ("threads", "torch", "ffcv"):
-            split = StoredSplit(
-                next(packs.glob("ffcv-jpeg*/out/store" if engine_name == "ffcv" else "hdf5*jpeg*/out/store"))
-            )
-            engine = make_engine(engine_name, split, Settings(64, CORES))
-            loop = partial(lambda engine: plain_loop(engine.epoch(0, 100), 48), engine)
-            found = ratios({"our clock": partial(our_clock, engine), "plain loop": loop})
-            report(f"Our rate over a plain loop's for {engine_name}", found["plain loop"], 0.9, 1.1)
-            engine.stop()
+        for theirs in ("original", "jpeg-256-90", "raw-256"):
+            engine = compare(folder / "results/cache/pack_store", theirs, pool)
+            if theirs != "original":
+                beside_python(engine)
     return len(MISSED) > 0
 
 

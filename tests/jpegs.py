@@ -2,6 +2,7 @@
 
 import struct
 
+import cv2
 import numpy as np
 
 from feedbench.loading.pixels.kernel.binding import load_kernel
@@ -33,6 +34,17 @@ _ZIGZAG = sorted(range(64), key=lambda n: (n // 8 + n % 8, n // 8 if (n // 8 + n
 _YCBCR = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
 # Every symbol gets a code of 8 bits: its place in this list.
 _SYMBOLS = [list(range(12)), [0, 0xF0, *(run << 4 | size for run in range(16) for size in range(1, 11))]]
+
+
+def scene(width, height, seed=0):
+    """Fine detail in the brightness and slow changes of colour, as in a photograph, with nothing clipped."""
+    chance = np.random.default_rng(seed)
+
+    def field(grain, channels, spread):
+        coarse = chance.uniform(-spread, spread, (height // grain + 2, width // grain + 2, channels))
+        return cv2.resize(coarse, None, fx=grain, fy=grain).reshape(len(coarse) * grain, -1, channels)[:height, :width]
+
+    return (128 + field(3, 1, 55) + field(24, 3, 55)).astype(np.uint8)
 
 
 def _segment(kind, content):

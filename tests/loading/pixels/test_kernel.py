@@ -5,13 +5,12 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import cv2
 import numpy as np
 import pytest
 import torch
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
-from jpegs import SAMPLINGS, jpeg_of, through_kernel
+from jpegs import SAMPLINGS, jpeg_of, scene, through_kernel
 from PIL import Image
 from torchvision import transforms
 
@@ -27,17 +26,6 @@ from feedbench.preparing.encoding.codec import psnr
 
 pytestmark = pytest.mark.skipif(bool(binding.missing_kernel()), reason=binding.missing_kernel())
 seeded = settings(max_examples=250, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
-
-
-def scene(width, height, seed=0):
-    """Fine detail in the brightness and slow changes of colour, as in a photograph, with nothing clipped."""
-    chance = np.random.default_rng(seed)
-
-    def field(grain, channels, spread):
-        coarse = chance.uniform(-spread, spread, (height // grain + 2, width // grain + 2, channels))
-        return cv2.resize(coarse, None, fx=grain, fy=grain).reshape(len(coarse) * grain, -1, channels)[:height, :width]
-
-    return (128 + field(3, 1, 55) + field(24, 3, 55)).astype(np.uint8)
 
 
 def opened(content):

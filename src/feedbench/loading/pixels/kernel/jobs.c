@@ -11,6 +11,7 @@
 static pthread_key_t scratch_key;
 
 static void free_scratch(void *scratch) {
+    close_decoder(scratch);
     for (size_t n = 0; n < offsetof(Scratch, message) / sizeof(Buffer); n++) free(((Buffer *)scratch)[n].bytes);
     free(scratch);
 }
@@ -118,7 +119,8 @@ EXPORT bool await_job(Pool *pool, const Job *job, int seconds) {
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += seconds;
     pthread_mutex_lock(&pool->lock);
-    while (seconds && job->finished < job->count && !pthread_cond_timedwait(&pool->done, &pool->lock, &deadline)) continue;
+    while (seconds && job->finished < job->count && !pthread_cond_timedwait(&pool->done, &pool->lock, &deadline))
+        continue;
     bool finished = job->finished == job->count;
     pthread_mutex_unlock(&pool->lock);
     return finished;

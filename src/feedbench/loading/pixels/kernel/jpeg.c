@@ -5,6 +5,8 @@
 #include "kernel.h"
 #include "libjpeg.h"
 
+#define FILES_PER_DECODER 64
+
 static struct {
 #define DECLARE(result, name, arguments) result(*name) arguments;
     LIBJPEG_FUNCTIONS(DECLARE)
@@ -64,7 +66,8 @@ EXPORT int attach_libjpeg(const char *module) {
     return known && MAX(lib.decompress_bytes, lib.compress_bytes) <= STRUCTURE_ROOM ? lib.version : 0;
 }
 
-/* The planes as the file has them: no upsampling and no conversion of colour. Rows above `wanted` skip the inverse DCT. */
+/* The planes as the file has them: no upsampling and no conversion of colour. Rows above `wanted` skip the inverse DCT.
+ */
 static Problem read_planes(Scratch *scratch, Decompress *in, Region covered, Region wanted, int shrink, Picture *out) {
     int most_across = 1, most_down = 1, count = out->count = in->num_components;
     for (int c = 0; c < count; c++) {
@@ -143,19 +146,30 @@ static Problem decode(Scratch *scratch, Decompress *in, Jpeg jpeg, Region wanted
     return read_rgb(scratch, in, covered, wanted, out);
 }
 
-/* Each file gets a new decoder. A used one keeps its Huffman tables, where a file without any means the standard. */
+void close_decoder(Scratch *scratch) {
+    if (scratch->decoded_files) lib.destroy(scratch->decoder.bytes);
+    scratch->decoded_files = 0;
+}
+
+/* A new decoder asks the processor what it can do, which in a virtual machine takes as long as a resize. So one serves
+ * many files. It must forget each file's tables, since a file without any means the standard ones, and it frees their
+ * memory only when it is closed. */
 Problem decode_jpeg(Scratch *scratch, Jpeg jpeg, Region wanted, int shrink, bool as_planes, Picture *out) {
     Codec *const codec = reserve(&scratch->decoder, sizeof(Codec));
     if (!codec) return NO_MEMORY;
-    Problem problem;
-    catch_errors(codec);
     if (setjmp(codec->failure)) {
-        problem = explain(codec, scratch->message);
-    } else {
-        lib.CreateDecompress(codec, lib.version, lib.decompress_bytes);
-        problem = decode(scratch, &codec->in, jpeg, wanted, shrink, as_planes, out);
+        explain(codec, scratch->message);
+        close_decoder(scratch);
+        return scratch->message;
     }
-    lib.destroy(codec);
+    if (scratch->decoded_files == FILES_PER_DECODER) close_decoder(scratch);
+    if (!scratch->decoded_files++) {
+        catch_errors(codec);
+        lib.CreateDecompress(codec, lib.version, lib.decompress_bytes);
+    }
+    memset(codec->in.tables, 0, sizeof codec->in.tables);
+    Problem problem = decode(scratch, &codec->in, jpeg, wanted, shrink, as_planes, out);
+    lib.abort(codec);
     return problem;
 }
 

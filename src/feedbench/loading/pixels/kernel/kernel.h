@@ -40,6 +40,7 @@ static inline void *reserve(Buffer *buffer, size_t size) {
 typedef struct {
     Buffer file, tiles, decoder, decoded, across, down[3], lanes, narrowed[3], lines;
     char message[MESSAGE_BYTES];
+    int decoded_files;
 } Scratch;
 
 typedef struct {
@@ -99,6 +100,7 @@ typedef struct {
     Region covered;
 } Jpeg;
 Problem decode_jpeg(Scratch *, Jpeg, Region wanted, int shrink, bool as_planes, Picture *);
+void close_decoder(Scratch *);
 
 /* tiles.c. Replaces a tiled file with a smaller one of the tiles under `wanted`, and leaves any other as it is. */
 Problem cut_tiles(Scratch *, Jpeg *, Region wanted);

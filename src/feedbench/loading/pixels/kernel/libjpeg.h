@@ -2,7 +2,7 @@
  *
  * The kernel borrows the libjpeg-turbo that Pillow has loaded, for which no header is installed. The structures begin
  * alike in its versions 62, 70 and 80, but for the fields that `later` accounts for, and the library tells its version
- * and their full sizes itself. A test compares these offsets with jpeglib.h.
+ * and their full sizes itself. The names are those of jpeglib.h.
  */
 #ifndef LIBJPEG_H
 #define LIBJPEG_H
@@ -51,7 +51,7 @@ typedef struct {
     void *colormap;
     unsigned output_scanline;
     int scan_counters[4];
-    void *tables[13];
+    void *coef_bits, *tables[12];
     int data_precision;
     Component *comp_info;
 } Decompress;
@@ -76,21 +76,21 @@ typedef struct {
 } Compress;
 #define CODING(compress, later) ((Coding *)((char *)(compress) + offsetof(Compress, coding) + 32 * (later)))
 
-#define LIBJPEG_FUNCTIONS(X)                                     \
-    X(Errors *, std_error, (Errors *))                           \
-    X(void, CreateDecompress, (void *, int, size_t))             \
-    X(void, CreateCompress, (void *, int, size_t))               \
-    X(void, destroy, (void *))                                   \
-    X(void, abort, (void *))                                     \
-    X(void, mem_src, (void *, const uint8_t *, unsigned long))   \
-    X(void, mem_dest, (void *, uint8_t **, unsigned long *))     \
-    X(int, read_header, (void *, int))                           \
-    X(int, start_decompress, (void *))                           \
-    X(unsigned, read_scanlines, (void *, uint8_t **, unsigned))  \
-    X(unsigned, read_raw_data, (void *, uint8_t ***, unsigned))  \
-    X(void *, read_coefficients, (void *))                       \
-    X(void, copy_critical_parameters, (void *, void *))          \
-    X(void, write_coefficients, (void *, void *))                \
+#define LIBJPEG_FUNCTIONS(X)                                    \
+    X(Errors *, std_error, (Errors *))                          \
+    X(void, CreateDecompress, (void *, int, size_t))            \
+    X(void, CreateCompress, (void *, int, size_t))              \
+    X(void, destroy, (void *))                                  \
+    X(void, abort, (void *))                                    \
+    X(void, mem_src, (void *, const uint8_t *, unsigned long))  \
+    X(void, mem_dest, (void *, uint8_t **, unsigned long *))    \
+    X(int, read_header, (void *, int))                          \
+    X(int, start_decompress, (void *))                          \
+    X(unsigned, read_scanlines, (void *, uint8_t **, unsigned)) \
+    X(unsigned, read_raw_data, (void *, uint8_t ***, unsigned)) \
+    X(void *, read_coefficients, (void *))                      \
+    X(void, copy_critical_parameters, (void *, void *))         \
+    X(void, write_coefficients, (void *, void *))               \
     X(void, finish_compress, (void *))
 
 #endif

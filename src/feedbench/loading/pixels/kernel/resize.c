@@ -3,11 +3,13 @@
 
 #include "rows.h"
 
+#define ROWS_AHEAD 6
+
 double filter_reach(int filter) { return filter == LANCZOS ? 3 : filter == BICUBIC ? 2 : 1; }
 
 static inline double weigh(int filter, double x) {
     x = fabs(x);
-    if (filter <= BILINEAR) return x < 1 ? 1 - x : 0;
+    if (filter <= BILINEAR) return (1 - x + fabs(1 - x)) / 2;
     if (x >= filter_reach(filter)) return 0;
     if (filter == BICUBIC) return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2;
     return x == 0 ? 1 : 3 * sin(M_PI * x) * sin(M_PI * x / 3) / (M_PI * M_PI * x * x);
@@ -28,17 +30,10 @@ static Span span_of(double start, double length, double scale, int low, int high
     return span;
 }
 
-static size_t axis_bytes(Span span, int size, int filter, int *taps) {
-    double width = 2 * filter_reach(filter) * MAX(span.length / size, 1);
-    *taps = ROUND_UP(MIN((int)ceil(width), span.high - span.low), 2);
-    return size * (2 * sizeof(int) + *taps * sizeof(int16_t));
-}
-
 /* Its starts count from the first sample that it uses, which is returned in `used` with the one after the last. */
-static inline void plan_axis(Axis *axis, uint8_t *memory, Span span, int filter, bool flip, int used[2]) {
-    int size = axis->size, taps = axis->taps;
-    int *starts = axis->starts = (int *)memory, *counts = axis->counts = starts + size;
-    axis->weights = memset(counts + size, 0, sizeof(int16_t) * size * taps);
+static inline __attribute__((always_inline)) void plan_axis(Axis *axis, Span span, int filter, int taps, bool flip,
+                                                            int used[2]) {
+    int size = axis->size, lowest = 0, highest = 0;
     double step = span.length / size, narrowing = 1 / MAX(step, 1), reach = filter_reach(filter) * MAX(step, 1);
     for (int i = 0; i < size; i++) {
         double centre = span.start + (i + 0.5) * step, total = 0, sum = 0;
@@ -47,38 +42,63 @@ static inline void plan_axis(Axis *axis, uint8_t *memory, Span span, int filter,
         int place = flip ? size - 1 - i : i, given = 0;
         int16_t *weights = axis->weights + (size_t)place * taps;
         double offset = first + 0.5 - centre;
-        for (int tap = 0; tap < count; tap++) total += weigh(filter, (offset + tap) * narrowing);
+        for (int tap = 0; tap < taps; tap++) total += (tap < count) * weigh(filter, (offset + tap) * narrowing);
         /* Rounding the running sum, not each weight, makes them add up to exactly one. */
         double unit = total > 0 ? (1 << WEIGHT_BITS) / total : 0;
-        for (int tap = 0; tap < count - 1; tap++) {
-            sum += weigh(filter, (offset + tap) * narrowing);
+        for (int tap = 0; tap < taps; tap++) {
+            sum += (tap < count) * weigh(filter, (offset + tap) * narrowing);
             weights[tap] = (int)(sum * unit + 32768.5) - 32768 - given;
             given += weights[tap];
         }
-        weights[count - 1] = (1 << WEIGHT_BITS) - given;
-        if (i == 0) used[0] = used[1] = first;
-        used[1] = MAX(used[1], first + count);
-        starts[place] = first - used[0];
-        counts[place] = count;
+        weights[0] += (1 << WEIGHT_BITS) - given;
+        if (i == 0) lowest = first;
+        highest = MAX(highest, first + count);
+        axis->starts[place] = first - lowest;
+        axis->counts[place] = count;
     }
+    used[0] = lowest;
+    used[1] = highest;
+}
+
+/* The same for a triangle that enlarges, as most random crops of a shrunken picture need. */
+static void plan_enlarging(Axis *axis, Span span, bool flip, int used[2]) {
+    const int64_t one = (int64_t)1 << 32, least = span.low * one, most = (span.high - 1) * one;
+    int64_t step = span.length / axis->size * one, at = (span.start - 0.5) * one + step / 2;
+    int lowest = MIN(MAX(at, least), most) >> 32, highest = 0;
+    for (int i = 0; i < axis->size; i++, at += step) {
+        int64_t position = MIN(MAX(at, least), most);
+        int place = flip ? axis->size - 1 - i : i, second = (uint32_t)position >> (32 - WEIGHT_BITS);
+        axis->starts[place] = (position >> 32) - lowest;
+        axis->counts[place] = 1 + (position < most);
+        axis->weights[2 * place] = (1 << WEIGHT_BITS) - second;
+        axis->weights[2 * place + 1] = second;
+        highest = (position >> 32) + 1 + (position < most);
+    }
+    used[0] = lowest;
+    used[1] = highest;
 }
 
 static bool make_axis(Axis *axis, Buffer *buffer, Span span, int size, int filter, bool flip, int used[2]) {
-    axis->size = size;
-    uint8_t *memory = reserve(buffer, axis_bytes(span, size, filter, &axis->taps));
-    if (memory && filter <= BILINEAR)
-        plan_axis(axis, memory, span, BILINEAR, flip, used);
-    else if (memory)
-        plan_axis(axis, memory, span, filter, flip, used);
-    return memory;
+    double width = 2 * filter_reach(filter) * MAX(span.length / size, 1);
+    int taps = ROUND_UP(MIN((int)ceil(width), span.high - span.low), 2);
+    int *memory = reserve(buffer, size * (2 * sizeof(int) + taps * sizeof(int16_t)));
+    if (!memory) return false;
+    *axis = (Axis){size, taps, memory, memory + size, (int16_t *)(memory + 2 * size)};
+    if (width == 2)
+        plan_enlarging(axis, span, flip, used);
+    else if (filter <= BILINEAR && taps == 4)
+        plan_axis(axis, span, BILINEAR, 4, flip, used);
+    else
+        plan_axis(axis, span, filter, taps, flip, used);
+    return true;
 }
 
 static bool same_grid(const Plane *a, const Plane *b) {
     return a->scale_x == b->scale_x && a->scale_y == b->scale_y && !memcmp(&a->held, &b->held, sizeof(Region));
 }
 
-#define LOOK_UP(type)                                                                 \
-    for (int x = 0; x < 3 * width; x += 3)                                            \
+#define LOOK_UP(type)                      \
+    for (int x = 0; x < 3 * width; x += 3) \
         for (int c = 0; c < 3; c++) ((type *)target)[x + c] = ((const type *)job->table)[256 * c + bytes[x + c]]
 
 static void normalise(const Job *job, const uint8_t *restrict bytes, uint8_t *restrict target, int width) {
@@ -109,7 +129,8 @@ Problem resize(Scratch *scratch, const Picture *picture, const Box *box, const V
                 !make_axis(&down[c], &scratch->down[c], y, view->height, view->filter, false, rows))
                 return NO_MEMORY;
         }
-        const uint8_t *corner = plane->bytes + (rows[0] - held.top) * plane->stride + (size_t)(columns[0] - held.left) * channels;
+        const uint8_t *corner =
+            plane->bytes + (rows[0] - held.top) * plane->stride + (size_t)(columns[0] - held.left) * channels;
         Rows source = {corner, plane->end, plane->stride, rows[1] - rows[0], channels};
         narrowed[c] = reserve(&scratch->narrowed[c], stride * (source.count + 1));
         if (!narrowed[c] || !code->across(scratch, &across, source, narrowed[c], stride)) return NO_MEMORY;
@@ -119,7 +140,10 @@ Problem resize(Scratch *scratch, const Picture *picture, const Box *box, const V
     uint8_t *lines = reserve(&scratch->lines, 6 * stride);
     if (!lines) return NO_MEMORY;
     memset(lines + stride, 128, 2 * stride);
-    for (int y = 0; y < view->height; y++, target += 3 * width * job->item_bytes) {
+    int row_bytes = 3 * width * job->item_bytes;
+    for (int y = 0; y < view->height; y++, target += row_bytes) {
+        /* The batch is in no cache, and each store would otherwise wait for its line. */
+        for (int x = 0; x < row_bytes; x += 64) __builtin_prefetch(target + ROWS_AHEAD * row_bytes + x, 1);
         uint8_t *rgb = job->table ? lines + 3 * stride : target;
         for (int c = 0; c < picture->count; c++)
             code->down(&down[c], y, narrowed[c], stride, channels == 3 ? rgb : lines + c * stride, width * channels);

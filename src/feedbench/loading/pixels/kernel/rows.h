@@ -8,7 +8,8 @@
 /* JFIF's factors from Cb and Cr, times 2^13. */
 enum { RED_CR = 11485, GREEN_CB = -2819, GREEN_CR = -5850, BLUE_CB = 14516 };
 
-/* Output i is the weighted sum of counts[i] inputs from starts[i] on. Its `taps` weights, an even number, end in zeros. */
+/* Output i is the weighted sum of counts[i] inputs from starts[i] on.
+ * Its weights are padded with zeros to `taps`, which is even. */
 typedef struct {
     int size, taps;
     int *starts, *counts;

@@ -27,8 +27,9 @@ typedef struct {
 
 INLINE void across_band(const Group *restrict group, int pairs, bool near, int step, const uint8_t *row,
                         size_t row_stride, int count, uint8_t *restrict target, size_t stride) {
-    const __m256i far_picks = _mm256_add_epi32(_mm256_set1_epi32(0x80008000 | step << 16),
-                                               _mm256_broadcastsi128_si256(_mm_setr_epi32(0, 0x40004, 0x80008, 0xC000C)));
+    const __m256i far_picks =
+        _mm256_add_epi32(_mm256_set1_epi32(0x80008000 | step << 16),
+                         _mm256_broadcastsi128_si256(_mm_setr_epi32(0, 0x40004, 0x80008, 0xC000C)));
     for (int y = 0; y < count; y++, row += row_stride, target += stride) {
         __m256i sums[4] = {HALF, HALF, HALF, HALF};
         for (int pair = 0; pair < pairs; pair++) {
@@ -54,7 +55,8 @@ INLINE bool plan_group(Group *group, const Axis *axis, int step, int first) {
             unsigned byte = MIN(first + 4 * quad + k, axis->size * step - 1), pixel = byte / step;
             starts[k] = axis->starts[pixel] * step + byte % step;
             for (int pair = 0; pair < axis->taps / 2; pair++)
-                memcpy(&group->weights[pair][v][4 * half + k], axis->weights + (size_t)pixel * axis->taps + 2 * pair, 4);
+                memcpy(&group->weights[pair][v][4 * half + k], axis->weights + (size_t)pixel * axis->taps + 2 * pair,
+                       4);
         }
         int base = group->bases[v][half] = MIN(MIN(starts[0], starts[1]), MIN(starts[2], starts[3]));
         for (int k = 0; k < 4; k++) {
@@ -114,11 +116,27 @@ INLINE void down_row(const int16_t *restrict weights, int pairs, const uint8_t *
             __m256i upper = LOAD(from + 2 * pair * stride + x), lower = LOAD(from + (2 * pair + 1) * stride + x);
             __m256i halves[2] = {_mm256_unpacklo_epi8(upper, lower), _mm256_unpackhi_epi8(upper, lower)};
             for (int v = 0; v < 4; v++) {
-                __m256i taps = v % 2 ? _mm256_unpackhi_epi8(halves[v / 2], zero) : _mm256_unpacklo_epi8(halves[v / 2], zero);
+                __m256i taps =
+                    v % 2 ? _mm256_unpackhi_epi8(halves[v / 2], zero) : _mm256_unpacklo_epi8(halves[v / 2], zero);
                 sums[v] = _mm256_add_epi32(sums[v], _mm256_madd_epi16(taps, both));
             }
         }
         STORE(target + x, to_bytes(sums));
+    }
+}
+
+/* Two weights add up to one, so the sum is upper + second * (lower - upper), which fits in 16 bits. */
+INLINE void blend_row(int second, const uint8_t *from, size_t stride, uint8_t *restrict target, int length) {
+    const __m256i share = _mm256_set1_epi16(second), twice_the_rise = _mm256_set1_epi16(0x02FE);
+    for (int next = 0; next < length; next += 32) {
+        int x = MIN(next, length - 32);
+        __m256i upper = LOAD(from + x), lower = LOAD(from + stride + x);
+        __m256i halves[2] = {_mm256_unpacklo_epi8(upper, lower), _mm256_unpackhi_epi8(upper, lower)};
+        for (int half = 0; half < 2; half++) {
+            __m256i change = _mm256_mulhrs_epi16(_mm256_maddubs_epi16(halves[half], twice_the_rise), share);
+            halves[half] = _mm256_add_epi16(_mm256_and_si256(halves[half], _mm256_set1_epi16(0xFF)), change);
+        }
+        STORE(target + x, _mm256_packus_epi16(halves[0], halves[1]));
     }
 }
 
@@ -129,7 +147,7 @@ AVX2 void down(const Axis *axis, int number, const uint8_t *rows, size_t stride,
     if (length < 32)
         PORTABLE.down(axis, number, rows, stride, target, length);
     else if (pairs == 1)
-        down_row(weights, 1, from, stride, target, length);
+        blend_row(weights[1], from, stride, target, length);
     else if (pairs == 2)
         down_row(weights, 2, from, stride, target, length);
     else
@@ -137,7 +155,8 @@ AVX2 void down(const Axis *axis, int number, const uint8_t *rows, size_t stride,
 }
 
 INLINE __m256i widened(__m256i bytes, int half) {
-    return half ? _mm256_unpackhi_epi8(bytes, _mm256_setzero_si256()) : _mm256_unpacklo_epi8(bytes, _mm256_setzero_si256());
+    return half ? _mm256_unpackhi_epi8(bytes, _mm256_setzero_si256())
+                : _mm256_unpacklo_epi8(bytes, _mm256_setzero_si256());
 }
 
 INLINE __m256i centred(__m256i bytes, int half) {
@@ -164,7 +183,8 @@ AVX2 void to_rgb(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, u
         int x = MIN(next, width - 32);
         __m256i wide[3][2], rgb[3];
         for (int half = 0; half < 2; half++) {
-            __m256i y = widened(LOAD(luma + x), half), cb = centred(LOAD(blue + x), half), cr = centred(LOAD(red + x), half);
+            __m256i y = widened(LOAD(luma + x), half), cb = centred(LOAD(blue + x), half),
+                    cr = centred(LOAD(red + x), half);
             wide[0][half] = plus_share(y, cr, RED_CR);
             wide[1][half] = plus_share(plus_share(y, cb, GREEN_CB), cr, GREEN_CR);
             wide[2][half] = plus_share(y, cb, BLUE_CB);

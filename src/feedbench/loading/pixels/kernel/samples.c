@@ -45,7 +45,8 @@ static double margin(const View *view, double length, int size) {
 }
 
 /* Decodes what the views need, and shrinks it as decoding.allowed_shrink says. */
-static Problem decode_for_views(Scratch *scratch, Jpeg jpeg, bool tiled, const Job *job, const Box *boxes, Picture *out) {
+static Problem decode_for_views(Scratch *scratch, Jpeg jpeg, bool tiled, const Job *job, const Box *boxes,
+                                Picture *out) {
     Region wanted = {jpeg.covered.right, jpeg.covered.bottom, 0, 0};
     double room = 8;
     bool as_planes = true;

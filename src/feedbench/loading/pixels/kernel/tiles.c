@@ -82,7 +82,8 @@ Problem cut_tiles(Scratch *scratch, Jpeg *jpeg, Region wanted) {
     for (int row = 0; row <= rows; row++) sum += read32(index + 4 * row);
     if (sum) return DAMAGED;
 
-    Region tiles = {wanted.left / wide, wanted.top / high, DIVIDE_UP(wanted.right, wide), DIVIDE_UP(wanted.bottom, high)};
+    Region tiles = {wanted.left / wide, wanted.top / high, DIVIDE_UP(wanted.right, wide),
+                    DIVIDE_UP(wanted.bottom, high)};
     uint8_t *cut = reserve(&scratch->tiles, jpeg->length);
     if (!cut) return NO_MEMORY;
     uint8_t *out = (uint8_t *)memcpy(cut, file, header.data) + header.data;
@@ -104,7 +105,8 @@ Problem cut_tiles(Scratch *scratch, Jpeg *jpeg, Region wanted) {
         }
     }
     out[-1] = END;
-    Region covered = {tiles.left * wide, tiles.top * high, MIN(tiles.right * wide, width), MIN(tiles.bottom * high, height)};
+    Region covered = {tiles.left * wide, tiles.top * high, MIN(tiles.right * wide, width),
+                      MIN(tiles.bottom * high, height)};
     write16(write16(cut + header.frame + 1, covered.bottom - covered.top), covered.right - covered.left);
     *jpeg = (Jpeg){cut, out - cut, covered};
     return NULL;
