@@ -25,7 +25,7 @@ from feedbench.loading.engines.rendering import Renderer
 from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.hardware import usable_cores
 
 GOALS = {

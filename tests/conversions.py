@@ -9,7 +9,8 @@ from feedbench.loading.engines import ENGINES
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.stores import STORES
-from feedbench.loading.stores.dataset import Description, StoredSplit
+from feedbench.loading.stores.dataset import Description
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.references import reference_of, write_references
 from feedbench.preparing.encoding.settings import WriteOptions

@@ -1,20 +1,23 @@
 """feedbench: find out how to keep the accelerators fed.
 
-`open_loader`, `watch` and `Recorder` are the public API. Every other module is internal and may change in any release.
+`open_loader`, `open_dataset`, `watch` and `Recorder` are the public API. Every other module is internal and may change
+in any release.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedbench.loading.loader import open_loader
+    from feedbench.loading.export_dataset import open_dataset
+    from feedbench.loading.opening import open_loader
     from feedbench.loading.recorder import Recorder
     from feedbench.loading.watch import watch
 
-__all__ = ["Recorder", "open_loader", "watch"]
+__all__ = ["Recorder", "open_dataset", "open_loader", "watch"]
 
 _HOMES = {
-    "open_loader": "feedbench.loading.loader",
+    "open_dataset": "feedbench.loading.export_dataset",
+    "open_loader": "feedbench.loading.opening",
     "Recorder": "feedbench.loading.recorder",
     "watch": "feedbench.loading.watch",
 }

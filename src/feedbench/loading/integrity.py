@@ -1,21 +1,25 @@
 """Finds damage in an export. A shard's checksum is computed again only after its files were touched or copied."""
 
 import hashlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from feedbench.errors import one_line
+from feedbench.errors import UserError, one_line
 from feedbench.files import replacing
-from feedbench.loading.stores import load_store
-from feedbench.loading.stores.dataset import ShardEntry, checksum, read_catalogue
+from feedbench.loading.stores import STORES, load_store
+from feedbench.loading.stores.dataset import Description, ShardEntry, checksum, read_catalogue
 from feedbench.loading.stores.protocol import Shard
+from feedbench.measuring.hardware import usable_cores
 
 _CHECKED = ".checked"
 
 
-def _files(folder: Path, store: str, entry: ShardEntry) -> list[Path]:
-    catalogue = read_catalogue(folder / entry.catalogue, ("key",))
-    return [folder / entry.catalogue, *load_store(store).files(Shard(folder / entry.path, catalogue, ()))]
+def shard_files(folder: Path, store: str, entry: ShardEntry) -> list[Path]:
+    """The catalogue comes first."""
+    keys = read_catalogue(folder / entry.catalogue, ("key",)) if STORES[store].file_per_sample else {}
+    return [folder / entry.catalogue, *load_store(store).files(Shard(folder / entry.path, keys, ()))]
 
 
 def _stamp(entry: ShardEntry, files: list[Path]) -> tuple[str, int]:
@@ -31,24 +35,74 @@ def _remember(folder: Path, entry: ShardEntry, stamp: str) -> None:
 
 
 def remember_intact(folder: Path, store: str, entry: ShardEntry) -> None:
-    _remember(folder, entry, _stamp(entry, _files(folder, store, entry))[0])
+    _remember(folder, entry, _stamp(entry, shard_files(folder, store, entry))[0])
 
 
-def damage_of(folder: Path, store: str, entry: ShardEntry, checksums: bool | None = None) -> str | None:
-    """What is wrong with the shard, if anything. `checksums` forces or forbids reading it."""
+def _inspect(
+    folder: Path, store: str, entry: ShardEntry, checksums: bool | None, trusted: str | None = None
+) -> tuple[str, str | None]:
+    """The shard's stamp, and its damage."""
     try:
-        files = _files(folder, store, entry)
+        files = shard_files(folder, store, entry)
         stamp, size = _stamp(entry, files)
     except FileNotFoundError as error:
-        return f"{error.filename} is missing"
+        return "", f"{error.filename} is missing"
     except Exception as error:  # A damaged archive raises many kinds.
-        return f"its catalogue cannot be read ({one_line(error)})"
+        return "", f"its catalogue cannot be read ({one_line(error)})"
     if size != entry.bytes:
-        return f"it has {size:,} bytes, and should have {entry.bytes:,}"
+        return stamp, f"it has {size:,} bytes, and should have {entry.bytes:,}"
     known = folder / _CHECKED / entry.name
-    if checksums is False or (checksums is None and known.is_file() and known.read_bytes() == stamp.encode()):
-        return None
-    if checksum(files) != entry.sha256:
-        return "its checksum differs"
-    _remember(folder, entry, stamp)
-    return None
+    if stamp == trusted or checksums is False:
+        return stamp, None
+    if checksums or not (known.is_file() and known.read_bytes() == stamp.encode()):
+        if checksum(files) != entry.sha256:
+            return stamp, "its checksum differs"
+        _remember(folder, entry, stamp)
+    return stamp, None
+
+
+def damage_of(folder: Path, store: str, entry: ShardEntry) -> str | None:
+    """What is wrong with the shard, if anything."""
+    return _inspect(folder, store, entry, None)[1]
+
+
+class ShardGuard:
+    """Refuses the shards of a split that are damaged, or that become so while a job reads them."""
+
+    def __init__(self, folder: Path, description: Description, split: str, checksums: bool | None) -> None:
+        """`checksums` forces or forbids reading a shard at its first check."""
+        self._folder, self._store, self._entries = folder, description.store, description.splits[split]
+        self._checksums, self._stamps = checksums, dict[int, str]()
+        self._divided = STORES[self._store].file_per_sample
+        if self._divided and not checksums:
+            for entry in self._entries:
+                try:
+                    read_catalogue(folder / entry.catalogue, ("index",))
+                except Exception as error:  # A damaged archive raises many kinds.
+                    raise self._refusal(entry, f"its catalogue cannot be read ({one_line(error)})") from None
+        else:
+            self._check_all(range(len(self._entries)))
+
+    def _refusal(self, entry: ShardEntry, damage: str) -> UserError:
+        return UserError(
+            f"{self._folder / entry.path}: the shard {entry.name} is damaged: {damage}. Copy the export again, or run "
+            "the export target again."
+        )
+
+    def check_shard(self, number: int) -> bool:
+        """True if its files are intact but were replaced, and so must be opened again."""
+        entry, before = self._entries[number], self._stamps.get(number)
+        stamp, damage = _inspect(self._folder, self._store, entry, None if before else self._checksums, before)
+        if damage:
+            raise self._refusal(entry, damage)
+        self._stamps[number] = stamp
+        return before not in (None, stamp)
+
+    def _check_all(self, numbers: Iterable[int]) -> bool:
+        with ThreadPoolExecutor(min(8, usable_cores())) as pool:
+            return any(list(pool.map(self.check_shard, numbers)))
+
+    def check(self, rank: int, world_size: int) -> bool:
+        """As `check_shard`, for all. Where each sample is a file, the ranks divide the shards among them."""
+        numbers = range(len(self._entries))
+        return self._check_all(numbers[rank::world_size] if self._divided else numbers)

@@ -1,159 +1,218 @@
-"""`feedbench.open_loader`: trains from an export through the engines that were measured."""
+"""What `open_loader` returns."""
 
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from importlib.util import find_spec
-from pathlib import Path
+import warnings
+import zlib
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
-import torch
 
-from feedbench.errors import UserError, nearest, one_line
-from feedbench.files import read_json
-from feedbench.loading.engines import ENGINES, engine_kind
+from feedbench.errors import UserError
+from feedbench.loading.arguments import whole
+from feedbench.loading.defaults import default_workers
+from feedbench.loading.devices import Delivery
 from feedbench.loading.engines.choice import make_engine
-from feedbench.loading.engines.protocol import Engine, Settings, Transform
-from feedbench.loading.integrity import damage_of
-from feedbench.loading.stores import STORES
-from feedbench.loading.stores.dataset import LOADER_SETTINGS, Description, StoredSplit, read_description
-from feedbench.measuring.hardware import CACHEABLE_SHARE, usable_cores, usable_memory_bytes
+from feedbench.loading.engines.order import Part, Progress
+from feedbench.loading.engines.protocol import OrderedEngine, Settings
+from feedbench.loading.export_dataset import ExportDataset
+from feedbench.loading.fields import Fields
+from feedbench.loading.integrity import ShardGuard
+from feedbench.loading.position import Passage, Position
+from feedbench.loading.ranks import in_process_group, settle_rank
+from feedbench.loading.stores.split import StoredSplit
 
-_PIPELINES = ("train", "eval", "resize")
+_Items = Generator[tuple[Any, ...], None, None]
+
+
+@dataclass(frozen=True)
+class Job:
+    engine: str
+    settings: Settings
+    workers: int | None
+    rank: int | None
+    world_size: int | None
+    """These three replace those of `settings`. None is settled when it is needed, by the process group."""
+    recommended: dict[str, Any]
+    as_list: bool
+    """A batch's images are a list with a tensor for each view."""
 
 
 class Loader:
-    """Yields `(images, labels)`: uint8 of shape (batch, 3, size, size), channels last in memory, and int64."""
+    """Yields `(images, labels)`, and with `fields` also a dict. Images are (batch, 3, height, width), channels last."""
 
-    def __init__(self, engine: Engine, classes: list[str], indices: np.ndarray) -> None:
-        self._engine, self._epoch, self._advance = engine, 0, True
-        self.classes = classes
+    def __init__(
+        self, split: StoredSplit, guard: ShardGuard, job: Job, fields: Fields | None, delivery: Delivery | None
+    ) -> None:
+        self._split, self._guard, self._job, self._fields, self._delivery = split, guard, job, fields, delivery
+        self._position = Position()
+        self._running: WeakSet[_Items] = WeakSet()
+        self._made: tuple[tuple[int, int, int], OrderedEngine] | None = None
+        self.classes = split.description.classes
         """The class names, by label."""
-        self.indices = indices
-        """The manifest index of each sample, in stored order."""
-        self.batch_size, self.workers = engine.settings.batch_size, engine.settings.workers
+        self.batch_size, self.drop_last = job.settings.batch_size, job.settings.drop_last
+        # Making an engine now refuses what it cannot do. Half of a rank may still be waiting for its process group.
+        waits = (job.rank is None) != (job.world_size is None) and not in_process_group()
+        self._engine_for(*((0, 1) if waits else settle_rank(job.rank, job.world_size)))
+
+    def _engine_for(self, rank: int, world_size: int) -> OrderedEngine:
+        job, key = self._job, (os.getpid(), rank, world_size)
+        if self._made is None or self._made[0] != key:
+            if self.drop_last and len(self._split) < world_size * self.batch_size:
+                raise UserError(
+                    f"{self._split.folder}: drop_last leaves no batch, since {len(self._split):,} samples do not fill "
+                    f"{world_size} x {self.batch_size}; lower batch_size, or leave drop_last out."
+                )
+            workers = default_workers(job.recommended, world_size) if job.workers is None else job.workers
+            settings = replace(job.settings, workers=workers, rank=rank, world_size=world_size)
+            crops = bool(self._fields and "crop" in self._fields.names)
+            self._made = key, make_engine(job.engine, self._split, settings, crops)
+        return self._made[1]
+
+    @property
+    def _engine(self) -> OrderedEngine:
+        return self._engine_for(*settle_rank(self._job.rank, self._job.world_size))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_made": None, "_running": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _running=WeakSet())
 
     def __len__(self) -> int:
-        """This rank's batches in an epoch."""
+        """This rank's batches in a whole epoch."""
         return len(self._engine)
+
+    @property
+    def workers(self) -> int:
+        return self._engine.settings.workers
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next iteration delivers or resumes."""
+        return self._position.epoch
+
+    @property
+    def indices(self) -> np.ndarray:
+        """The manifest index of each of this rank's samples: as delivered if unshuffled, and else in stored order."""
+        engine = self._engine
+        if engine.settings.world_size == 1:
+            return self._split.indices
+        draws = engine.ordering.part(engine.settings, self._position.current_epoch).draws % engine.count
+        own: np.ndarray = self._split.indices[np.sort(draws) if engine.settings.shuffle else draws]
+        return own
+
+    @cached_property
+    def dataset(self) -> ExportDataset:
+        """The whole split, as `open_dataset` gives it. `weights` follow its order."""
+        return ExportDataset(self._split, self._guard)
+
+    @property
+    def sampler(self) -> "Sampler":
+        return Sampler(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the order and the crops. Until this is first called, each iteration takes the next epoch."""
-        self._epoch, self._advance = _whole("epoch", epoch, 0), False
+        self._position.set_epoch(whole("epoch", epoch, 0))
 
-    def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        epoch = self._epoch
-        self._epoch += self._advance
-        with closing(self._engine.epoch(epoch)) as batches:
-            for batch in batches:
-                yield batch.images, batch.labels
+    def _order(self) -> dict[str, Any]:
+        engine, weights = self._engine, self._job.settings.weights
+        return {
+            "samples": f"{len(self._split)} (checksum {zlib.crc32(self._split.indices.data):08x})",
+            "order": engine.ordering.name(engine.settings),
+            "weights": None if weights is None else f"given (checksum {zlib.crc32(weights.astype('f4').data):08x})",
+            **{name: getattr(engine.settings, name) for name in ("seed", "drop_last", "pad")},
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few plain values that tell what has been delivered. One rank's serves all."""
+        return self._position.state(self._order())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next iteration goes on with the first batch that had not been delivered."""
+        self._position.load(state, self._order())
+
+    def _items(self, engine: OrderedEngine, part: Part) -> _Items:
+        """Views are tuples here, which `Delivery` looks into."""
+        with closing(engine.deliver(part)) as batches:
+            for images, labels, _, other_views, places, boxes in batches:
+                item = (images, *other_views) if self._job.as_list else images, labels
+                if self._fields is None or places is None:
+                    yield item
+                    continue
+                own = boxes if boxes is None or self._job.as_list else boxes[:, 0]
+                yield *item, self._fields.of(part.draws[places] % engine.count, places >= part.real, own)
+
+    def _as_delivered(self, item: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not self._job.as_list:
+            return item
+        if self._fields and "crop" in item[2]:
+            item[2]["crop"] = list(item[2]["crop"])
+        return list(item[0]), *item[1:]
+
+    def _start(self) -> tuple[OrderedEngine, Passage]:
+        engine, job = self._engine, self._job
+        settings = engine.settings
+        if job.world_size is None and not in_process_group() and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            warnings.warn(
+                "WORLD_SIZE is set, but there is no process group, so this rank gets the whole dataset; call "
+                "init_process_group before iterating, or give rank and world_size",
+                stacklevel=3,
+            )
+        if self._guard.check(settings.rank, settings.world_size):
+            self.close()
+        return engine, self._position.begin()
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        # As a generator, this waits for the first batch to be asked for. Lightning calls set_epoch after iter().
+        engine, passage = self._start()
+        if passage.finished:
+            return
+        settings = engine.settings
+        passage.divide(Progress(settings.world_size, self.batch_size, engine.ordering.lanes(settings), 0))
+        while not passage.finished:
+            part = engine.ordering.part(settings, passage.epoch, progress=passage.progress)
+            with closing(self._items(engine, part)) as made:
+                items = self._delivery(made) if self._delivery else made
+                self._running |= {made, items}
+                with closing(items):
+                    for item in items:
+                        passage.count_batch(part.longest)
+                        yield self._as_delivered(item)
+            # After a close() in mid-epoch, the loop starts the workers again.
+            passage.finished |= made in self._running
 
     def close(self) -> None:
-        """Ends the workers and closes the files, as dropping the loader also does."""
-        self._engine.stop()
+        """Ends the workers and closes the files, as dropping the loader also does. It can be iterated again."""
+        for items in list(self._running):
+            with suppress(ValueError):  # It is running in another thread.
+                items.close()
+        self._running.clear()
+        if self._made:
+            self._made[1].stop()
 
 
-def _whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
+class Sampler:
+    """For the code that looks for a DataLoader's sampler, such as Lightning and timm."""
 
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
 
-def _recommended(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(read_json(folder / LOADER_SETTINGS)) if (folder / LOADER_SETTINGS).exists() else {}
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{folder / LOADER_SETTINGS} is damaged ({one_line(error)}); delete it.") from None
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
 
+    def __len__(self) -> int:
+        """This rank's samples in an epoch."""
+        engine = self._loader._engine
+        return engine.settings.share(engine.count)
 
-def _refuse_damage(folder: Path, description: Description, split: str, checksums: bool | None) -> None:
-    entries = description.splits[split]
-    with ThreadPoolExecutor(min(8, usable_cores())) as pool:
-        found = pool.map(lambda entry: damage_of(folder, description.store, entry, checksums), entries)
-        for entry, damage in zip(entries, found, strict=True):
-            if damage:
-                raise UserError(
-                    f"{folder / entry.path}: the shard {entry.name} is damaged: {damage}. Copy the export again, or "
-                    f"delete {entry.catalogue} and run the export target again."
-                )
-
-
-def _default_workers(recommended: dict[str, Any], world_size: int) -> int:
-    """The recommended workers per core, for this rank's share of this machine's cores."""
-    cores = usable_cores() / min(world_size, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-    if "workers" not in recommended:
-        return max(1, round(cores))
-    workers, measured = recommended["workers"], recommended["cores"]
-    # A loader that did not need all the cores there will not use more here.
-    return int(max(1, round(cores * workers / measured if workers >= measured else min(workers, cores))))
-
-
-def _default_engine(store: str, recommended: dict[str, Any], transforms: bool) -> str:
-    """The recommended one. The simplest reads the same files where that is missing or cannot run the transform."""
-    simplest = STORES[store].engines[-1]
-    name: str = recommended.get("engine", simplest)
-    kind = engine_kind(name)
-    return name if all(map(find_spec, kind.requires)) and (kind.takes_transform or not transforms) else simplest
-
-
-def open_loader(
-    path: str | os.PathLike[str],
-    *,
-    batch_size: int | None = None,
-    workers: int | None = None,
-    split: str | None = None,
-    pipeline: str | None = None,
-    transform: Transform | str | None = None,
-    shuffle: bool | None = None,
-    seed: int = 0,
-    drop_last: bool = False,
-    rank: int | None = None,
-    world_size: int | None = None,
-    size: int | None = None,
-    engine: str | None = None,
-    checksums: bool | None = None,
-) -> Loader:
-    """Opens an export. What is left out follows the recommendation; docs/export.md describes each argument."""
-    folder = Path(path).expanduser().resolve()
-    description, recommended = read_description(folder), _recommended(folder)
-    first = next(iter(description.splits))
-    split = first if split is None else split
-    if split not in description.splits:
-        raise UserError(f'{folder}: no split "{split}"; {nearest(split, description.splits)}')
-    if pipeline is None:
-        pipeline = recommended.get("pipeline", "train")
-        pipeline = "eval" if pipeline == "train" and split != first else pipeline
-    if pipeline not in _PIPELINES:
-        raise ValueError(f'unknown pipeline "{pipeline}"; {nearest(str(pipeline), _PIPELINES)}')
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if world_size is None:
-        world_size = torch.distributed.get_world_size() if distributed else 1
-    if rank is None and world_size != 1 and not distributed:
-        raise ValueError("give rank together with world_size")
-    if rank is None:
-        rank = torch.distributed.get_rank() if world_size != 1 else 0
-    if _whole("rank", rank, 0) >= _whole("world_size", world_size, 1):
-        raise ValueError(f"rank {rank} is not below world_size {world_size}")
-
-    settings = Settings(
-        batch_size=_whole("batch_size", recommended.get("batch_size", 64) if batch_size is None else batch_size, 1),
-        workers=_default_workers(recommended, world_size) if workers is None else _whole("workers", workers, 0),
-        pipeline=pipeline,
-        size=_whole("size", recommended.get("size", 224) if size is None else size, 1),
-        interpolation=recommended.get("interpolation", "auto"),
-        transform=transform,
-        shuffle=(split == first and pipeline != "eval") if shuffle is None else shuffle,
-        seed=_whole("seed", seed, 0),
-        drop_last=drop_last,
-        rank=rank,
-        world_size=world_size,
-        start_method=recommended.get("start_method"),
-        **{key: value for name in ENGINES for key, value in recommended.get(name, {}).items()},
-    )
-    _refuse_damage(folder, description, split, checksums)
-    uncached = sum(entry.bytes for entry in description.splits[split]) > CACHEABLE_SHARE * usable_memory_bytes()
-    engine = engine or _default_engine(description.store, recommended, bool(transform))
-    stored = StoredSplit(folder, split, {**recommended.get("hdf5", {}), "uncached": uncached})
-    return Loader(make_engine(engine, stored, settings), description.classes, stored.indices)
+    def __iter__(self) -> Iterator[int]:
+        """This rank's places in `dataset`, as the current epoch delivers them."""
+        engine = self._loader._engine
+        part = engine.ordering.part(engine.settings, self._loader._position.current_epoch)
+        for places in engine.ordering.waiting(engine.settings, part):
+            yield from (part.draws[places] % engine.count).tolist()

@@ -11,8 +11,9 @@ from pictures import make_class_folders
 from PIL import Image
 
 from feedbench.loading.stores import STORES
-from feedbench.loading.stores.dataset import StoredSplit, read_description
+from feedbench.loading.stores.dataset import read_description
 from feedbench.loading.stores.protocol import raw_pixels
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.page_cache import evict, resident_pages
 
 every_store = pytest.mark.parametrize("store", STORES)

@@ -1,6 +1,6 @@
 """The loaders. Each delivers the same batches: see protocol.py.
 
-A new engine is one module with a `make(split, settings)`, and one entry here.
+A new engine is one module with a `make(split, settings)` that returns an `OrderedEngine`, and one entry here.
 """
 
 from dataclasses import dataclass
@@ -31,8 +31,11 @@ class EngineKind:
     exceeds_cores: bool = True
     """It can run more workers than there are cores."""
     takes_transform: bool = True
+    takes_filters: bool = True
+    takes_views: bool = True
+    """choice.py refuses a Python transform, a named filter or several views for an engine that takes none."""
     known_crops: bool = False
-    """It takes the random crops of pixels/crops.py, so verification can check them."""
+    """It takes the random crops of pixels/crops.py, so verification can check them and `fields` tell them."""
     renders: bool = False
     """It reads and decodes through rendering.py, with our JPEG decoder and our hints for uncached files."""
     maps_files: bool = False
@@ -82,6 +85,8 @@ ENGINES = {
         least_workers=1,
         exceeds_cores=False,
         takes_transform=False,
+        takes_filters=False,
+        takes_views=False,
         maps_files=True,
         compiled=True,
         always_keyed=True,

@@ -1,13 +1,13 @@
-"""Makes an engine by name. Each is imported only when it is chosen."""
+"""Makes an engine by name, or says what it cannot do. Each is imported only when it is chosen."""
 
 from collections.abc import Callable
 from importlib import import_module
 
 from feedbench.loading.engines import engine_kind
-from feedbench.loading.engines.protocol import Engine, Settings, UnsupportedError
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.engines.protocol import OrderedEngine, Settings, UnsupportedError
+from feedbench.loading.stores.split import StoredSplit
 
-Maker = Callable[[StoredSplit, Settings], Engine]
+Maker = Callable[[StoredSplit, Settings], OrderedEngine]
 
 
 def load_engine(name: str) -> Maker:
@@ -15,8 +15,31 @@ def load_engine(name: str) -> Maker:
     return make
 
 
-def make_engine(name: str, split: StoredSplit, settings: Settings) -> Engine:
+def obstacle(name: str, settings: Settings, crops: bool = False) -> str | None:
+    """What the engine cannot do of these settings. `crops` asks it to tell its crops."""
+    kind, views = engine_kind(name), settings.full_views
+    needs = (
+        (any(view.transform for view in views), kind.takes_transform, "run a Python transform"),
+        (any(view.interpolation != "auto" for view in views), kind.takes_filters, "resize with a named filter"),
+        (len(views) > 1, kind.takes_views, "cut several views"),
+        (crops, kind.known_crops, "tell its crops"),
+    )
+    return next((what for wanted, able, what in needs if wanted and not able), None)
+
+
+def refuse_obstacle(name: str, settings: Settings, crops: bool = False) -> None:
+    if what := obstacle(name, settings, crops):
+        raise UnsupportedError(f"unsupported: the {name} engine cannot {what}; the threads and torch engines can")
+
+
+def make_engine(name: str, split: StoredSplit, settings: Settings, crops: bool = False) -> OrderedEngine:
+    store = split.description.store
     if name not in split.kind.engines:
-        known = " or ".join(split.kind.engines)
-        raise UnsupportedError(f"the {split.description.store} store is read by {known}, not by {name}.")
+        raise UnsupportedError(f"the {store} store is read by {' or '.join(split.kind.engines)}, not by {name}.")
+    if settings.weights is not None and split.kind.streams:
+        raise UnsupportedError(
+            f"the {store} store is read from end to end, so it cannot draw samples by weights; export to a store "
+            "with random access, such as hdf5_packed."
+        )
+    refuse_obstacle(name, settings, crops)
     return load_engine(name)(split, settings)

@@ -17,10 +17,12 @@ from ffcv.loader.epoch_iterator import EpochIterator
 
 from feedbench.errors import UserError
 from feedbench.loading.engines.buffers import BufferPool
-from feedbench.loading.engines.protocol import Batches, Engine, Settings, UnsupportedError, as_batch
+from feedbench.loading.engines.choice import refuse_obstacle
+from feedbench.loading.engines.order import Ordering, Part
+from feedbench.loading.engines.protocol import Batches, OrderedEngine, Settings, as_batch
 from feedbench.loading.engines.rendering import single_threaded_opencv
-from feedbench.loading.pixels.crops import CENTRE_SHARES, uniform
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.pixels.crops import uniform
+from feedbench.loading.stores.split import StoredSplit
 
 _AHEAD = 3
 
@@ -43,31 +45,53 @@ def _whole(height: int, width: int, scale: Any, ratio: Any) -> tuple[int, int, i
     return 0, 0, height, width
 
 
-def _centre(height: int, width: int, scale: Any, ratio: float) -> tuple[int, int, int, int]:
-    # FFCV's own rounds down, and crashes on the empty crop of a picture that is one pixel wide.
-    side = max(1, int(ratio * min(height, width) + 0.5))
-    return (height - side) // 2, (width - side) // 2, side, side
+def _centre(height: int, width: int, aspect: float, share: float) -> tuple[int, int, int, int]:
+    # FFCV's own is square, rounds down, and crashes on the empty crop of a picture that is one pixel wide.
+    fitting = share * min(height, width / aspect)
+    high, wide = max(1, int(fitting + 0.5)), min(width, max(1, int(fitting * aspect + 0.5)))
+    return (height - high) // 2, (width - wide) // 2, high, wide
 
 
 class _FixedCrop(CenterCropRGBImageDecoder):
+    def __init__(self, size: tuple[int, int], share: float) -> None:
+        super().__init__(size, share)
+        self.scale = size[1] / size[0]  # FFCV hands this and the share to the crop's function.
+
     @property
     def get_crop_generator(self) -> Any:
         return _centre if self.ratio else _whole
 
 
-class FfcvEngine(Engine):
+class _Traversal(Ordering):
+    """FFCV chooses the order. Its own iterator could not repeat samples, for cycles or for equal ranks."""
+
+    def __init__(self, loader: Any, rows: np.ndarray) -> None:
+        super().__init__(len(rows))
+        self._loader, self._rows = loader, rows
+
+    def name(self, settings: Settings) -> str:
+        return f"ffcv {settings.order}" if settings.shuffle and settings.weights is None else super().name(settings)
+
+    def whole(self, settings: Settings, epoch: int, cycles: int) -> np.ndarray:
+        if settings.weights is not None:
+            return super().whole(settings, epoch, cycles)
+        by_row = np.argsort(self._rows)
+        orders = [self._loader.traversal_order.sample_order(epoch * cycles + cycle) for cycle in range(cycles)]
+        return by_row[np.searchsorted(self._rows[by_row], np.concatenate(orders).astype(np.int64))]
+
+
+class FfcvEngine(OrderedEngine):
     def __init__(self, samples: FfcvSamples, settings: Settings) -> None:
-        super().__init__(len(samples.rows), settings)
-        if settings.transform:
-            raise UnsupportedError("unsupported: FFCV compiles its pipeline, and cannot run a Python transform")
-        if settings.interpolation != "auto":
-            raise UnsupportedError(f"unsupported: FFCV resizes by area only, not by {settings.interpolation}")
-        self._samples = samples
+        refuse_obstacle("ffcv", settings)
+        (view,) = settings.full_views
+        self._samples, self._flip = samples, view.flip if view.pipeline == "train" else 0
         self._order = settings.order if settings.shuffle else "sequential"
-        self._buffers = BufferPool(settings.batch_size, settings.size, 3)
-        size = (settings.size, settings.size)
-        share = CENTRE_SHARES.get(settings.pipeline, 0.0)
-        decoder = RandomResizedCropRGBImageDecoder(size) if settings.pipeline == "train" else _FixedCrop(size, share)
+        self._buffers = BufferPool((settings.batch_size, *view.size, 3), np.dtype(np.uint8), 5, settings.pinned)
+        if view.pipeline == "train":
+            ranges = (tuple(map(float, each)) for each in (view.scale, view.ratio))
+            decoder = RandomResizedCropRGBImageDecoder(view.size, *ranges)
+        else:
+            decoder = _FixedCrop(view.size, {"eval": float(view.crop_pct), "square": 1.0, "resize": 0.0}[view.pipeline])
         pipelines: dict[str, Any] = dict.fromkeys(samples.fields) | {samples.image_field: [decoder]}
         if samples.label_field:
             pipelines[samples.label_field] = [IntDecoder()]
@@ -84,6 +108,7 @@ class FfcvEngine(Engine):
             drop_last=False,
             batches_ahead=_AHEAD,
         )
+        super().__init__(_Traversal(self._loader, samples.rows), settings)
         self._outputs = list(self._loader.pipeline_specs)
         self._compiled = False
 
@@ -96,36 +121,32 @@ class FfcvEngine(Engine):
 
     def start(self) -> None:
         if not self._compiled:
-            list(self._run(np.zeros(1, np.int64), 0))
+            list(self.deliver(Part(0, np.zeros(1, np.int64), 1)))
             self._compiled = True
             self.stop()
 
-    def epoch(self, number: int, cycles: int = 1) -> Batches:
-        rows = self._samples.rows
-        by_row = np.argsort(rows)
-        # FFCV chooses the order. Its own iterator could not repeat samples, for cycles or for equal ranks.
-        orders = [self._loader.traversal_order.sample_order(number * cycles + cycle) for cycle in range(cycles)]
-        positions = by_row[np.searchsorted(rows[by_row], np.concatenate(orders).astype(np.int64))]
-        return self._run(self.settings.own_part(positions), number)
-
-    def _run(self, positions: np.ndarray, number: int) -> Batches:
+    def deliver(self, part: Part) -> Batches:
         single_threaded_opencv()
-        samples, settings = self._samples, self.settings
-        flips = uniform(settings.seed, number * settings.world_size + settings.rank, np.arange(len(positions)), 1) < 0.5
-        iterator = EpochIterator(self._loader, samples.rows[positions])
+        samples, settings, positions = self._samples, self.settings, part.draws % self.count
+        if not len(waiting := positions[part.skip * settings.batch_size :]):
+            return
+        turn = part.epoch * settings.world_size + settings.rank
+        flips = uniform(settings.seed, turn, np.arange(len(positions)), 1)[:, 0] < self._flip
+        iterator = EpochIterator(self._loader, samples.rows[waiting])
         try:
-            for batch, flipped in zip(settings.batched(positions), settings.batched(flips[:, 0]), strict=True):
+            for places in self.ordering.waiting(settings, part):
+                batch, flipped = positions[places], flips[places]
                 fields = dict(zip(self._outputs, self._next(iterator), strict=True))
                 # FFCV reuses its buffers, so each picture is copied. Flipping it on the way is quicker than
                 # FFCV's RandomHorizontalFlip.
                 pixels = self._buffers.take(len(batch))
                 for source, target, flip in zip(fields[samples.image_field], pixels, flipped, strict=True):
-                    if flip and settings.pipeline == "train":
+                    if flip:
                         cv2.flip(source, 1, target)
                     else:
                         target[:] = source
                 labels = fields[samples.label_field].reshape(-1) if samples.label_field else samples.labels[batch]
-                yield as_batch(pixels, labels.astype(np.int64), samples.indices[batch])
+                yield as_batch([pixels], labels.astype(np.int64), samples.indices[batch], places)
         finally:
             iterator.iter_ixes = iter(())
             while iterator.is_alive():
@@ -150,5 +171,5 @@ class FfcvEngine(Engine):
         self._buffers.clear()
 
 
-def make(split: StoredSplit, settings: Settings) -> Engine:
+def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
     return FfcvEngine(FfcvSamples(split.shards[0].path, np.arange(len(split)), split.indices, split.labels), settings)

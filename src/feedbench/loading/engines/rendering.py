@@ -21,7 +21,7 @@ from feedbench.loading.pixels.kernel.jobs import make_job
 from feedbench.loading.pixels.normalising import look_up
 from feedbench.loading.pixels.spans import Spans, spans_of
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.plugins import load_function
 
 _FOREIGN = -1
@@ -86,8 +86,7 @@ class Renderer:
         names, forms = split.indices[positions] + (cycles << 32), split.formats[positions]
         boxes = [crop_boxes(view, *sides, names, self.seed, epoch, number) for number, view in enumerate(self.views)]
         numbers = np.select([forms == form for form in self._formats], list(self._formats.values()), _FOREIGN)
-        find = getattr(split, "spans", None)
-        spans = find(positions) if find and self.mapped and binding.load_kernel() else None
+        spans = split.spans(positions) if self.mapped and binding.load_kernel() else None
         return Orders(positions, np.stack(boxes, axis=1), np.stack([numbers, *sides], axis=1), spans)
 
     def read(self, orders: Orders) -> Iterator[np.ndarray]:

@@ -8,22 +8,26 @@ from pathlib import Path
 import numpy as np
 
 from feedbench.loading.engines.buffers import BufferPool
-from feedbench.loading.engines.protocol import Batches, Engine, Settings, as_batch
+from feedbench.loading.engines.order import Ordering, Part
+from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings, as_batch
 from feedbench.loading.engines.rendering import Orders, Renderer, single_threaded_opencv
 from feedbench.loading.engines.workers import Job, Workers, batches_ahead
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.stores.split import StoredSplit
 
 # Drawing crops takes some fifty NumPy calls, however few the samples, and many of them hand the GIL back and forth.
 _PLANNED_AT_ONCE = 2048
 
 
-class ThreadsEngine(Engine):
+class ThreadsEngine(OrderedEngine):
     def __init__(self, split: StoredSplit, settings: Settings) -> None:
-        super().__init__(len(split), settings)
+        super().__init__(Ordering(len(split)), settings)
         self._split = split
-        self._renderer = Renderer(split, settings.views, settings.seed, mapped=True)
+        self._renderer = Renderer(split, settings.full_views, settings.seed, mapped=True, table=settings.table)
         self._threads = max(settings.workers, 1)
-        self._buffers = BufferPool(settings.batch_size, settings.size, self.in_flight + 2)
+        self._buffers = [
+            BufferPool(shape, self._renderer.dtype, self.in_flight + 4, settings.pinned)
+            for shape in self._renderer.shapes(settings.batch_size)
+        ]
 
     @property
     def in_flight(self) -> int:
@@ -35,43 +39,43 @@ class ThreadsEngine(Engine):
     def start(self) -> None:
         single_threaded_opencv()
 
-    def _planned(self, number: int, cycles: int) -> Iterator[tuple[Orders, np.ndarray, np.ndarray]]:
-        """The orders, labels and indices of each batch."""
-        split, size = self._split, self.settings.batch_size
-        draws, step = self.settings.draws(len(split), number, cycles), -(-_PLANNED_AT_ONCE // size) * size
-        for first in range(0, len(draws), step):
-            block = draws[first : first + step]
-            orders, positions = self._renderer.orders(block, number), block % len(split)
-            for start in range(0, len(block), size):
-                own = positions[start : start + size]
-                yield orders[start : start + size], split.labels[own], split.indices[own]
+    def _planned(self, part: Part) -> Iterator[tuple[np.ndarray, Orders]]:
+        """The places and the orders of each batch."""
+        waiting = self.ordering.waiting(self.settings, part)
+        while block := list(islice(waiting, -(-_PLANNED_AT_ONCE // self.settings.batch_size))):
+            orders, start = self._renderer.orders(part.draws[np.concatenate(block)], part.epoch), 0
+            for places in block:
+                yield places, orders[start : start + len(places)]
+                start += len(places)
 
-    def epoch(self, number: int, cycles: int = 1) -> Batches:
+    def deliver(self, part: Part) -> Batches:
         self.start()
-        pending: deque[tuple[Job, np.ndarray, np.ndarray, np.ndarray]] = deque()
-        workers = Workers(self._renderer, self._threads)
+        pending: deque[tuple[Job, Batch]] = deque()
+        workers, split = Workers(self._renderer, self._threads), self._split
 
-        def submit(orders: Orders, labels: np.ndarray, indices: np.ndarray) -> None:
-            pixels = self._buffers.take(len(orders))
-            pending.append((workers.submit([pixels], orders), pixels, labels, indices))
+        def submit(places: np.ndarray, orders: Orders) -> None:
+            views = [pool.take(len(places)) for pool in self._buffers]
+            labels, indices = split.labels[orders.positions], split.indices[orders.positions]
+            pending.append((workers.submit(views, orders), as_batch(views, labels, indices, places, orders.boxes)))
 
         try:
-            waiting = self._planned(number, cycles)
+            waiting = self._planned(part)
             while True:
                 for planned in islice(waiting, self.in_flight - len(pending)):
                     submit(*planned)
                 if not pending:
                     return
                 pending[0][0].result()
-                yield as_batch(*pending.popleft()[1:])
+                yield pending.popleft()[1]
         finally:
             # Also reached when the caller drops the iterator. `pending` keeps its buffers until the threads end.
             workers.close()
 
     def stop(self) -> None:
         self._split.close()
-        self._buffers.clear()
+        for pool in self._buffers:
+            pool.clear()
 
 
-def make(split: StoredSplit, settings: Settings) -> Engine:
+def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
     return ThreadsEngine(split, settings)

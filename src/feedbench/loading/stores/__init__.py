@@ -10,6 +10,12 @@ if TYPE_CHECKING:
     from feedbench.loading.stores.protocol import Store
 
 
+MOST_OPEN_SHARDS = 512
+"""For each split in each process. A stream has one open."""
+CATALOGUE_BYTES_PER_SAMPLE = 72
+"""What a rank holds for each sample: its row of the catalogue, its address and its place in the epoch's order."""
+
+
 @dataclass(frozen=True)
 class StoreKind:
     """What planning needs to know of a store without importing its library."""
@@ -20,6 +26,11 @@ class StoreKind:
     one_file: bool = False
     formats: tuple[str, ...] | None = None
     """The only image formats that it can hold. Other pictures are stored as raw pixels."""
+    contiguous: bool = False
+    """Each sample is one range of its shard's file, which `Store.extents` gives."""
+    file_per_sample: bool = False
+    open_shard_bytes: int = 2**17
+    """The memory that a process holds for an open shard of 8,192 samples, at most."""
 
     @property
     def streams(self) -> bool:
@@ -33,14 +44,14 @@ class StoreKind:
 
 # Simplest first: this order breaks ties.
 STORES = {
-    "folder": StoreKind(""),
-    "hdf5_packed": StoreKind(".h5", ("h5py",)),
+    "folder": StoreKind("", file_per_sample=True),
+    "hdf5_packed": StoreKind(".h5", ("h5py",), contiguous=True, open_shard_bytes=2**20),
     "lmdb": StoreKind(".lmdb", ("lmdb",)),
-    "hdf5": StoreKind(".h5", ("h5py",)),
-    "pytables": StoreKind(".h5", ("tables",)),
+    "hdf5": StoreKind(".h5", ("h5py",), open_shard_bytes=2**21),
+    "pytables": StoreKind(".h5", ("tables",), open_shard_bytes=2**21),
     "parquet": StoreKind(".parquet", ("pyarrow",), access="stream"),
-    "webdataset": StoreKind(".tar", ("webdataset",), access="stream"),
-    "ffcv": StoreKind(".ffcv", access="ffcv", one_file=True, formats=("jpg", "ppm")),
+    "webdataset": StoreKind(".tar", ("webdataset",), access="stream", contiguous=True),
+    "ffcv": StoreKind(".ffcv", access="ffcv", one_file=True, formats=("jpg", "ppm"), contiguous=True),
 }
 
 

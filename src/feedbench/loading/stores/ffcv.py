@@ -24,7 +24,8 @@ from feedbench.loading.stores.ffcv_format import (
     row_type,
     rows_start,
 )
-from feedbench.loading.stores.protocol import RAW, RandomAccessStore, Read, Shard, map_file, mapped_reader
+from feedbench.loading.stores.mapping import map_file
+from feedbench.loading.stores.protocol import RAW, RandomAccessStore, Read, Shard
 
 _FIELDS = (("image", Kind.IMAGE), ("label", Kind.INTEGER))
 _ROW, _ROWS_AT = row_type(_FIELDS), rows_start(len(_FIELDS))
@@ -78,11 +79,14 @@ class FfcvStore(RandomAccessStore):
         used = int(allocations["offset"][-1] + allocations["size"][-1] - allocations["offset"][0])
         return len(whole) - used - rows.nbytes - allocations.nbytes
 
-    @contextmanager
-    def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
+    def extents(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         allocations = _tables(map_file(shard.path, mmap.MADV_RANDOM))[1].copy()
         starts = allocations["offset"].astype(np.int64)
-        yield mapped_reader(shard, starts, starts + allocations["size"].astype(np.int64))
+        return starts, starts + allocations["size"].astype(np.int64)
+
+    @contextmanager
+    def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
+        yield self.mapped_reader(shard)
 
     def labels(self, shard: Shard) -> list[int]:
         return list(_tables(map_file(shard.path))[0]["label"].tolist())

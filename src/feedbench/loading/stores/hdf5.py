@@ -8,7 +8,11 @@ from typing import Any
 import h5py
 import numpy as np
 
+from feedbench.loading.stores.locks import LIBRARY_LOCK
 from feedbench.loading.stores.protocol import RAW, Catalogue, RandomAccessStore, Read, Shard, as_array, raw_pixels
+
+# HDF5 counts what it caches by its size on disk, which is a tenth of that in memory. Its default grows to 32 MiB.
+_METADATA_BYTES = 2**16
 
 
 def create_file(path: Path) -> h5py.File:
@@ -45,9 +49,14 @@ class Hdf5Store(RandomAccessStore):
     def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
         keys = shard.catalogue["key"]
         with open_file(shard.path, shard.options) as file:
+            cache = file.id.get_mdc_config()
+            cache.set_initial_size = True
+            cache.initial_size = cache.min_size = cache.max_size = _METADATA_BYTES
+            file.id.set_mdc_config(cache)
 
             def read(position: int) -> np.ndarray:
-                content: np.ndarray = file[bytes(keys[position])][()].reshape(-1)
+                with LIBRARY_LOCK:
+                    content: np.ndarray = file[bytes(keys[position])][()].reshape(-1)
                 return content
 
             yield read

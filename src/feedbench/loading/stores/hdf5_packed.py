@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from feedbench.loading.stores.hdf5 import create_file, open_file
-from feedbench.loading.stores.protocol import RandomAccessStore, Read, Shard, as_array, mapped_reader
+from feedbench.loading.stores.locks import LIBRARY_LOCK
+from feedbench.loading.stores.protocol import RandomAccessStore, Read, Shard, as_array
 
 
 class PackedHdf5Store(RandomAccessStore):
@@ -20,15 +21,25 @@ class PackedHdf5Store(RandomAccessStore):
             for start, content in zip(offsets[:-1].tolist(), contents, strict=True):
                 data[start : start + len(content)] = as_array(content)
 
+    def extents(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        with LIBRARY_LOCK, open_file(shard.path, shard.options) as file:
+            offsets = file["offsets"][()] + file["data"].id.get_offset()
+        return offsets[:-1], offsets[1:]
+
     @contextmanager
     def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
+        if mapped:
+            yield self.mapped_reader(shard)
+            return
         with open_file(shard.path, shard.options) as file:
             offsets, data = file["offsets"][()], file["data"]
-            if not mapped:
-                yield lambda position: data[offsets[position] : offsets[position + 1]]
-                return
-            offsets += data.id.get_offset()
-        yield mapped_reader(shard, offsets[:-1], offsets[1:])
+
+            def read(position: int) -> np.ndarray:
+                with LIBRARY_LOCK:
+                    content: np.ndarray = data[offsets[position] : offsets[position + 1]]
+                return content
+
+            yield read
 
     def labels(self, shard: Shard) -> list[int]:
         with open_file(shard.path, shard.options) as file:

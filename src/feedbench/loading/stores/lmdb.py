@@ -1,6 +1,5 @@
 """LMDB, as one file: the keys `image-000000000` and `label-000000000` for each position, and `num-samples`."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,25 +8,27 @@ from weakref import WeakValueDictionary
 import lmdb
 import numpy as np
 
+from feedbench.loading.stores.locks import fork_safe_lock
+from feedbench.loading.stores.mapping import Borrowed
 from feedbench.loading.stores.protocol import RandomAccessStore, Read, Shard, as_array
 
 _COMMIT_BYTES, _LARGE_VALUE_BYTES = 2**26, 2**16
 
 
 class _Database:
-    """Open until its last user drops it."""
+    """Open until its last user, and the last value read from it, are dropped."""
 
     def __init__(self, path: Path, readahead: bool) -> None:
         environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=readahead)
         self._transaction = environment.begin(buffers=True)
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
-    def get(self, key: bytes) -> memoryview:
+    def get(self, key: bytes) -> np.ndarray:
         with self._lock:
             value = self._transaction.get(key)
         if value is None:
             raise KeyError(key.decode())
-        return memoryview(value)
+        return np.asarray(Borrowed(as_array(value).ctypes.data, len(value), self))
 
 
 # LMDB refuses to open a file twice in one process, so two loaders share it.
@@ -64,7 +65,7 @@ class LmdbStore(RandomAccessStore):
         database = _database(shard)
 
         def read(position: int) -> np.ndarray:
-            return as_array(database.get(b"image-%09d" % position))
+            return database.get(b"image-%09d" % position)
 
         yield read
 

@@ -1,13 +1,12 @@
 """Parquet, laid out as Hugging Face Datasets does it: `image` (bytes and path), `label` and `index`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedbench.loading.stores.protocol import Shard, Store, as_array
+from feedbench.loading.stores.protocol import Shard, Store, Stream, as_array
 
 _ROW_GROUP = 100
 _IMAGE = pa.struct([("bytes", pa.large_binary()), ("path", pa.string())])
@@ -15,6 +14,8 @@ _SCHEMA = pa.schema([("image", _IMAGE), ("label", pa.int64()), ("index", pa.int6
 
 
 class ParquetStore(Store):
+    seek_samples = _ROW_GROUP
+
     def write(self, shard: Shard, contents: Iterable[bytes]) -> None:
         images = ({"bytes": each, "path": path} for each, path in zip(contents, shard.texts("path"), strict=True))
         # Image files do not compress, and a dictionary or statistics of them would only cost time.
@@ -24,7 +25,7 @@ class ParquetStore(Store):
                 numbers = (shard.catalogue[name][start : start + _ROW_GROUP] for name in ("class_id", "index"))
                 writer.write_table(pa.table([list(islice(images, _ROW_GROUP)), *numbers], schema=_SCHEMA))
 
-    def stream(self, shard: Shard, start: int, stop: int) -> Iterator[tuple[np.ndarray, int]]:
+    def stream(self, shard: Shard, start: int, stop: int) -> Stream:
         with pq.ParquetFile(str(shard.path)) as file:
             for group in range(start // _ROW_GROUP, (stop - 1) // _ROW_GROUP + 1):
                 rows = file.read_row_group(group, ["image.bytes", "label"], use_threads=False)

@@ -1,20 +1,19 @@
 """What a store is: a way to write a shard of image files, and to read it back."""
 
-import ctypes
-import mmap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from feedbench.loading.stores.locks import fork_safe_lock
+from feedbench.loading.stores.mapping import MappedSamples
+
 RAW = "ppm"
 """Raw pixels travel as a binary PPM file, which any image library opens and whose tail is the pixel array."""
-
-_FETCH_BYTES = 2**17
 
 Catalogue = Mapping[str, np.ndarray]
 """A row per sample: `index`, `class_id`, `width`, `height`, `nbytes`, and as UTF-8 `format`, `path` and `key`."""
@@ -35,12 +34,18 @@ class Shard:
         return [text.decode() for text in self.catalogue[column].tolist()]
 
 
+Stream = Generator[tuple[np.ndarray, int], None, None]
+
+
 class Read(Protocol):
     def __call__(self, position: int, /) -> np.ndarray:
         """A flat uint8 array: the image file or, for raw pixels, anything that ends with them. Thread-safe."""
 
 
 class Store(ABC):
+    seek_samples = 1
+    """A stream reads this many samples at a time, so within them it is quicker to go on than to start anew."""
+
     def location(self, folder: Path, split: str, name: str) -> Path:
         return folder / name
 
@@ -60,24 +65,60 @@ class Store(ABC):
         """`contents` has an image file for each row of the catalogue, and must not be held whole."""
 
     @abstractmethod
-    def stream(self, shard: Shard, start: int, stop: int) -> Iterator[tuple[np.ndarray, int]]:
+    def stream(self, shard: Shard, start: int, stop: int) -> Stream:
         """The content and the label, as the container has them, of each position in the range."""
 
     def block_samples(self, shard_samples: int) -> int:
-        """How many samples lie between the places at which a stream can start without reading what is before."""
+        """How many neighbours a shuffled stream keeps together."""
         return shard_samples
+
+    def open(self, shard: Shard, mapped: bool) -> AbstractContextManager[Read]:
+        """`mapped` allows reading through a memory map in place of the container's own library."""
+        return closing(_Cursor(self, shard))
+
+    def extents(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        """Where each sample starts and stops in the file, for a store whose kind is `contiguous`."""
+        raise NotImplementedError
+
+    def mapped_reader(self, shard: Shard) -> Read:
+        return MappedSamples(shard.path, *self.extents(shard), bool(shard.options.get("uncached")))
+
+
+class _Cursor:
+    """Reads a stream by position, which is quick as long as the positions follow each other."""
+
+    def __init__(self, store: Store, shard: Shard) -> None:
+        self._store, self._shard, self._lock = store, shard, fork_safe_lock()
+        self._stream: Stream | None = None
+        self._next = 0
+
+    def __call__(self, position: int, /) -> np.ndarray:
+        with self._lock:
+            step, stream = self._store.seek_samples, self._stream
+            if stream is None or position < self._next or position // step > self._next // step:
+                self.close()
+                stream, self._next = self._store.stream(self._shard, position, len(self._shard)), position
+            self._stream = None  # A stream that fails is not used again.
+            for place, (content, _) in enumerate(stream, self._next):
+                if place == position:
+                    self._stream, self._next = stream, position + 1
+                    return content
+        raise ValueError("the shard ends before its catalogue does")
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
 
 
 class RandomAccessStore(Store):
     @abstractmethod
-    def open(self, shard: Shard, mapped: bool) -> AbstractContextManager[Read]:
-        """`mapped` allows reading through a memory map in place of the container's own library."""
+    def open(self, shard: Shard, mapped: bool) -> AbstractContextManager[Read]: ...
 
     @abstractmethod
     def labels(self, shard: Shard) -> Sequence[int]:
         """As the container has them."""
 
-    def stream(self, shard: Shard, start: int, stop: int) -> Iterator[tuple[np.ndarray, int]]:
+    def stream(self, shard: Shard, start: int, stop: int) -> Stream:
         labels = self.labels(shard)
         with self.open(shard, mapped=False) as read:
             for position in range(start, stop):
@@ -98,31 +139,3 @@ def raw_pixels(content: np.ndarray, width: int, height: int) -> np.ndarray:
 
 def as_array(content: Any) -> np.ndarray:
     return np.frombuffer(content, np.uint8)
-
-
-def map_file(path: Path, advice: int = mmap.MADV_NORMAL) -> np.ndarray:
-    """The map closes when the last view of it is dropped."""
-    with path.open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    mapped.madvise(advice)
-    return as_array(mapped)
-
-
-def mapped_reader(shard: Shard, starts: np.ndarray, stops: np.ndarray) -> Read:
-    """Reads those ranges of the shard's file without a copy."""
-    if not shard.options.get("uncached"):
-        whole = map_file(shard.path)
-        return lambda position: whole[starts[position] : stops[position]]
-    # The kernel's own read-ahead fetches the neighbours too. In a small sample they are all wanted soon, which
-    # flatters it; in a dataset larger than memory they are evicted unread.
-    whole, advise = map_file(shard.path, mmap.MADV_RANDOM), ctypes.CDLL(None).madvise
-    advise.argtypes, address = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int), whole.ctypes.data
-
-    def read(position: int) -> np.ndarray:
-        start, stop = int(starts[position]), int(stops[position])
-        # One call fetches no more than the disk's read-ahead size.
-        for first in range(start - start % mmap.PAGESIZE, stop, _FETCH_BYTES):
-            advise(address + first, min(_FETCH_BYTES, stop - first), mmap.MADV_WILLNEED)
-        return whole[start:stop]
-
-    return read

@@ -1,16 +1,13 @@
 """PyTables: a variable-length array `/images` with an image file per row, beside `/labels` and `/indices`."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import tables
 
+from feedbench.loading.stores.locks import LIBRARY_LOCK
 from feedbench.loading.stores.protocol import RandomAccessStore, Read, Shard, as_array
-
-# PyTables releases the GIL inside HDF5, which is not thread-safe, not even across files.
-_LOCK = threading.RLock()
 
 
 class PyTablesStore(RandomAccessStore):
@@ -24,23 +21,23 @@ class PyTablesStore(RandomAccessStore):
 
     @contextmanager
     def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
-        with _LOCK:
+        with LIBRARY_LOCK:
             file = tables.open_file(shard.path)
             images = file.root.images
 
         def read(position: int) -> np.ndarray:
-            with _LOCK:
+            with LIBRARY_LOCK:
                 content: np.ndarray = images.read(position, position + 1)[0]
             return content
 
         try:
             yield read
         finally:
-            with _LOCK:
+            with LIBRARY_LOCK:
                 file.close()
 
     def labels(self, shard: Shard) -> list[int]:
-        with _LOCK, tables.open_file(shard.path) as file:
+        with LIBRARY_LOCK, tables.open_file(shard.path) as file:
             return list(file.root.labels.read())
 
 

@@ -1,13 +1,15 @@
 """WebDataset: a tar file in which `<manifest index>.jpg` (or .png, .ppm, ...) is followed by its `.cls`."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from webdataset import TarWriter
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
-from feedbench.loading.stores.protocol import Shard, Store, as_array
+from feedbench.loading.stores.protocol import Read, Shard, Store, Stream, as_array
+
+_BLOCK = 512
 
 
 class WebDatasetStore(Store):
@@ -18,12 +20,26 @@ class WebDatasetStore(Store):
                 # WebDataset cuts a key at its first dot, so a path cannot be one.
                 writer.write({"__key__": f"{index:09d}", suffix: content, "cls": b"%d" % label})
 
-    def stream(self, shard: Shard, start: int, stop: int) -> Iterator[tuple[np.ndarray, int]]:
+    def extents(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        # A sample is a header, the image in whole blocks, another header and one block for the label.
+        sizes = shard.catalogue["nbytes"]
+        steps = (-(-sizes // _BLOCK) + 3) * _BLOCK
+        starts = np.cumsum(steps) - steps + _BLOCK
+        return starts, starts + sizes
+
+    def open(self, shard: Shard, mapped: bool) -> AbstractContextManager[Read]:
+        return nullcontext(self.mapped_reader(shard)) if mapped else super().open(shard, mapped)
+
+    def stream(self, shard: Shard, start: int, stop: int) -> Stream:
+        indices, formats = shard.catalogue["index"], shard.catalogue["format"]
         # As a URL, a path with braces or a colon would be expanded or run, so the file is opened here.
         with shard.path.open("rb") as file:
+            file.seek(self.extents(shard)[0][start] - _BLOCK)
             samples = group_by_keys(tar_file_expander([{"url": shard.path.name, "stream": file}]))
-            for sample, suffix in islice(zip(samples, shard.texts("format"), strict=False), start, stop):
-                yield as_array(sample[suffix]), int(sample["cls"])
+            for place, sample in zip(range(start, stop), samples, strict=False):
+                if int(sample["__key__"]) != indices[place]:
+                    raise ValueError(f"it holds sample {sample['__key__']} in place of {indices[place]}")
+                yield as_array(sample[formats[place].decode()]), int(sample["cls"])
 
 
 STORE = WebDatasetStore()

@@ -23,7 +23,9 @@ from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm,
 from feedbench.preparing.listing import Summary, read_listing, read_summary, rows_digest
 from feedbench.preparing.sample import without_rejected
 from feedbench.preparing.sources.order import mixed_order
+from feedbench.preparing.sources.pixel_values import REVISED
 from feedbench.preparing.sources.protocol import UNLABELLED, Entry, Source
+from feedbench.preparing.sources.splits import is_training
 from feedbench.settings import as_plain
 from feedbench.units import counted
 
@@ -80,7 +82,7 @@ def choose_export(
         raise UserError(f"{settings.source.path}: the audit and the filter leave no image to train on.")
     notes = Notes(warnings=list(_gaps(rows, summary, int((audited["status"] != "kept").sum()))))
     guess = estimated_bytes(rows, encoding)
-    del rows["correction"]
+    revised = rows.loc[rows.pop("correction").isin(REVISED), "index"].tolist()
     most = min(settings.shard_samples, max(1, int(_SHARD_BYTES * len(rows) / guess)))
     content: dict[str, Any] = {
         "store": store,
@@ -89,7 +91,10 @@ def choose_export(
         "options": settings.options[store],
         "seed": settings.seed,
     }
-    identity = digest([DATASET_VERSION, as_plain(content), most, settings.source.options, rows_digest(rows)], 8)
+    shaping = [DATASET_VERSION, as_plain(content), most, settings.source.options, rows_digest(rows)]
+    # These count only where they apply, so that every other export that was written without them is still found.
+    guessed_first = len(summary.splits) > 1 and not is_training(summary.splits[0]) and summary.splits[0]
+    identity = digest([*shaping, *filter(None, [revised, guessed_first])], 8)
     folder = settings.parent / f"{settings.name}-{store}-{encoding.name}-{identity}"
 
     size, finished = form.whole_bytes or guess, (folder / DESCRIPTION).exists()

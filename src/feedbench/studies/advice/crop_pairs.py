@@ -8,7 +8,8 @@ import numpy as np
 
 from feedbench.loading.engines.rendering import Renderer, cut_into
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.dataset import Description, StoredSplit
+from feedbench.loading.stores.dataset import Description
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.preparing.encoding.shard_writer import ShardWriter
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.engines.rendering import Renderer, single_threaded_opencv
-from feedbench.loading.engines.stored import StreamedBatches
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring import page_cache
 from feedbench.measuring.hardware import usable_cores
 from feedbench.studies.loaders.trial import Row
@@ -25,15 +24,14 @@ Steps = Callable[[int], Iterator[np.ndarray]]
 
 
 def stored_steps(split: StoredSplit, settings: Settings, mapped: bool) -> Steps:
-    renderer = Renderer(split, settings.views, settings.seed, mapped)
-    stream = StreamedBatches(split, settings) if split.kind.streams else None
+    renderer = Renderer(split, settings.full_views, settings.seed, mapped)
 
     def steps(first: int) -> Iterator[np.ndarray]:
         draws = np.roll(np.arange(min(len(split), 2048)), -first)
         orders = renderer.orders(draws, 0)
         targets = [np.empty(shape, renderer.dtype) for shape in renderer.shapes(_CHUNK)]
         while True:
-            contents = (content for _, content, _ in stream.read(draws)) if stream else renderer.read(orders)
+            contents = renderer.read(orders)
             for start in range(0, len(draws), _CHUNK):
                 own, started = orders[start : start + _CHUNK], time.perf_counter()
                 held, read = list(islice(contents, len(own))), time.perf_counter()

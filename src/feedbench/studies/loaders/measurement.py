@@ -11,7 +11,7 @@ from feedbench.importing import quick_imports
 from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.pixels.code_path import decoder_name
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.turns import running_s
 from feedbench.studies.loaders import breakdown
 from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of

@@ -73,7 +73,7 @@ class SourceBatches:
             return None
         positions = request[1] % len(self.entries)
         images = default_collate(list(map(self.finish, self.load_batch(positions.tolist()))))
-        return images, self._labels[positions], self._indices[positions]
+        return Parts(images, self._labels[positions], self._indices[positions])
 
     def close(self) -> None:
         """No file stays open."""

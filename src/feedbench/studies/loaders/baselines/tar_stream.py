@@ -4,8 +4,7 @@ The library has no way to read only a sample, so it is handed the stretches of t
 """
 
 import io
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from PIL import Image
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from feedbench.loading.engines.dataloader import MapEngine
+from feedbench.loading.engines.order import Ordering
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.members import stretch_of
@@ -29,18 +29,18 @@ class StreamBatches(MemberBatches):
             yield self.decode(sample[self.entries[position].path.rpartition("/")[2].partition(".")[2].lower()])
 
 
-class StreamEngine(MapEngine):
+class _Runs(Ordering):
     """A batch is a run of neighbours, as a stream delivers them, and the runs come in a random order."""
 
-    def request(self, loader: Any, number: int, cycles: int) -> None:
-        super().request(loader, number, cycles)
-        if cycles:
-            random, size = np.random.default_rng([self.settings.seed, number]), self.settings.batch_size
-            runs = [
-                run for _ in range(cycles) for run in np.split(np.arange(self.count), range(size, self.count, size))
-            ]
-            loader.sampler.items = [(number, runs[place]) for place in random.permutation(len(runs))]
+    def whole(self, settings: Settings, epoch: int, cycles: int) -> np.ndarray:
+        return np.arange(cycles * self.count)
+
+    def batches(self, settings: Settings, epoch: int, share: int) -> Iterator[np.ndarray]:
+        # The library takes two neighbours with one key for one sample, so no run goes past the end of the data.
+        cycles = np.split(np.arange(share), range(-settings.rank * share % self.count or self.count, share, self.count))
+        runs = [places for cycle in cycles for places in settings.batched(cycle)]
+        return (runs[place] for place in np.random.default_rng([settings.seed, epoch]).permutation(len(runs)))
 
 
 def make(source: Source, rows: pd.DataFrame, settings: Settings) -> Engine:
-    return StreamEngine(StreamBatches(source, rows.sort_values("index"), settings), len(rows), settings)
+    return MapEngine(StreamBatches(source, rows.sort_values("index"), settings), _Runs(len(rows)), settings)

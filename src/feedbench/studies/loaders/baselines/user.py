@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from feedbench.errors import UserError
 from feedbench.loading.batch_sizes import pictures_in, samples_in
 from feedbench.loading.engines.dataloader import Requests
+from feedbench.loading.engines.order import Ordering
 from feedbench.loading.engines.protocol import Batch, Batches, Engine, Settings
 from feedbench.plugins import load_function, running_code_of
 from feedbench.studies.loaders.baselines.user_probes import WorkerInit, add_up, files_read, split_time, time_this_worker
@@ -93,7 +94,7 @@ class UserEngine(Engine):
         pipeline, settings, loader = self._pipeline, self.settings, self._running()
         with running_code_of(pipeline.reference, "failed"):
             if pipeline.indices is not None:
-                draws = pipeline.indices[settings.draws(self.count, number, cycles) % self.count]
+                draws = pipeline.indices[Ordering(self.count).part(settings, number, cycles).draws % self.count]
                 self._requests.items = [each.tolist() for each in settings.batched(draws)]
                 yield from zip(loader, map(len, self._requests.items), strict=True)
                 return

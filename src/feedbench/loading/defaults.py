@@ -1,0 +1,42 @@
+"""What `open_loader` starts from: the settings that were measured, as the export's loader.json has them."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from feedbench.errors import UserError, one_line
+from feedbench.files import read_json
+from feedbench.loading.engines import engine_kind
+from feedbench.loading.engines.choice import obstacle
+from feedbench.loading.engines.settings import Settings
+from feedbench.loading.ranks import own_cores
+from feedbench.loading.stores import STORES
+from feedbench.loading.stores.dataset import LOADER_SETTINGS, LOADER_VERSION
+
+
+def read_recommended(folder: Path) -> dict[str, Any]:
+    file = folder / LOADER_SETTINGS
+    try:
+        recommended = dict(read_json(file)) if file.exists() else {}
+        if recommended.get("format_version", 1) > LOADER_VERSION:
+            raise UserError(f"{file}: written by a newer feedbench (format {recommended['format_version']}); upgrade.")
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{file} is damaged ({one_line(error)}); delete it.") from None
+    return recommended
+
+
+def default_workers(recommended: dict[str, Any], world_size: int) -> int:
+    """The recommended workers per core, for this rank's share of this machine's cores."""
+    cores = own_cores(world_size)
+    if "workers" not in recommended:
+        return max(1, round(cores))
+    workers, measured = recommended["workers"], recommended["cores"]
+    # A loader that did not need all the cores there will not use more here.
+    return int(max(1, round(cores * workers / measured if workers >= measured else min(workers, cores))))
+
+
+def default_engine(store: str, recommended: dict[str, Any], settings: Settings, crops: bool) -> str:
+    """The recommended one. The simplest reads the same files where that is missing or cannot do what is asked."""
+    simplest = STORES[store].engines[-1]
+    name: str = recommended.get("engine", simplest)
+    return name if all(map(find_spec, engine_kind(name).requires)) and not obstacle(name, settings, crops) else simplest

@@ -1,0 +1,90 @@
+"""The order of an epoch: which samples each rank gets, in which batches, and what is left after an interruption.
+
+A draw is `cycle * count + position`. A position counts through a split's samples, and the cycle tells the draws of one
+sample in an epoch apart, so that each gets its own crop.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from feedbench.loading.engines.settings import Settings
+
+
+class Progress(NamedTuple):
+    """How many batches each rank has taken, while the epoch was divided in one way."""
+
+    world_size: int
+    batch_size: int
+    lanes: int
+    batches: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one rank gets of an epoch."""
+
+    epoch: int
+    draws: np.ndarray
+    real: int
+    """The draws after this many are padding."""
+    skip: int = 0
+    """The batches that were delivered before."""
+    longest: int = 0
+    """The most batches that any rank has."""
+
+
+class Ordering:
+    """A permutation, or weighted draws. An engine with an order of its own overrides `whole`, or `batches` too."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def name(self, settings: Settings) -> str:
+        """Two engines can continue each other's epoch if this is the same."""
+        return "random" if settings.shuffle else "stored"
+
+    def lanes(self, settings: Settings) -> int:
+        """The number of workers if it shapes the batches, and else 1."""
+        return 1
+
+    def whole(self, settings: Settings, epoch: int, cycles: int) -> np.ndarray:
+        """The draws of all ranks."""
+        random, draws = np.random.default_rng([settings.seed, epoch]), np.arange(cycles * self.count)
+        if settings.weights is not None:
+            return draws * self.count + random.choice(self.count, len(draws), p=settings.weights)
+        return random.permuted(draws.reshape(cycles, -1), axis=1).reshape(-1) if settings.shuffle else draws
+
+    def batches(self, settings: Settings, epoch: int, share: int) -> Iterator[np.ndarray]:
+        """Each batch, as places in a rank's draws."""
+        places = np.arange(share)
+        return (places[start : start + settings.batch_size] for start in range(0, share, settings.batch_size))
+
+    def part(self, settings: Settings, epoch: int, cycles: int = 1, progress: Sequence[Progress] = ()) -> Part:
+        """The last of `progress` was made with these settings. Before it, the unseen samples are divided anew."""
+        order = self.whole(settings, epoch, cycles)
+        for earlier in progress[:-1]:
+            order = self._unseen(settings, epoch, order, earlier)
+        run = settings.own_run(len(order))
+        draws = order.take(np.arange(run.start, run.stop), mode="wrap")
+        longest = -(-replace(settings, rank=0).share(len(order)) // settings.batch_size)
+        return Part(epoch, draws, max(0, len(order) - run.start), progress[-1].batches if progress else 0, longest)
+
+    def waiting(self, settings: Settings, part: Part) -> Iterator[np.ndarray]:
+        """The part's `batches` that are still to be delivered."""
+        return islice(self.batches(settings, part.epoch, len(part.draws)), part.skip, None)
+
+    def _unseen(self, settings: Settings, epoch: int, order: np.ndarray, made: Progress) -> np.ndarray:
+        unseen = np.ones(len(order), bool)
+        for rank in range(made.world_size):
+            then = replace(
+                settings, rank=rank, world_size=made.world_size, batch_size=made.batch_size, workers=made.lanes
+            )
+            run = then.own_run(len(order))
+            for places in islice(self.batches(then, epoch, len(run)), made.batches):
+                unseen[run.start + places[run.start + places < len(order)]] = False
+        left: np.ndarray = order[unseen]
+        return left

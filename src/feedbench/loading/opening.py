@@ -1,0 +1,127 @@
+"""`feedbench.open_loader`: trains from an export through the engines that were measured."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedbench.loading.arguments import chances, checked_views, normalising, whole
+from feedbench.loading.defaults import default_engine, read_recommended
+from feedbench.loading.devices import Delivery, can_pin
+from feedbench.loading.engines import ENGINES, engine_kind
+from feedbench.loading.engines.settings import Settings, Transform
+from feedbench.loading.fields import Fields
+from feedbench.loading.integrity import ShardGuard
+from feedbench.loading.loader import Job, Loader
+from feedbench.loading.stores.dataset import read_description
+from feedbench.loading.stores.split import StoredSplit
+from feedbench.measuring.hardware import CACHEABLE_SHARE, usable_memory_bytes
+
+
+def _warn_of_enlarging(split: StoredSplit, settings: Settings) -> None:
+    for height, width in {view.size for view in settings.full_views}:
+        if np.mean((split.heights < height) | (split.widths < width)) > 0.5:
+            stored = f"{np.median(split.heights):.0f} x {np.median(split.widths):.0f}"
+            warnings.warn(
+                f"{split.folder}: the size {height} x {width} is larger than most stored pictures (typically {stored}, "
+                f"as {split.description.encoding}), so they are enlarged and gain no detail",
+                stacklevel=3,
+            )
+
+
+def open_loader(
+    path: str | os.PathLike[str],
+    *,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    split: str | None = None,
+    pipeline: str | None = None,
+    transform: Transform | str | None = None,
+    shuffle: bool | None = None,
+    seed: int = 0,
+    drop_last: bool = False,
+    rank: int | None = None,
+    world_size: int | None = None,
+    size: int | tuple[int, int] | None = None,
+    engine: str | None = None,
+    checksums: bool | None = None,
+    scale: tuple[float, float] | None = None,
+    ratio: tuple[float, float] | None = None,
+    flip: float | None = None,
+    crop_pct: float | None = None,
+    interpolation: str | None = None,
+    views: Sequence[Mapping[str, Any]] | None = None,
+    weights: str | Sequence[float] | np.ndarray | torch.Tensor | None = None,
+    fields: Sequence[str] | None = None,
+    pad: bool = True,
+    device: torch.device | str | int | None = None,
+    pin_memory: bool = False,
+    dtype: torch.dtype | None = None,
+    mean: Sequence[float] | float | None = None,
+    std: Sequence[float] | float | None = None,
+) -> Loader:
+    """Opens an export. What is left out follows the recommendation; docs/export.md describes each argument."""
+    folder = Path(path).expanduser().resolve()
+    description, recommended = read_description(folder), read_recommended(folder)
+    split = description.split_named(split, folder)
+    for_training = split == description.split_named(None, folder)
+
+    if views is None:
+        views = recommended.get("views", []) if for_training and pipeline is None else []
+    if pipeline is None:
+        pipeline = recommended.get("pipeline", "train")
+        pipeline = "eval" if pipeline == "train" and not for_training else pipeline
+    given: dict[str, Any] = {"size": size, "scale": scale, "ratio": ratio, "flip": flip, "crop_pct": crop_pct}
+    given |= {"interpolation": interpolation}
+    shared = {"size": 224} | {key: recommended[key] for key in given if key in recommended}
+    shared |= {key: value for key, value in given.items() if value is not None}
+    if weights is not None and shuffle is False:
+        raise ValueError("weights draws samples at random, so it cannot go with shuffle=False")
+    settings = Settings(
+        batch_size=whole("batch_size", recommended.get("batch_size", 64) if batch_size is None else batch_size, 1),
+        workers=0,
+        views=checked_views({**shared, "pipeline": pipeline, "transform": transform}, views),
+        shuffle=(weights is not None or (for_training and pipeline != "eval")) if shuffle is None else bool(shuffle),
+        seed=whole("seed", seed, 0),
+        drop_last=bool(drop_last),
+        pad=bool(pad),
+        start_method=recommended.get("start_method"),
+        **{key: value for name in ENGINES for key, value in recommended.get(name, {}).items()},
+    )
+    values, place = normalising(dtype, mean, std), torch.device("cpu" if device is None else device)
+    if place.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device is {place}, but torch finds no CUDA device")
+
+    guard = ShardGuard(folder, description, split, checksums)
+    uncached = sum(entry.bytes for entry in description.splits[split]) > CACHEABLE_SHARE * usable_memory_bytes()
+    stored = StoredSplit(folder, split, {**recommended.get("hdf5", {}), "uncached": uncached})
+    wanted = None if fields is None else Fields(stored, fields)
+    engine = engine or default_engine(description.store, recommended, settings, bool(wanted and "crop" in wanted.names))
+    # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
+    by_engine, pin = place.type == "cpu" and engine_kind(engine).renders, bool(pin_memory) and can_pin()
+    settings = replace(
+        settings,
+        weights=None if weights is None else chances(weights, stored.labels),
+        normalising=values if by_engine else None,
+        pinned=pin or place.type == "cuda",
+    )
+    job = Job(
+        engine=engine,
+        settings=settings,
+        workers=None if workers is None else whole("workers", workers, 0),
+        rank=None if rank is None else whole("rank", rank, 0),
+        world_size=None if world_size is None else whole("world_size", world_size, 1),
+        recommended=recommended,
+        as_list=bool(views),
+    )
+    pin = pin and place.type == "cpu"
+    direct = place.type == "cpu" and not pin and (by_engine or values is None)
+    delivery = None if direct else Delivery(place, None if by_engine else values, pin)
+    loader = Loader(stored, guard, job, wanted, delivery)
+    _warn_of_enlarging(stored, settings)
+    return loader

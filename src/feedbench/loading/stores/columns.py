@@ -1,0 +1,53 @@
+"""What an export holds beside its shards: each sample's size in the source, and the columns of `source.keep`.
+
+`fields.json` describes them, and each split has `<split>.fields.npz`, in stored order. docs/export.md specifies both.
+"""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from feedbench.errors import UserError, one_line
+from feedbench.files import read_json, sha256, write_json
+from feedbench.loading.stores.arrays import MappedArrays
+
+COLUMNS = "fields.json"
+SOURCE_SIZE = "source_size"
+_VERSION = 1
+
+Layout = Literal["array", "ragged", "json"]
+"""Numbers of one shape; lists of those, of any length; or anything else."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    kept: dict[str, Layout]
+    """Column n has the array `values<n>` and, unless its layout is `array`, `starts<n>` and `lengths<n>`."""
+    sha256: dict[str, str]
+    """Of each split's file."""
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / COLUMNS, {"format_version": _VERSION, **asdict(self)})
+
+    def arrays(self, folder: Path, split: str) -> MappedArrays:
+        file = columns_file(folder, split)
+        if not file.is_file() or sha256(file) != self.sha256.get(split):
+            raise UserError(f"{file} is missing or damaged; copy it again, or run the export target again.")
+        return MappedArrays(file)
+
+
+def columns_file(folder: Path, split: str) -> Path:
+    return folder / f"{split}.fields.npz"
+
+
+def read_columns(folder: Path) -> Columns | None:
+    file = folder / COLUMNS
+    if not file.exists():
+        return None
+    try:
+        values = read_json(file)
+        if values["format_version"] > _VERSION:
+            raise UserError(f"{file}: written by a newer feedbench (format {values['format_version']}); upgrade.")
+        return Columns(dict(values["kept"]), dict(values["sha256"]))
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{file} is damaged ({one_line(error)}); copy it again, or export again.") from None
