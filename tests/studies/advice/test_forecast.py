@@ -7,6 +7,7 @@ import pytest
 from answers import ASSUMED, NODE, given
 from rankings import BASELINE, ranked, repeats
 
+from feedbench.loading.stores import CATALOGUE_BYTES_PER_SAMPLE, MOST_OPEN_SHARDS, STORES
 from feedbench.notes import Notes
 from feedbench.presenting.figures.forecast import fig_forecast
 from feedbench.studies.advice.demand import Demand, demand_of
@@ -17,12 +18,12 @@ from feedbench.studies.advice.forecast import (
     unfit_network,
     utilisation_curves,
 )
-from feedbench.studies.advice.memory import Samples
+from feedbench.studies.advice.memory import Samples, node_memory_bytes
 from feedbench.studies.advice.settings import DemandSettings, Node
 from feedbench.studies.advice.supply import Job, supply_of
 from feedbench.studies.loaders.own_augmentation import with_augmentation
 
-SAMPLES = Samples(measured=1000, whole=1000, per_shard=8192)
+SAMPLES = Samples(whole=1000, per_shard=8192)
 NAMES = ("lmdb", "raw-256", "torch")
 
 
@@ -79,6 +80,21 @@ def test_one_worker_that_won_on_a_busy_machine_is_no_cap(cpu_s):
 
 def test_on_a_busy_machine_the_loaders_own_processor_time_counts():
     assert supply_of(row_of(cpu_s_per_sample=1e-3, free_cores=1.0)).rate(2, 1, 0) == pytest.approx(2000)
+
+
+@pytest.mark.parametrize(
+    ("store", "engine", "shards", "held"),
+    [
+        ("hdf5", "torch", 100, 16 * 100),
+        ("hdf5", "threads", 100, 100),
+        ("hdf5", "threads", 5000, MOST_OPEN_SHARDS),
+        ("parquet", "torch", 100, 16),
+    ],
+)
+def test_the_memory_counts_the_shards_that_each_reading_process_holds_open(store, engine, shards, held):
+    row, samples = row_of(store=store, engine=engine, page_cache="cold"), Samples(shards * 8192, 8192)
+    rank = 1e9 + CATALOGUE_BYTES_PER_SAMPLE * samples.whole + held * STORES[store].open_shard_bytes
+    assert node_memory_bytes(row, Job(ASSUMED, Node(8, 128, 0.2)), samples) == 8 * rank
 
 
 def test_a_watched_loop_sets_the_demand_before_a_fitted_series(tmp_path):

@@ -13,6 +13,7 @@ from itertools import count
 
 import torch
 
+from feedbench.loading.devices import Delivery
 from feedbench.studies.advice.ranks import Rank
 from feedbench.studies.loaders.measurement import engine_maker, engine_settings
 from feedbench.studies.loaders.timing import endless, warm_up
@@ -30,6 +31,12 @@ def take_step(step_s: float, python_share: float) -> None:
     while time.thread_time() < enough:
         sum(range(200))
     time.sleep(max(0.0, started + step_s - time.perf_counter()))
+
+
+def own_device(rank: Rank) -> torch.device:
+    """Ranks share the GPUs in turn where this machine has fewer than the training node."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return torch.device("cuda", rank.number % gpus) if gpus else torch.device("cpu")
 
 
 def _turn(
@@ -71,14 +78,17 @@ def consume(
     )
     warm_up(engine)
     engine.start()  # Workers must fork before CUDA starts.
-    device = torch.device("cuda", rank.number % torch.cuda.device_count()) if torch.cuda.is_available() else None
-    with closing(endless(engine)) as batches:
+    device = own_device(rank)
+    with closing(endless(engine)) as made, closing(Delivery(device)(made)) as batches:
 
         def take() -> int:
             return len(next(batches).labels)
 
         def train() -> int:
             samples = take()
+            if device.type == "cuda":
+                # The step cannot begin before its batch has arrived.
+                torch.cuda.current_stream(device).synchronize()
             take_step(samples / demand, python_share)
             return samples
 
@@ -96,5 +106,5 @@ def consume(
     yield {
         "utilisation": statistics.harmonic_mean(paced) / demand,
         "free_samples_per_s": statistics.harmonic_mean(free),
-        "device": "cuda" if device else "cpu",
+        "device": device.type,
     }

@@ -172,8 +172,7 @@ def make_forecast(
     for role, each in [*roles, ("baseline", answer["baseline"])]:
         if each:
             shown.setdefault(names_of(each), role)
-    facts = read_json(sample / "sample.json")
-    samples = Samples(facts["count"], facts["whole_count"], settings.shard_samples)
+    samples = Samples(read_json(sample / "sample.json")["whole_count"], settings.shard_samples)
     rows = [
         {"role": role, **row}
         for names, role in shown.items()
