@@ -14,7 +14,7 @@ from torchvision import transforms
 
 from feedbench.loading.engines.rendering import Renderer
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.preparing.encoding.codec import psnr
 
 

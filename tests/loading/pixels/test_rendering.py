@@ -23,7 +23,7 @@ from feedbench.loading.pixels.kernel.binding import missing_kernel
 from feedbench.loading.pixels.normalising import value_table
 from feedbench.loading.pixels.tiling import SIGNATURE
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.dataset import StoredSplit
+from feedbench.loading.stores.split import StoredSplit
 from feedbench.preparing.encoding.codec import psnr
 
 pytestmark = pytest.mark.skipif(bool(missing_kernel()), reason=missing_kernel())
