@@ -9,10 +9,12 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, model_validator
+from pydantic_core import core_schema
 
 from feedbench.errors import nearest
 from feedbench.units import parse_bytes
+from feedbench.urls import checked_url, is_url
 
 
 class Section(BaseModel):
@@ -121,6 +123,27 @@ def _as_bytes(size: Any) -> Any:
     return parse_bytes(size) if isinstance(size, str) else size
 
 
-OutputPath = Annotated[Path, BeforeValidator(_as_text), AfterValidator(_absolute)]
+def or_url(local: Any) -> GetPydanticSchema:
+    """Marks a key that takes a URL, which stays text, or else a path of the type `local`."""
+
+    def either(value: Any, as_path: Any) -> Any:
+        return checked_url(value) if is_url(value) else as_path(value)
+
+    as_text = core_schema.plain_serializer_function_ser_schema(str, when_used="json")
+    return GetPydanticSchema(
+        lambda _, handler: core_schema.no_info_wrap_validator_function(
+            either, handler.generate_schema(local), serialization=as_text
+        )
+    )
+
+
+def _local(value: Any) -> Any:
+    if is_url(value):
+        raise ValueError("this key takes a local path, not a URL; download the file")
+    return _as_text(value)
+
+
+OutputPath = Annotated[Path, BeforeValidator(_local), AfterValidator(_absolute)]
 InputPath = Annotated[OutputPath, AfterValidator(existing)]
+OutputLocation = Annotated[Path | str, or_url(OutputPath)]
 Size = Annotated[int, BeforeValidator(_as_bytes), Field(gt=0)]

@@ -4,20 +4,22 @@ import codecs
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
+import yaml
 from pydantic import Field, ValidationError, field_validator
 
 from feedbench.errors import UserError
 from feedbench.preparing.annotations.config import FilterConfig
 from feedbench.preparing.export.config import ExportConfig
 from feedbench.preparing.sources.config import SPLITS, SourceConfig, SourcePath
-from feedbench.sections import InputPath, OutputPath, Section
+from feedbench.sections import InputPath, OutputPath, Section, or_url
 from feedbench.studies.advice.config import AdviceConfig
 from feedbench.studies.layouts.config import LayoutsConfig
 from feedbench.studies.loaders.config import LoadersConfig
 from feedbench.studies.network.config import NetworkConfig
 from feedbench.studies.training.config import TrainingConfig
+from feedbench.urls import checked_options
 from feedbench.workflow.efforts import Preset
 
 T = TypeVar("T")
@@ -31,9 +33,9 @@ _UNSAFE = re.compile(r"[/\\{}\x00-\x1f]")
 class Config(Section):
     version: int = Field(CONFIG_VERSION, ge=1)
     """The version of this file's format."""
-    images: SourcePath | None = None
+    images: Annotated[Path | str, or_url(SourcePath)] | None = None
     """A folder, a zip or tar archive, Parquet or WebDataset shards, a table or list of paths and labels, COCO JSON, an
-    HDF5 file or an FFCV file. Default: the demo."""
+    HDF5 file or an FFCV file. All but the last two may be at a URL, such as s3://bucket/prefix. Default: the demo."""
     annotations: InputPath | None = None
     """An FFCV file, a folder or archive of XML files, or a table. Default: those inside `images`, else none."""
     name: str | None = None
@@ -54,6 +56,9 @@ class Config(Section):
     text_encoding: str | None = None
     """The encoding of those of your tables and logs that are not Unicode, such as cp1251 or shift_jis. Default:
     cp1252, with a warning."""
+    storage_options: dict[str, Any] = Field(default_factory=dict)
+    """For fsspec, where `images` or `export.dir` is a URL, as in {endpoint_url: "https://s3.example.org"}. Never a
+    secret."""
     source: SourceConfig = SourceConfig()
     filter: FilterConfig = FilterConfig()
     loaders: LoadersConfig = LoadersConfig()
@@ -80,6 +85,13 @@ class Config(Section):
                 f'"{name}" is no text encoding that Python knows; write it like cp1251 or utf-16'
             ) from None
         return codecs.lookup(name).name
+
+    @field_validator("storage_options", mode="before")
+    @classmethod
+    def _no_secret(cls, given: object) -> dict[str, Any]:
+        if not isinstance(given, dict):
+            raise ValueError("expected keys and values, as in storage_options={anon: true}")
+        return _typed(checked_options(given))
 
     @field_validator("name")
     @classmethod
@@ -120,8 +132,20 @@ class Config(Section):
         return [study for study in STUDIES if self.demo or study in given or (study == "loaders" and self.images)]
 
 
-def _name_of(path: Path) -> str:
-    name = path.name if path.is_dir() else re.split(r"[-_]?[{*]|\.", path.name)[0] or path.parent.name
+def _typed(value: Any) -> Any:
+    """Snakemake hands over what is nested in --config as text, and a client would take "false" for true."""
+    if isinstance(value, dict):
+        return {key: _typed(each) for key, each in value.items()}
+    if isinstance(value, str) and re.fullmatch(r"true|false|\d{1,6}(\.\d+)?", value.lower()):
+        return yaml.safe_load(value.lower())
+    return value
+
+
+def _name_of(location: Path | str) -> str:
+    path = Path(location.partition("://")[2]) if isinstance(location, str) else location
+    name = (
+        path.name if path is location and path.is_dir() else re.split(r"[-_]?[{*]|\.", path.name)[0] or path.parent.name
+    )
     return f"{path.parent.name}-{name}" if name.lower() in SPLITS and path.parent.name else name
 
 

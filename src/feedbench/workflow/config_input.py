@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from feedbench.errors import UserError
+from feedbench.urls import USUAL_PLACES, checked_options, checked_url, is_url
 
 _OPTIONS = {
     "--config": "--config",
@@ -53,6 +54,7 @@ def checked_arguments(given: Sequence[str]) -> list[str]:
 
 def _checked_entry(entry: str) -> str:
     key, equals, value = entry.partition("=")
+    _refuse_secrets(key, value)
     if not equals:
         raise UserError(f"--config {entry}: expected key=value, quoted if it has spaces; {_TARGETS_FIRST} --config.")
     if key.lower() in ("images", "annotations") and not value.strip():
@@ -65,6 +67,21 @@ def _checked_entry(entry: str) -> str:
         # Snakemake strips quotes that are at the ends.
         return "{}= '{}' ".format(key, text.replace("'", "''"))
     return entry
+
+
+def _refuse_secrets(key: str, value: str) -> None:
+    """Before any message, ours or Snakemake's, can repeat the entry."""
+    section, _, inner = key.lower().replace("-", "_").partition(".")
+    try:
+        for word in filter(is_url, re.split(r"[\s'\"=](?=\w+://)", f"{key}={value}")):
+            checked_url(word)
+        if section == "storage_options":
+            given = {inner: value} if inner else yaml.load(value, yaml.BaseLoader)
+            checked_options(given if isinstance(given, dict) else {})
+    except ValueError as error:
+        raise UserError(f"--config: {error}.") from None
+    except yaml.YAMLError:
+        raise UserError(f"--config storage_options: write it like {{anon: true}}, and {USUAL_PLACES}.") from None
 
 
 def _is_misread(text: str) -> bool:

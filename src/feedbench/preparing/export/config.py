@@ -3,14 +3,14 @@
 from pydantic import Field
 
 from feedbench.preparing.encoding.names import EncodingName, StoreName
-from feedbench.sections import OutputPath, Section
+from feedbench.sections import OutputLocation, Section
 
 
 class ExportConfig(Section):
     """The `export` target."""
 
-    dir: OutputPath | None = None
-    """The folder in which each export gets a folder of its own. Default: results/exports."""
+    dir: OutputLocation | None = None
+    """The folder or URL in which each export gets a folder of its own. Default: results/exports."""
     store: StoreName | None = None
     """Default: the recommended store."""
     encoding: EncodingName | None = None

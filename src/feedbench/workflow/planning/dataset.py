@@ -122,7 +122,7 @@ def plan_dataset(plan: Plan) -> Dataset | None:
         plan.make_now(demo, lambda out: make_demo(settings, out))
         path, annotations = (demo.out / "images").absolute(), (demo.out / "annotations.csv").absolute()
     elif config.images:
-        path = config.images
+        path = Path(config.images)
     else:
         plan.skipped |= dict.fromkeys(("audit", "convert", "loaders", "advice", "export"), "no `images` were given")
         return None

@@ -30,6 +30,8 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
     named = bool(given.store and given.encoding)
     if given.encoding and not parse_encoding(given.encoding).fits(given.store or "ffcv"):
         raise UserError(f"config key export.encoding: only the ffcv store holds {given.encoding}.")
+    if isinstance(given.dir, str):
+        raise UserError("config key export.dir: expected a local folder.")
     parent = given.dir or RESULTS / "exports"
     if given.dir and any(given.dir.is_relative_to(each) for each in (dataset.source.path, CACHE.absolute())):
         raise UserError(f"config key export.dir: {given.dir} lies inside the images or the cache; choose another.")
