@@ -9,7 +9,6 @@ import torch
 
 from feedbench.loading.pixels.normalising import value_table
 from feedbench.loading.pixels.views import View
-from feedbench.plugins import load_function
 
 Transform = Callable[[torch.Tensor], Any]
 VIEW_KEYS = tuple(field.name for field in fields(View))
@@ -69,9 +68,6 @@ class Settings:
     @property
     def dtype(self) -> torch.dtype:
         return self.normalising.dtype if self.normalising else torch.uint8
-
-    def user_transform(self) -> Transform | None:
-        return load_function(self.transform) if isinstance(self.transform, str) else self.transform
 
     def own_run(self, total: int) -> range:
         """This rank's places in an order. Those beyond its end are padding, and repeat its start."""

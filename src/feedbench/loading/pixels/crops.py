@@ -6,7 +6,6 @@ from feedbench.loading.pixels.views import View
 
 _TRIES = 10
 _CHANCES = 2 * _TRIES + 3
-CENTRE_SHARES = {"eval": 224 / 256, "square": 1.0}
 
 
 def _mix(values: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,28 @@ from torchvision.datasets.folder import default_loader
 
 from feedbench.loading.engines.dataloader import MapEngine, Parts
 from feedbench.loading.engines.protocol import Engine, Settings, transformed
-from feedbench.loading.pixels.crops import CENTRE_SHARES
+from feedbench.loading.pixels.views import View
+from feedbench.plugins import load_function
 from feedbench.preparing.sources import folder, listed_files
 from feedbench.preparing.sources.decoder import decode
 from feedbench.preparing.sources.protocol import Source, entries_of
 
 
-def _pipeline(settings: Settings) -> Callable[[Image.Image], Any]:
-    size = settings.size
-    mode = transforms.InterpolationMode(settings.interpolation.replace("auto", "bilinear"))
-    if settings.pipeline == "train":
-        steps = [transforms.RandomResizedCrop(size, interpolation=mode), transforms.RandomHorizontalFlip()]
-    elif settings.pipeline == "resize":
-        steps = [transforms.Resize((size, size), mode)]
+def _pipeline(view: View) -> Callable[[Image.Image], Any]:
+    mode = transforms.InterpolationMode(view.interpolation.replace("auto", "bilinear"))
+    if view.pipeline == "train":
+        crop = transforms.RandomResizedCrop(view.size, view.scale, view.ratio, mode)
+        steps = [crop, transforms.RandomHorizontalFlip(view.flip)]
+    elif view.pipeline == "resize":
+        steps = [transforms.Resize(view.size, mode)]
     else:
-        steps = [transforms.Resize(round(size / CENTRE_SHARES[settings.pipeline]), mode), transforms.CenterCrop(size)]
-    pipeline: Callable[[Image.Image], Any] = transforms.Compose([*steps, transforms.PILToTensor()])
+        share = view.crop_pct if view.pipeline == "eval" else 1
+        steps = [transforms.Resize(round(max(view.size) / share), mode), transforms.CenterCrop(view.size)]
+    steps.append(transforms.PILToTensor())
+    if view.transform:
+        own = load_function(view.transform) if isinstance(view.transform, str) else view.transform
+        steps.append(partial(transformed, own))
+    pipeline: Callable[[Image.Image], Any] = transforms.Compose(steps)
     return pipeline
 
 
@@ -39,7 +46,7 @@ class SourceBatches:
     def __init__(self, source: Source, rows: pd.DataFrame, settings: Settings) -> None:
         self.source, self.entries = source, list(entries_of(rows))
         self._labels, self._indices = (rows[name].to_numpy(np.int64) for name in ("class_id", "index"))
-        self._pipeline, self._transform = _pipeline(settings), settings.user_transform()
+        self._pipelines = list(map(_pipeline, settings.full_views))
         self._files = [str(file) for file in self.files()]
 
     def files(self) -> list[Path]:
@@ -64,16 +71,16 @@ class SourceBatches:
     def load_batch(self, positions: list[int]) -> Iterable[Image.Image]:
         return map(self.load, positions)
 
-    def finish(self, image: Image.Image) -> Any:
-        tensor = self._pipeline(image)
-        return transformed(self._transform, tensor) if self._transform else tensor
+    def finish(self, image: Image.Image) -> list[Any]:
+        """Each view, cut from the one decoded picture."""
+        return [pipeline(image) for pipeline in self._pipelines]
 
     def __getitem__(self, request: tuple[int, np.ndarray] | None) -> Parts | None:
         if request is None:
             return None
         positions = request[1] % len(self.entries)
-        images = default_collate(list(map(self.finish, self.load_batch(positions.tolist()))))
-        return Parts(images, self._labels[positions], self._indices[positions])
+        images, *others = default_collate(list(map(self.finish, self.load_batch(positions.tolist()))))
+        return Parts(images, self._labels[positions], self._indices[positions], tuple(others))
 
     def close(self) -> None:
         """No file stays open."""
