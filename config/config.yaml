@@ -4,7 +4,7 @@
 version: 1
 
 # # A folder, a zip or tar archive, Parquet or WebDataset shards, a table or list of paths and labels, COCO JSON, an
-# # HDF5 file or an FFCV file. Default: the demo.
+# # HDF5 file or an FFCV file. All but the last two may be at a URL, such as s3://bucket/prefix. Default: the demo.
 # images: null
 
 # # An FFCV file, a folder or archive of XML files, or a table. Default: those inside `images`, else none.
@@ -34,6 +34,10 @@ version: 1
 # # The encoding of those of your tables and logs that are not Unicode, such as cp1251 or shift_jis. Default: cp1252,
 # # with a warning.
 # text_encoding: null
+
+# # For fsspec, where `images` or `export.dir` is a URL, as in {endpoint_url: "https://s3.example.org"}. Never a
+# # secret.
+# storage_options: {}
 
 # # How `images` is read.
 # source:
@@ -330,7 +334,7 @@ version: 1
 
 # # The `export` target.
 # export:
-#   # The folder in which each export gets a folder of its own. Default: results/exports.
+#   # The folder or URL in which each export gets a folder of its own. Default: results/exports.
 #   dir: null
 #   # Default: the recommended store.
 #   store: null

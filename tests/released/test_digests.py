@@ -24,11 +24,14 @@ CHANGED: dict[str, str] = {
     "check_forecast": "It times the loader beside the consumer.",
     "make_forecast": "It forecasts each rung, with the memory of the export's shards.",
 }
+# On a node with GPUs, these have the settings of a tuned loop, and notice a fall back to the CPU.
+CHANGED_WITH_GPUS = {"profile_training", "profile_gradients", "measure_collectives"}
 
 
 @pytest.mark.parametrize("name", configurations())
 def test_the_released_tasks_are_planned(name, tmp_path):
     planned, exempt = dry_run(name, tmp_path), set(CHANGED)
+    exempt |= CHANGED_WITH_GPUS if configurations()[name].get("node", {}).get("node_gpus") else set()
     # The stages come inputs first, so the first that differs is the cause.
     for stage, released in RELEASED[name].items():
         if stage in exempt or exempt.intersection(released["after"]):
