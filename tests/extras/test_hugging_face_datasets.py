@@ -25,7 +25,7 @@ def published(tmp_path):
 def test_its_parquet_delivers_the_pixels_and_labels_of_the_folder(published, tmp_path):
     export = exported(published, tmp_path / "a")
     assert delivered(export) == delivered(exported(write_files(tmp_path / "folder", TREE), tmp_path / "b"))
-    assert feedbench.open_loader(export).classes == CLASSES
+    assert feedbench.open_loader(export, size=8).classes == CLASSES
 
 
 def test_it_is_the_baseline_of_parquet(published, tmp_path):

@@ -80,7 +80,7 @@ def test_every_form_delivers_the_pixels_and_labels_of_the_folder(form, from_a_fo
     assert delivered(export) == from_a_folder
     assert sorted(label for _, label in from_a_folder[0]) == [0] * 4 + [1] * 4 + [2] * 4
     stock_tars = form in ("webdataset", "pattern")
-    assert feedbench.open_loader(export).classes == (list("012") if stock_tars else CLASSES)
+    assert feedbench.open_loader(export, size=8).classes == (list("012") if stock_tars else CLASSES)
 
 
 @pytest.mark.parametrize(
