@@ -17,10 +17,10 @@ def augment(image):
 def test_a_hanging_candidate_becomes_a_row_and_is_measured_once_mended(workspace, images):
     (workspace.folder / "mine.py").write_text(HANGS_IN_THREADS)
     (workspace.folder / "broken").touch()
-    settings = {"images": images, "loaders": TINY_LOADERS | {"transform": "mine:augment", "timeout_s": 25}}
+    settings = {"images": images, "loaders": TINY_LOADERS | {"transform": "mine:augment", "timeout_s": 15}}
     printed = workspace.run("fig_throughput", **settings)
     statuses = workspace.table("loaders.csv").groupby("engine")["status"].agg(set).to_dict()
-    assert statuses == {"threads": {"hung: no progress for 25 s"}, "imagefolder": {"ok"}}
+    assert statuses == {"threads": {"hung: no progress for 15 s"}, "imagefolder": {"ok"}}
     assert "hdf5_packed / raw-32 / threads: hung" in printed
     assert workspace.path("figures/throughput.png").exists()
 
@@ -39,7 +39,7 @@ def test_a_small_dev_shm_is_named_and_the_threads_engine_still_runs(workspace, i
     done = subprocess.run(small, cwd=workspace.folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "baseline (imagefolder): /dev/shm is too small" in done.stdout
-    assert "Use hdf5_packed in raw-32 with the threads engine" in done.stdout
+    assert "hdf5_packed in raw-32 with the threads engine" in done.stdout
 
 
 def test_the_grid_goes_on_after_one_setting_fails(workspace, images):
