@@ -44,6 +44,7 @@ class Kernel:
         self.run_job = bound(long, "run_job", None, job)
         self.open_pool = bound(short, "open_pool", c_void_p, c_int)
         self.close_pool = bound(long, "close_pool", None, c_void_p)
+        self.free_pool = bound(short, "free_pool", None, c_void_p)
         self.submit_job = bound(short, "submit_job", None, c_void_p, job)
         self.poll_job = bound(short, "await_job", c_bool, c_void_p, job, c_int)
         self.await_job = bound(long, "await_job", c_bool, c_void_p, job, c_int)

@@ -82,8 +82,10 @@ EXPORT void close_pool(Pool *pool) {
     pthread_cond_broadcast(&pool->work);
     pthread_mutex_unlock(&pool->lock);
     for (int n = 0; n < pool->count; n++) pthread_join(pool->threads[n], NULL);
-    free(pool);
 }
+
+/* Apart from closing, because a daemon thread may still wait for a job when Python closes the pool at its exit. */
+EXPORT void free_pool(Pool *pool) { free(pool); }
 
 EXPORT Pool *open_pool(int threads) {
     Pool *pool = calloc(1, sizeof(Pool) + threads * sizeof(pthread_t));
@@ -101,6 +103,7 @@ EXPORT Pool *open_pool(int threads) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (pool->count == threads) return pool;
     close_pool(pool);
+    free_pool(pool);
     return NULL;
 }
 

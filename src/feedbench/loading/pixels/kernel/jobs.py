@@ -67,6 +67,11 @@ class Pool:
         self._running: dict[int, binding.Job] = {}
         self.close = weakref.finalize(self, _close, kernel, self._handle, self._process, self._running)
 
+    def __del__(self) -> None:
+        if self._handle:
+            self.close()
+            self._kernel.free_pool(self._handle)
+
     def _open(self) -> int:
         if not self.close.alive or os.getpid() != self._process:
             raise RuntimeError("these threads were closed, or belong to another process")
