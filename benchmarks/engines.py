@@ -8,12 +8,14 @@ import sys
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -24,6 +26,7 @@ from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.engines.rendering import Renderer
 from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.pixels.decoding import decode_picture
+from feedbench.loading.pixels.kernel.binding import load_kernel
 from feedbench.loading.pixels.views import View
 from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.hardware import usable_cores
@@ -41,23 +44,42 @@ ROUNDS, SECONDS, CORES = 5, 0.6, usable_cores()
 HOLDS_S = (0.001, 0.005, 0.02)
 
 
-def timed(engine: Engine, seconds: float = SECONDS) -> tuple[float, float]:
-    """Samples/s once the prefetched batches are used up, and this thread's CPU seconds per sample."""
+def rate(engine: Engine, seconds: float = SECONDS) -> float:
+    """Samples/s once the prefetched batches are used up."""
     batches, samples = engine.epoch(0, -(-200_000 // engine.count)), 0
     for _ in islice(batches, engine.in_flight):
         pass
-    started, used = time.perf_counter(), time.thread_time()
+    started = time.perf_counter()
     for batch in batches:
         samples += len(batch.labels)
         if time.perf_counter() - started > seconds:
             break
-    found = samples / (time.perf_counter() - started), (time.thread_time() - used) / samples
+    found = samples / (time.perf_counter() - started)
     batches.close()
     return found
 
 
-def rate(engine: Engine, seconds: float = SECONDS) -> float:
-    return timed(engine, seconds)[0]
+def python_seconds(folder: Path, batch_size: int) -> float:
+    """For each sample. No other Python thread runs, so this thread's CPU time bounds the holding of the GIL. What the
+    operating system takes to put it to sleep and wake it, while it waits without the GIL, is left out."""
+    kernel, waited = load_kernel(), [0.0]
+    assert kernel
+    wait = kernel.await_job
+
+    def counted(*arguments: Any) -> Any:
+        waited[0] -= time.thread_time()
+        finished = wait(*arguments)
+        waited[0] += time.thread_time()
+        return finished
+
+    batches = make_engine("threads", StoredSplit(folder), Settings(batch_size, CORES)).epoch(0, 1000)
+    deque(islice(batches, 1024 // batch_size), maxlen=0)
+    with mock.patch.object(kernel, "await_job", counted):
+        started = time.thread_time()
+        samples = sum(len(batch.labels) for batch in islice(batches, 4096 // batch_size))
+        used = time.thread_time() - started - waited[0]
+    batches.close()
+    return used / samples
 
 
 def rate_beside_python(engine: Engine, hold_s: float) -> float:
@@ -121,11 +143,11 @@ def compare(packs: Path, theirs: str, pool: Any) -> Engine:
         | {"bare": lambda: sum(pool.map(partial(decode_barely, stored("hdf5_packed", theirs)), range(CORES), 1))}
     )
     report(f"  threads over bare decoding and resizing in {theirs}", ratio(theirs, "bare"), low=0.85)
-    for name, engine in ours.items():
+    for name in ours:
         report(f"  threads in {name} over FFCV in {theirs}", ratio(name, "FFCV"), low=GOALS[name][1])
-        # No other Python thread runs, so this thread's CPU time bounds the time for which the GIL is held.
-        report(f"  Microseconds of Python per sample in {name}", 1e6 * timed(engine)[1], high=3)
-    return engine
+    held_s = python_seconds(stored("hdf5_packed", name), batch_size=64)
+    report(f"  Microseconds of Python per sample in {name}", 1e6 * held_s, high=3)
+    return ours[name]
 
 
 def beside_python(engine: Engine) -> None:

@@ -110,6 +110,13 @@ def test_eval_gives_torchvisions_pixels_with_and_without_the_kernel(sides, savin
     assert psnr(plain, expected) > 44
 
 
+@pytest.mark.parametrize("flip", [0, 1])
+def test_a_crop_of_the_delivered_size_keeps_its_pixels(flip):
+    pixels = scene(70, 50)
+    (found,) = through_kernel(pixels.tobytes(), RAW, 70, 50, [View((41, 63))], [[7, 9, 63, 41, flip]])
+    assert np.array_equal(found[:, :: -1 if flip else 1], pixels[9:, 7:])
+
+
 def test_views_from_one_decoding_are_those_from_two():
     content, views = tiled(jpeg_of(scene(90, 70), "22,11,11")), [View(48), View((33, 20))]
     boxes = [[3, 5, 30, 31, 1], [50, 33, 39, 37, 0]]
@@ -136,12 +143,13 @@ def test_every_damaged_byte_of_an_index_is_noticed():
             through_kernel(spoilt, TILED, 64, 64, [View(16)], [[0, 0, 9, 9, 0]])
 
 
+@pytest.mark.parametrize("flip", [0, 1])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
-def test_normalised_values_are_torchvisions(dtype):
+def test_normalised_values_are_torchvisions(dtype, flip):
     mean, std, pixels = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), scene(40, 40)
     table = value_table(dtype, mean, std)
-    (found,) = through_kernel(pixels.tobytes(), RAW, 40, 40, [View(40)], [[0, 0, 40, 40, 0]], table)
-    expected = transforms.Normalize(mean, std)(transforms.ToTensor()(pixels)).to(dtype)
+    (found,) = through_kernel(pixels.tobytes(), RAW, 40, 40, [View(40)], [[0, 0, 40, 40, flip]], table)
+    expected = transforms.Normalize(mean, std)(transforms.ToTensor()(pixels[:, :: -1 if flip else 1].copy())).to(dtype)
     torch.testing.assert_close(torch.from_numpy(found).view(dtype).permute(2, 0, 1), expected, rtol=0, atol=1e-6)
 
 

@@ -59,10 +59,12 @@ class ThreadsEngine(OrderedEngine):
             pending.append((workers.submit(views, orders), as_batch(views, labels, indices, places, orders.boxes)))
 
         try:
-            waiting = self._planned(part)
+            waiting, most = self._planned(part), self.in_flight
             while True:
-                for planned in islice(waiting, self.in_flight - len(pending)):
-                    submit(*planned)
+                # In bursts, because the first submission after a wait finds the caches cold.
+                if len(pending) <= -(-most // 2):
+                    for planned in islice(waiting, most - len(pending)):
+                        submit(*planned)
                 if not pending:
                     return
                 pending[0][0].result()

@@ -12,13 +12,13 @@ from feedbench.loading.pixels.kernel.jobs import Pool, make_job
 
 # Below this, handing out the work to Python's threads costs more than sharing it gains.
 _LEAST_CHUNK = 8
-# Another Python thread can keep the caller from handing out work for 5 ms, in which a thread fills about this many.
-_SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD = 128, 1024
+# Another Python thread can keep the caller from handing out work for 5 ms, in which a thread fills half this many.
+_SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD = 192, 1024
 
 
 def batches_ahead(threads: int, batch_size: int) -> int:
     """How many submitted batches keep the threads busy."""
-    samples = max(min(threads * _SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD), 2 * threads * _LEAST_CHUNK)
+    samples = max(min(threads * _SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD), 4 * threads * _LEAST_CHUNK)
     return 1 + max(2, -(-samples // batch_size))
 
 

@@ -1,7 +1,7 @@
 """Where stored samples lie, in the form in which the kernel reads them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Spans:
     """The memory maps a file with no read-ahead, so each sample is asked for as a whole before it is touched."""
 
     def __getitem__(self, part: slice) -> "Spans":
-        return replace(self, addresses=self.addresses[part], lengths=self.lengths[part])
+        return Spans(self.addresses[part], self.lengths[part], self.owner, self.files, self.uncached)
 
 
 def spans_of(contents: Sequence[np.ndarray]) -> Spans:

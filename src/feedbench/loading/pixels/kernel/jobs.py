@@ -1,5 +1,6 @@
 """The kernel's work, as NumPy arrays."""
 
+import ctypes
 import os
 import weakref
 from collections.abc import Sequence
@@ -10,12 +11,15 @@ from feedbench.loading.pixels.kernel import binding
 from feedbench.loading.pixels.spans import Spans
 from feedbench.loading.pixels.views import INTERPOLATIONS, View
 
+_NO_BYTES = ctypes.c_char * 0
+
 
 def _address(array: np.ndarray, shape: tuple[int, ...], dtype: object) -> int:
     """The kernel trusts what it is given, so this is the last check."""
     if array.shape != shape or array.dtype != dtype or not array.flags.c_contiguous:
         raise TypeError(f"expected a contiguous {dtype} array of shape {shape}, not {array.dtype} of {array.shape}")
-    return array.ctypes.data
+    # Several times as quick as array.ctypes.data.
+    return ctypes.addressof(_NO_BYTES.from_buffer(array))
 
 
 def make_job(

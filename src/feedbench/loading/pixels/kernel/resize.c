@@ -110,8 +110,26 @@ static void normalise(const Job *job, const uint8_t *restrict bytes, uint8_t *re
     }
 }
 
+/* An RGB crop that has its size already, as `eval` takes from `raw-256`, is only copied. False for any other. */
+static bool copy_as_it_is(const Plane *plane, const Box *box, const View *view, const Job *job, uint8_t *target) {
+    int left = box->left, top = box->top;
+    if (plane->channels != 3 || box->flip || left != box->left || top != box->top || box->width != view->width ||
+        box->height != view->height || left + view->width > plane->held.right ||
+        top + view->height > plane->held.bottom)
+        return false;
+    const uint8_t *row = plane->bytes + (top - plane->held.top) * plane->stride + 3 * (size_t)(left - plane->held.left);
+    for (int y = 0; y < view->height; y++, row += plane->stride, target += 3 * view->width * job->item_bytes) {
+        if (job->table)
+            normalise(job, row, target, view->width);
+        else
+            memcpy(target, row, 3 * view->width);
+    }
+    return true;
+}
+
 Problem resize(Scratch *scratch, const Picture *picture, const Box *box, const View *view, const Job *job,
                uint8_t *target) {
+    if (copy_as_it_is(picture->planes, box, view, job, target)) return NULL;
     const RowCode *code = job->portable || !avx2_code() ? &PORTABLE : avx2_code();
     int width = view->width, channels = picture->planes[0].channels, columns[2] = {0}, rows[2] = {0};
     size_t stride = ROUND_UP(width * channels, 32);
