@@ -1,5 +1,6 @@
 """Threads that fill whole batches: the kernel's own where they can, and Python's where a sample needs Python."""
 
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -31,6 +32,8 @@ class Workers:
     def __init__(self, renderer: Renderer, threads: int) -> None:
         self._renderer, self._threads = renderer, threads
         self._python = ThreadPoolExecutor(threads, "feedbench")
+        # An iterator may be dropped only as Python exits, when the executor has ended and the modules are emptied.
+        self._exiting = sys.is_finalizing
         kernel = None if any(renderer.transforms) else load_kernel()
         self._native = Pool(kernel, threads) if kernel else None
 
@@ -60,4 +63,5 @@ class Workers:
         """Drops the work that waits. Once it returns, nothing writes to any target."""
         if self._native:
             self._native.close()
-        self._python.shutdown(cancel_futures=True)
+        if not self._exiting():
+            self._python.shutdown(cancel_futures=True)
