@@ -89,6 +89,10 @@ class Url:
         """A bucket is its own parent."""
         return replace(self, url=self.url.rstrip("/").rpartition("/")[0]) if len(self.parts) > 1 else self
 
+    @property
+    def parents(self) -> list["Url"]:
+        return [] if self.parent == self else [self.parent, *self.parent.parents]
+
     def is_relative_to(self, other: object) -> bool:
         return f"{self}/".startswith(f"{other}/")
 
@@ -224,6 +228,9 @@ class Url:
         """The object appears whole, or not at all."""
         with self.faults():
             self.file_system.put_file(str(file), self.key)
+
+
+Location = Path | Url
 
 
 def locate(location: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Path | Url:

@@ -1,7 +1,8 @@
 """The seeded sample that the benchmarks use. It does not wait for the audit.
 
 A sample task holds `sample.parquet` (listing rows in a shuffled order, with `width`, `height` and `correction`) and
-`sample.json`. For Parquet it also holds `sample.arrow`, the sample as Hugging Face's `datasets` would cache it.
+`sample.json`. For Parquet it also holds `sample.arrow`, the sample as Hugging Face's `datasets` would cache it. For a
+source in a bucket it holds `downloaded/`, a file for each picture, which the benchmarks read in the source's place.
 """
 
 from collections.abc import Iterator
@@ -14,16 +15,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from feedbench.digests import digest
 from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
 from feedbench.notes import Notes
 from feedbench.preparing.listing import read_listing, read_summary
 from feedbench.preparing.sources import SOURCES
-from feedbench.preparing.sources.decoder import map_pictures
+from feedbench.preparing.sources.decoder import Picture, map_pictures
 from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source, entries_of, open_reader
 from feedbench.units import counted
 
-ARROW_FILE = "sample.arrow"
+ARROW_FILE, _DOWNLOADED = "sample.arrow", "downloaded"
 _RUN, _MEASURED_PICTURES = 64, 16
 _ARROW_SCHEMA = pa.schema([("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())]))])
 
@@ -51,6 +53,9 @@ class SampleFacts:
 def read_sample(folder: Path) -> tuple[pd.DataFrame, SampleFacts]:
     facts = read_json(folder / "sample.json")
     source = Source(**facts["source"])
+    if source.remote:
+        options = {key: value for key, value in source.options.items() if key != "root"}
+        source = Source("folder", str(folder.absolute() / _DOWNLOADED), source.max_pixels, options)
     source = replace(source, copy=str(folder)) if SOURCES[source.kind].row_groups else source
     return pd.read_parquet(folder / "sample.parquet"), SampleFacts(**{**facts, "source": source})
 
@@ -73,16 +78,33 @@ def in_runs(rows: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
     return rows.iloc[np.argsort(np.argsort(firsts["run"].to_numpy())[runs], kind="stable")]
 
 
+def _download_of(out: Path, path: str) -> Path:
+    """An object's name need not be one that a disk allows."""
+    return out / _DOWNLOADED / digest(path, 24)
+
+
+def _as_downloaded(sample: pd.DataFrame, out: Path) -> pd.DataFrame:
+    files = [_download_of(out, path) for path in sample["path"].tolist()]
+    locators, stats = [file.name.encode().hex() for file in files], [file.stat() for file in files]
+    return sample.assign(
+        locator=locators, size=[each.st_size for each in stats], mtime_ns=[each.st_mtime_ns for each in stats]
+    )
+
+
 def _decoded(
-    settings: SampleSettings, rows: pd.DataFrame, threads: int
+    settings: SampleSettings, rows: pd.DataFrame, threads: int, out: Path
 ) -> Iterator[tuple[Entry, tuple[int, ...], str] | BrokenImageError]:
     """Asks for about one sample's worth of rows at a time, since a reader may read ahead to all that it is given."""
+
+    def described(entry: Entry, picture: Picture) -> tuple[Entry, tuple[int, ...], str]:
+        if settings.source.remote:
+            _download_of(out, entry.path).write_bytes(picture.content)
+        return entry, picture.pixels.shape, picture.correction
+
     step = max(1, min(settings.count, int(settings.bytes / max(rows["size"].mean(), 1))))
     for start in range(0, len(rows), step):
         part = rows.iloc[start : start + step]
-        yield from map_pictures(
-            settings.source, part, lambda entry, it: (entry, it.pixels.shape, it.correction), threads
-        )
+        yield from map_pictures(settings.source, part, described, threads)
 
 
 def typical_side(source: Source, listing: Path) -> int:
@@ -110,8 +132,10 @@ def draw_sample(settings: SampleSettings, listing: Path, filtered: Path | None, 
     if waiting.empty:
         raise UserError(f"{source.path}: the filter leaves no image to benchmark; see the keys under `filter`.")
 
+    if source.remote:
+        (out / _DOWNLOADED).mkdir(exist_ok=True)
     kept, sizes, corrections, used_bytes, tried = [], [], [], 0, 0
-    for result in _decoded(settings, waiting, threads):
+    for result in _decoded(settings, waiting, threads, out):
         tried += 1
         if isinstance(result, BrokenImageError):
             continue
@@ -128,14 +152,20 @@ def draw_sample(settings: SampleSettings, listing: Path, filtered: Path | None, 
     heights, widths = zip(*sizes, strict=True)
     sample = waiting.iloc[kept].assign(width=widths, height=heights, correction=corrections)
     sample = sample.iloc[random.permutation(len(kept))]
+    sample = _as_downloaded(sample, out) if source.remote else sample
     sample.to_parquet(out / "sample.parquet", index=False)
-    if SOURCES[source.kind].row_groups:
+    if SOURCES[source.kind].row_groups and not source.remote:
         _write_arrow(source, sample, out / ARROW_FILE)
     whole_count = round(len(selected) * len(kept) / tried)
     whole_bytes = int(selected["size"].clip(lower=0).sum())
     facts = SampleFacts(source, summary.classes, len(kept), used_bytes, whole_count, whole_bytes)
     write_json(out / "sample.json", asdict(facts))
     notes = Notes()
+    if source.remote:
+        notes.warn(
+            f"The loaders, the baseline among them, are timed on a downloaded sample of {source.path}, a file for each "
+            "picture on the local disk. tables/bucket.csv times reading from the bucket itself."
+        )
     if made := [each for each in corrections if each]:
         notes.warn(
             f'Pillow\'s plain convert("RGB"), which ImageFolder uses, gives another picture than ours for '

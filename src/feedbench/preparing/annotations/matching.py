@@ -9,7 +9,7 @@ import pandas as pd
 from feedbench.errors import UserError
 from feedbench.preparing.annotations.names import Images, match_names
 from feedbench.preparing.annotations.records import Records
-from feedbench.preparing.sources.listed_files import root_of
+from feedbench.preparing.sources.listed_files import root_path_of
 from feedbench.preparing.sources.protocol import Source
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
@@ -77,7 +77,7 @@ def by_name(records: Records, origin: Path, source: Source, listing: pd.DataFram
     root = source.path
     if source.kind in ("table", "coco"):
         # Its paths were made relative and unique. Records name the files themselves.
-        root = str(root_of(source))
+        root = root_path_of(source)
         paths = listing["locator"].str.removeprefix(f"{root}/").mask(listing["locator"] == "", paths)
     files, distinct = pd.factorize(paths)
     first = listing[~paths.duplicated()]

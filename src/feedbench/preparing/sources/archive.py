@@ -1,7 +1,6 @@
 """A zip or tar archive of folders as a source, or several. It is listed as the folder that it would unpack to."""
 
-from pathlib import Path
-
+from feedbench.buckets import Location
 from feedbench.preparing.sources import SOURCES, storage, suffixes
 from feedbench.preparing.sources.members import Member, list_members, open_members, text_reader
 from feedbench.preparing.sources.paths import inside
@@ -17,7 +16,7 @@ _MOST_SNIFFED_BYTES = 2**24
 open_reader = open_members
 
 
-def recognises(path: Path) -> bool:
+def recognises(path: Location) -> bool:
     return bool(find_shards(path, SOURCES["archive"].shards).names)
 
 

@@ -2,12 +2,12 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from feedbench.buckets import Location
 from feedbench.errors import UserError, one_line
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.kept import as_kept
@@ -30,7 +30,7 @@ _Record = dict[str, Any]
 open_reader = open_files
 
 
-def recognises(path: Path) -> bool:
+def recognises(path: Location) -> bool:
     if path.suffix.lower() != ".json" or not storage.is_file(path):
         return False
     with storage.open_file(path) as file:
@@ -43,7 +43,7 @@ def recognises(path: Path) -> bool:
 
 
 def _load(source: Source) -> _Record:
-    path, key = Path(source.path), source.columns.get("path", "file_name")
+    path, key = source.location, source.columns.get("path", "file_name")
     # Outlines are most of such a file, so they are dropped as it is parsed.
     wanted = {"images", "annotations", "categories", "id", "image_id", "category_id", "name", "split", key}
     wanted |= {*source.keep, *source.columns.values()}
@@ -107,7 +107,7 @@ def _listing(source: Source, whole: _Record) -> Listing:
             kept[name] = as_kept([image.get(name) for image in images], name, source.path)
         elif any(name in note for each in notes for note in each):
             kept[name] = as_kept([[note.get(name) for note in each] for each in notes], name, source.path)
-    origin = "the categories of its annotations" if classes != [Path(source.path).stem] else ""
+    origin = "the categories of its annotations" if classes != [source.location.stem] else ""
     doubts = [doubt] if doubt else []
     return Listing(
         entries, classes, warnings + assumed, labels_from=origin, has_class_names=True, doubts=doubts, kept=kept

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from feedbench.preparing.sources import storage
-from feedbench.sections import InputPath, OutputPath, Section, existing, known_keys
+from feedbench.sections import InputPath, OutputPath, Section, existing, known_keys, or_url
 
 SPLITS = ("train", "val", "valid", "validation", "test")
 RECORD_COLUMNS = {
@@ -21,7 +21,7 @@ RECORD_COLUMNS = {
 
 def _found(path: Path) -> Path:
     for file in storage.expand(path):
-        existing(file)
+        existing(Path(str(file)))
     return path
 
 
@@ -34,8 +34,8 @@ class SourceConfig(Section):
 
     max_pixels: int = Field(100_000_000, ge=1)
     """A picture with more pixels is quarantined before it is decoded."""
-    root: InputPath | None = None
-    """For a table of paths or COCO JSON: the folder at which the paths start. Default: the file's own folder."""
+    root: Annotated[Path | str, or_url(InputPath)] | None = None
+    """For a table of paths or COCO JSON: the folder or URL at which the paths start. Default: the file's own folder."""
     columns: dict[str, str] = Field(default_factory=dict)
     """Your names for the columns, keys, fields or arrays that hold the path, image, label and split, as in
     {label: species}. Default: found by their usual names and types."""

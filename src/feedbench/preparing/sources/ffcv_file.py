@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from feedbench.buckets import Location
 from feedbench.errors import UserError
 from feedbench.loading.stores.ffcv_format import ALLOCATION, JPEG_MODE, RAW_MODE, Kind
 from feedbench.preparing.sources.config import RECORD_COLUMNS
@@ -80,8 +81,8 @@ def _picture_sizes(layout: Layout, image: Field) -> np.ndarray:
     return np.where(inside & plausible, sizes, -1)
 
 
-def recognises(path: Path) -> bool:
-    return path.is_file() and format_of(path) == "ffcv"
+def recognises(path: Location) -> bool:
+    return isinstance(path, Path) and path.is_file() and format_of(path) == "ffcv"
 
 
 def _kept(source: Source, layout: Layout) -> dict[str, pa.Array]:

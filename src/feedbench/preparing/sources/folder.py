@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
 from feedbench.preparing.sources import storage, suffixes
+from feedbench.preparing.sources.bucket_folder import list_prefix
 from feedbench.preparing.sources.layout import Layout
 from feedbench.preparing.sources.protocol import (
     MAX_FILE_BYTES,
@@ -22,9 +24,6 @@ from feedbench.preparing.sources.protocol import (
 )
 from feedbench.preparing.sources.tree import File, Places, Tree, list_tree
 from feedbench.units import counted, format_bytes
-
-# Labels often lie beside the pictures, a file each, and opening them all would double the cost of listing.
-_TEXT_SUFFIXES = (".xml", ".json", ".txt", ".cls")
 
 
 @dataclass
@@ -85,16 +84,18 @@ def _is_broken_link(entry: os.DirEntry[str]) -> bool:
 
 
 def _looks_like_an_image(entry: os.DirEntry[str]) -> bool:
-    if entry.name.lower().endswith(_TEXT_SUFFIXES) or not os.access(entry.path, os.R_OK):
+    if entry.name.lower().endswith(suffixes.TEXTS) or not os.access(entry.path, os.R_OK):
         return False
     return suffixes.starts_like_an_image(storage.read_range(Path(entry), 0, 12))
 
 
-def recognises(path: Path) -> bool:
-    return path.is_dir()
+def recognises(path: Location) -> bool:
+    return storage.is_folder(path)
 
 
 def list_entries(source: Source) -> Listing:
+    if isinstance(prefix := source.location, Url):
+        return list_prefix(source, prefix)
     walk = _Walk(source, Tree([], [], [], lambda path: Path(source.path, path).read_bytes()))
     walk.visit("", (), False)
     listing = list_tree(source, walk.tree, partial(_compare_with_imagefolder, walk))
@@ -132,8 +133,8 @@ def _compare_with_imagefolder(walk: _Walk, layout: Layout, places: Places, class
     return [f"The manifest's indices do not apply to torchvision's stock ImageFolder, which {text} {path}."]
 
 
-def file_of(source: Source, entry: Entry) -> Path:
-    return Path(source.path, os.fsdecode(bytes.fromhex(entry.locator)) if entry.locator else entry.path)
+def file_of(source: Source, entry: Entry) -> Location:
+    return source.location / (os.fsdecode(bytes.fromhex(entry.locator)) if entry.locator else entry.path)
 
 
 def refuse_unreadable(entry: Entry) -> None:
@@ -143,9 +144,11 @@ def refuse_unreadable(entry: Entry) -> None:
         raise BrokenImageError(f"{format_bytes(entry.size)} is past the limit of 1 GiB for one file")
 
 
-def read_listed_file(path: Path, entry: Entry) -> bytes:
+def read_listed_file(path: Location, entry: Entry) -> bytes:
     """The file's bytes, provided that it is still the one that was listed."""
     refuse_unreadable(entry)
+    if isinstance(path, Url):
+        return path.read(stamp=entry.mtime_ns)
     try:
         with path.open("rb") as file:
             content, stat = file.read(), os.fstat(file.fileno())

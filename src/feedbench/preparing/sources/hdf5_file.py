@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from feedbench.buckets import Location
 from feedbench.errors import UserError, one_line
 from feedbench.preparing.sources.container import refuse_if_changed, stamp_of
 from feedbench.preparing.sources.hdf5_arrays import ImageArray, image_arrays, open_file, read_labels
@@ -39,8 +40,8 @@ from feedbench.units import counted
 _SHORTEST_FILE_BYTES = 26
 
 
-def recognises(path: Path) -> bool:
-    return path.is_file() and format_of(path) == "hdf5"
+def recognises(path: Location) -> bool:
+    return isinstance(path, Path) and path.is_file() and format_of(path) == "hdf5"
 
 
 def list_entries(source: Source) -> Listing:

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.kept import as_kept, from_text, part_of
@@ -40,7 +41,7 @@ class Facts:
 
 
 def read_image_table(
-    source: Source, path: Path, own: dict[str, str], content: bytes | None = None, needs_paths: bool = True
+    source: Source, path: Location, own: dict[str, str], content: bytes | None = None, needs_paths: bool = True
 ) -> UserTable:
     """With `source.labels` there are two tables, so either may lack the user's name for the path or the split."""
     columns = {"path": (*PATH_NAMES, *_MORE_PATH_NAMES), "split": ("subset",), **RECORD_COLUMNS}
@@ -51,7 +52,7 @@ def read_image_table(
     columns |= {role: (name, *columns[role]) for role, name in own.items() if role in columns and role not in mapped}
     required = ["path"] if needs_paths else []
     return read_user_table(
-        path, columns, required, mapped, source.text_encoding, content=content, headerless=("path", "label")
+        Path(path.name) if isinstance(path, Url) else path, columns, required, mapped, source.text_encoding, content=content, headerless=("path", "label")
     )
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from feedbench.preparing.sources import suffixes
+from feedbench.buckets import Location, Url, locate
+from feedbench.preparing.sources import bucket, suffixes
 from feedbench.preparing.sources.folder import read_listed_file
 from feedbench.preparing.sources.labels import class_names
 from feedbench.preparing.sources.paths import unique
@@ -20,12 +21,21 @@ from feedbench.preparing.sources.splits import given_splits, holds_out, role_of,
 from feedbench.units import counted
 
 
-def root_of(source: Source) -> Path:
-    return Path(source.options.get("root") or Path(source.path).parent)
+def root_of(source: Source) -> Location:
+    return locate(source.options.get("root") or str(source.location.parent), source.storage_options)
 
 
-def file_of(source: Source, entry: Entry) -> Path:
-    return Path(entry.locator) if entry.locator else root_of(source) / entry.path
+def root_path_of(source: Source) -> str:
+    """As the locators begin. In a bucket, that is /bucket/prefix."""
+    root = root_of(source)
+    return "/" + "/".join(root.parts) if isinstance(root, Url) else str(root)
+
+
+def file_of(source: Source, entry: Entry) -> Location:
+    root = root_of(source)
+    if not entry.locator:
+        return root / entry.path
+    return bucket.at_path(root, entry.locator) if isinstance(root, Url) else Path(entry.locator)
 
 
 def _size_and_time(file: str) -> tuple[int, int]:
@@ -42,12 +52,18 @@ class _Finder:
         self._stems: dict[str, dict[str, list[str]]] = {}
         self.ambiguous: list[list[str]] = []
 
+    def _stat(self, file: str) -> tuple[int, int]:
+        return _size_and_time(file)
+
+    def _names_in(self, folder: str) -> list[str]:
+        return os.listdir(folder or "/")  # noqa: PTH208 (as for stat)
+
     def _with_a_suffix(self, file: str) -> list[str]:
         folder, _, stem = file.rpartition("/")
         if folder not in self._stems:
             self._stems[folder] = {}
             with suppress(OSError, ValueError):
-                for name in sorted(os.listdir(folder or "/")):  # noqa: PTH208 (as for stat)
+                for name in sorted(self._names_in(folder)):
                     self._stems[folder].setdefault(suffixes.without_image_suffix(name), []).append(f"{folder}/{name}")
         found = self._stems[folder].get(stem, [])
         self.ambiguous += [found] if len(found) > 1 else []
@@ -64,15 +80,37 @@ class _Finder:
 
     def find(self, name: str) -> tuple[str, int, int]:
         for file in self._candidates(name):
-            if (found := _size_and_time(file))[0] >= 0:
+            if (found := self._stat(file))[0] >= 0:
                 return file, *found
         return next(self._candidates(name)), -1, 0
 
 
+class _ObjectFinder(_Finder):
+    """Looks only in the root's own bucket, whatever a table names."""
+
+    def __init__(self, root: str, prefix: Url) -> None:
+        super().__init__(root)
+        self._prefix, self._bucket = prefix, f"/{prefix.parts[0]}/"
+        bucket.objects(prefix)
+
+    def _stat(self, file: str) -> tuple[int, int]:
+        found = bucket.info(bucket.at_path(self._prefix, file)) if file.startswith(self._bucket) else None
+        return (found.size, found.stamp) if found else (-1, 0)
+
+    def _names_in(self, folder: str) -> list[str]:
+        inside = f"{folder}/".startswith(self._bucket)
+        return (
+            [name for name in bucket.objects(bucket.at_path(self._prefix, folder)) if "/" not in name] if inside else []
+        )
+
+    def find(self, name: str) -> tuple[str, int, int]:
+        return super().find(name.removeprefix(f"{self._prefix.scheme}:/"))
+
+
 def find_files(source: Source, names: list[str]) -> tuple[pd.DataFrame, list[str]]:
     """The columns file, size and mtime_ns, and warnings. A name may lack its suffix, or have a slash before it."""
-    root = str(root_of(source))
-    finder = _Finder(root)
+    root, prefix = root_path_of(source), root_of(source)
+    finder = _ObjectFinder(root, prefix) if isinstance(prefix, Url) else _Finder(root)
     rows = pd.DataFrame([finder.find(name.replace("\\", "/")) for name in names], columns=["file", "size", "mtime_ns"])
     # A missing file belongs where the others were found.
     if rows.loc[rows["size"] >= 0, "file"].str.startswith(f"{root}/").all():
@@ -88,7 +126,7 @@ def find_files(source: Source, names: list[str]) -> tuple[pd.DataFrame, list[str
 
 def entries_of_files(source: Source, rows: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
     """`rows` has the columns of `find_files`, class_id and split."""
-    root, files = str(root_of(source)), rows["file"].tolist()
+    root, files = root_path_of(source), rows["file"].tolist()
     folders = {file.rpartition("/")[0] or "/" for file in files}
     top = root if posixpath.commonpath([root, *folders]) == root else posixpath.commonpath(folders)
     paths = unique([file.lstrip("/").removeprefix(top.lstrip("/")).lstrip("/") for file in files])
@@ -111,7 +149,7 @@ def with_splits_of_paths(source: Source, entries: pd.DataFrame) -> tuple[pd.Data
         if splits.keys() != set(names.values()) or not (given or holds_out(splits)):
             continue
         found = f"{source.path} has no split column, but its paths lie in {' and '.join(splits)}"
-        if role_of(Path(source.path).name) and not given:
+        if role_of(source.location.name) and not given:
             cure = "Its name says that it is one split. If they are several, name them under source.splits."
             return entries, [f"{found}. {cure}"]
         cure = f"To train on all of them, set source.splits to {{train: [{', '.join(splits)}]}}."

@@ -19,10 +19,11 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import pyarrow as pa
 
+from feedbench.buckets import Location, Url
 from feedbench.digests import digest
 from feedbench.errors import UserError, one_line
 from feedbench.files import require_free_space
-from feedbench.preparing.sources import storage
+from feedbench.preparing.sources import bucket, storage, suffixes
 from feedbench.preparing.sources.folder import refuse_unreadable
 from feedbench.preparing.sources.protocol import MAX_FILE_BYTES, BrokenImageError, Entry, Read, Source
 from feedbench.preparing.sources.shards import root_of
@@ -48,7 +49,7 @@ class Member(NamedTuple):
     locator: str
 
 
-def _refuse_past_limits(path: Path, members: int, unpacked: int, size: int, consumed: int) -> None:
+def _refuse_past_limits(path: Location, members: int, unpacked: int, size: int, consumed: int) -> None:
     cure = "which is past the limit; unpack it yourself, and give the folder"
     if members > min(MAX_MEMBERS, FREE_MEMBERS + consumed // LEAST_BYTES_PER_MEMBER):
         raise UserError(f"{path}: it has at least {members:,} members in {format_bytes(consumed)}, {cure}.")
@@ -84,7 +85,11 @@ def copy_of(source: Source, shard: str) -> Path:
     return Path(source.copy, f"{digest(shard, 16)}.tar")
 
 
-def tar_members(path: Path, shard: str, copy: Path | None = None) -> Iterator[Member]:
+def _may_be_a_label(found: tarfile.TarInfo) -> bool:
+    return found.size <= 2**16 and not found.name.lower().endswith(suffixes.IMAGES)
+
+
+def tar_members(path: Location, shard: str, copy: Path | None = None) -> Iterator[Member]:
     """Without `copy`, a compressed tar's members cannot be read later."""
     size, place, earlier = storage.size_of(path), "at its start", dict[str, Member]()
     with storage.open_file(path) as file, ExitStack() as stack:
@@ -110,6 +115,8 @@ def tar_members(path: Path, shard: str, copy: Path | None = None) -> Iterator[Me
                     locator = f"{found.offset_data} {method} {found.offset} {length} {shard}"
                     plain = found.isfile() and not found.issparse()
                     earlier[found.name] = Member(found.name, found.size if plain else -1, locator)
+                    if isinstance(path, Url) and plain and not opener and _may_be_a_label(found):
+                        bucket.remember(path, found.offset_data, file.read(found.size))
                     yield earlier[found.name]
             # tarfile takes a damaged or missing header for the end. Reading on also has the checksum compared.
             ended = stream.tell()
@@ -127,7 +134,7 @@ def _damaged(place: object, error: Exception) -> UserError:
     return UserError(f"{place}: the archive is damaged or cut short ({one_line(error)}); copy it again.")
 
 
-def _declared_members(path: Path, size: int) -> int:
+def _declared_members(path: Location, size: int) -> int:
     """From the zip's last record, so that too many are refused before their directory is read."""
     tail = storage.read_range(path, max(size - 2**17, 0), 2**17)
     end = tail.rfind(b"PK\x05\x06")
@@ -143,7 +150,7 @@ def _zip_name(found: zipfile.ZipInfo, encoding: str | None) -> str:
     return found.filename.encode("cp437").decode(encoding or "utf-8", "surrogateescape")
 
 
-def zip_members(path: Path, shard: str, encoding: str | None) -> Iterator[Member]:
+def zip_members(path: Location, shard: str, encoding: str | None) -> Iterator[Member]:
     size = storage.size_of(path)
     try:
         _refuse_past_limits(path, _declared_members(path, size), 0, size, size)
@@ -161,13 +168,13 @@ def zip_members(path: Path, shard: str, encoding: str | None) -> Iterator[Member
             yield Member(_zip_name(found, encoding), -1 if is_link else found.file_size, locator)
 
 
-def list_members(source: Source, root: Path, shard: str) -> Iterator[Member]:
+def list_members(source: Source, root: Location, shard: str) -> Iterator[Member]:
     if storage.read_range(root / shard, 0, 4) in (b"PK\x03\x04", b"PK\x05\x06") or shard.lower().endswith(".zip"):
         return zip_members(root / shard, shard, source.text_encoding)
     return tar_members(root / shard, shard, copy_of(source, shard) if source.copy else None)
 
 
-def file_and_offset(source: Source, root: Path, locator: str) -> tuple[Path, int]:
+def file_and_offset(source: Source, root: Location, locator: str) -> tuple[Location, int]:
     """Where a member lies: in the shard, or in its unpacked copy."""
     offset, method, _, _, shard = locator.split(" ", 4)
     return copy_of(source, shard) if method == _UNPACKED else root / shard, int(offset)
@@ -188,13 +195,13 @@ def with_neighbours(locator: str, neighbours: list[str]) -> str:
     return f"{offset} {method} {start} {length} {shard}"
 
 
-def read_member(source: Source, root: Path, locator: str, size: int, stamp: int | None = None) -> bytes:
+def read_member(source: Source, root: Location, locator: str, size: int, stamp: int | None = None) -> bytes:
     (path, offset), (_, method, packed, checksum, _) = file_and_offset(source, root, locator), locator.split(" ", 4)
     if method in (_IN_PLACE, _UNPACKED):
         return storage.read_range(path, offset, size, stamp if method == _IN_PLACE else None)
     found = zipfile.ZipInfo()
     found.compress_type, found.compress_size, found.CRC, found.file_size = int(method), int(packed), int(checksum), size
-    with storage.open_file(path, stamp) as file:
+    with storage.open_file(path, stamp, int(packed) + 1024) as file:
         try:
             file.seek(offset + 26)
             file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
@@ -203,7 +210,7 @@ def read_member(source: Source, root: Path, locator: str, size: int, stamp: int 
             raise BrokenImageError(f"damaged in the zip archive ({one_line(error)})") from None
 
 
-def text_reader(source: Source, root: Path, members: dict[str, Member]) -> Callable[[str], bytes]:
+def text_reader(source: Source, root: Location, members: dict[str, Member]) -> Callable[[str], bytes]:
     """Reads labels and metadata by name. Unlike a picture, such a member cannot be quarantined."""
 
     def read(name: str) -> bytes:
@@ -223,5 +230,5 @@ def open_members(source: Source) -> Iterator[Read]:
         refuse_unreadable(entry)
         return read_member(source, root, entry.locator, entry.size, entry.mtime_ns)
 
-    root = root_of(Path(source.path))
+    root = root_of(source.location)
     yield read

@@ -9,13 +9,13 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from feedbench.buckets import Location
 from feedbench.errors import UserError, one_line
 from feedbench.preparing.sources import SOURCES, storage, suffixes
 from feedbench.preparing.sources.image_table import splits_in
@@ -33,7 +33,7 @@ _SPLIT_NAMES = ("split", "subset")
 
 
 @contextmanager
-def _opened(path: Path, stamp: int | None = None) -> Iterator[pq.ParquetFile]:
+def _opened(path: Location, stamp: int | None = None) -> Iterator[pq.ParquetFile]:
     with storage.open_file(path, stamp) as file:
         try:
             yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
@@ -65,7 +65,7 @@ def _image_columns(file: pq.ParquetFile) -> list[str]:
     return found
 
 
-def _image_column(source: Source, file: pq.ParquetFile, path: Path) -> str:
+def _image_column(source: Source, file: pq.ParquetFile, path: Location) -> str:
     own = source.columns.get("image")
     found = [each for each in _image_columns(file) if own in (None, each, each.removesuffix(".bytes"))]
     found = [each for each in found if each.partition(".")[0].lower() == "image"] or found
@@ -75,7 +75,7 @@ def _image_column(source: Source, file: pq.ParquetFile, path: Path) -> str:
     return found[0]
 
 
-def recognises(path: Path) -> bool:
+def recognises(path: Location) -> bool:
     shards = find_shards(path, SOURCES["parquet"].shards)
     for name in shards.names:
         with _opened(shards.root / name) as file:
@@ -91,7 +91,7 @@ def _class_names(file: pq.ParquetFile, column: str) -> list[str] | None:
     return None
 
 
-def _column(file: pq.ParquetFile, path: Path, names: tuple[str, ...], key: str | None) -> str | None:
+def _column(file: pq.ParquetFile, path: Location, names: tuple[str, ...], key: str | None) -> str | None:
     """The first of `names` that the file has. With a `key`, the user gave the name."""
     spelled = {plain_name(name): name for name in file.schema_arrow.names}
     found = next((spelled[plain] for plain in map(plain_name, names) if plain in spelled), None)
@@ -102,7 +102,7 @@ def _column(file: pq.ParquetFile, path: Path, names: tuple[str, ...], key: str |
     return found
 
 
-def _label_column(source: Source, file: pq.ParquetFile, path: Path) -> str | None:
+def _label_column(source: Source, file: pq.ParquetFile, path: Location) -> str | None:
     found = _column(file, path, label_names(source), "source.columns.label" if "label" in source.columns else None)
     named = [name for name in file.schema_arrow.names if _class_names(file, name) and name not in source.keep]
     return found or (named[0] if len(named) == 1 else None)
@@ -118,7 +118,7 @@ def _texts(file: pq.ParquetFile, column: str) -> pd.Series:
     return texts
 
 
-def _splits(source: Source, file: pq.ParquetFile, path: Path, label: str | None) -> pd.Series | None:
+def _splits(source: Source, file: pq.ParquetFile, path: Location, label: str | None) -> pd.Series | None:
     own = source.columns.get("split")
     if column := _column(file, path, (own,) if own else _SPLIT_NAMES, None):
         return _texts(file, column).str.lower()
@@ -217,7 +217,7 @@ def _warnings(source: Source, rows: pd.DataFrame, folders: dict[str, set[str]]) 
 
 def pictures_of(source: Source, rows: pd.DataFrame) -> Generator[tuple[str, bytes | None], None, None]:
     """The locators and the pictures of these rows, in the source's order. Each row group is read once."""
-    root, image, wanted = root_of(Path(source.path)), None, []
+    root, image, wanted = root_of(source.location), None, []
     for locator, stamp in zip(rows["locator"].tolist(), rows["mtime_ns"].tolist(), strict=True):
         group, row, shard = locator.split(" ", 2)
         wanted.append((shard, stamp, int(group), int(row)))

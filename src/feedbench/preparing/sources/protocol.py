@@ -5,7 +5,7 @@ Each kind in the registry has a module with three functions: `recognises(path) -
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -16,9 +16,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from feedbench.buckets import Location, Url, locate
 from feedbench.errors import UserError
-from feedbench.preparing.sources import SOURCES, TAR_SUFFIXES
+from feedbench.preparing.sources import SOURCES, TAR_SUFFIXES, bucket, storage
 from feedbench.settings import UnlessDefault
+from feedbench.urls import is_url
 
 MAX_IMAGES = 20_000_000
 MAX_FILE_BYTES = 2**30
@@ -38,7 +40,7 @@ class Entry(NamedTuple):
     """Whatever the reader needs, beside `path`, to find the picture."""
     size: int
     mtime_ns: int
-    """Inside a container: the stamp of that file."""
+    """Inside a container: the stamp of that file. In a bucket: that of the object, from its size and ETag."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,15 @@ class Source:
     copy: UnlessDefault[str] = ""
     """A folder of the cache that holds the pictures in another form: compressed tars unpacked, or the benchmark's
     sample as its stock reader would cache it."""
+    storage_options: UnlessDefault[dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def location(self) -> Location:
+        return locate(self.path, self.storage_options)
+
+    @property
+    def remote(self) -> bool:
+        return is_url(self.path) or is_url(self.options.get("root"))
 
     @property
     def columns(self) -> dict[str, str]:
@@ -128,7 +139,21 @@ def _module(name: str) -> ModuleType:
     return import_module(f"{__package__}.{name}")
 
 
-def kind_of(path: Path) -> str:
+def _refuse_unusable(url: Url) -> None:
+    if url.name.lower().endswith((".h5", ".hdf5", ".ffcv", ".beton")):
+        raise UserError(f"{url}: HDF5 and FFCV files are read only from a disk; download the file.")
+    for each in storage.expand(url):
+        if (
+            isinstance(each, Url)
+            and not storage.is_file(each)
+            and (bucket.is_pattern(each) or not bucket.objects(each))
+        ):
+            raise UserError(f"{each}: the bucket holds nothing under this name; check the URL.")
+
+
+def kind_of(path: Location) -> str:
+    if isinstance(path, Url):
+        _refuse_unusable(path)
     return next(name for name, kind in SOURCES.items() if _module(kind.module).recognises(path))
 
 
@@ -152,7 +177,13 @@ def open_reader(source: Source, rows: pd.DataFrame) -> Reader:
     kind = SOURCES[source.kind]
     opener = _module(kind.module).open_reader
     reader: Reader = opener(source, rows) if kind.row_groups else opener(source)
-    return reader
+    return _fetching_ahead(reader, rows) if source.remote and not kind.row_groups else reader
+
+
+@contextmanager
+def _fetching_ahead(reader: Reader, rows: pd.DataFrame) -> Iterator[Read]:
+    with reader as read, bucket.fetching_ahead(read, entries_of(rows)) as fetched:
+        yield fetched
 
 
 def entries_of(rows: pd.DataFrame) -> Iterator[Entry]:

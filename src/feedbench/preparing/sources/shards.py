@@ -4,8 +4,8 @@ import json
 import posixpath
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from feedbench.buckets import Location
 from feedbench.digests import digest
 from feedbench.errors import UserError
 from feedbench.loading.stores.dataset import DESCRIPTION
@@ -20,24 +20,24 @@ _NUMBERING = re.compile(r"(^|[-_.])\d+(-of-\d+)?(-[0-9a-f]{16})?$")
 
 @dataclass(frozen=True)
 class Shards:
-    root: Path
+    root: Location
     names: list[str]
     """Relative to the root."""
     others: list[str] = field(default_factory=list)
     """The other files of a folder of shards."""
 
 
-def root_of(path: Path) -> Path:
+def root_of(path: Location) -> Location:
     """The folder at which the names of the shards start, found without listing it."""
     return next(each for each in (path, *path.parents) if storage.is_folder(each))
 
 
-def find_shards(path: Path, endings: tuple[str, ...]) -> Shards:
+def find_shards(path: Location, endings: tuple[str, ...]) -> Shards:
     """There are none in a folder of images, even if its archive still lies in it."""
     root, names, others, previews = root_of(path), list[str](), list[str](), []
     if root != path:
         files = [file for file in storage.expand(path) if file.name.lower().endswith(endings)]
-        return Shards(root, [file.relative_to(root).as_posix() for file in files])
+        return Shards(root, [str(file).removeprefix(str(root)).lstrip("/") for file in files])
     for name in storage.walk(path):
         (names if name.lower().endswith(endings) else others).append(name)
         if name.lower().endswith(suffixes.IMAGES):
@@ -48,7 +48,7 @@ def find_shards(path: Path, endings: tuple[str, ...]) -> Shards:
 
 
 def shards_of(source: Source) -> Shards:
-    return find_shards(Path(source.path), SOURCES[source.kind].shards)
+    return find_shards(source.location, SOURCES[source.kind].shards)
 
 
 def shards_fingerprint(source: Source) -> str:
@@ -70,7 +70,7 @@ def shard_splits(source: Source, names: list[str]) -> list[str]:
         parts = [stem, *reversed(name.split("/")[:-1])]
         own = [part for part in parts if part.lower() in given]
         words.append(next(iter(own + [word for part in parts if (word := split_word(part))]), ""))
-    if not any(words) and not storage.is_file(root_of(Path(source.path)) / DESCRIPTION):
+    if not any(words) and not storage.is_file(root_of(source.location) / DESCRIPTION):
         return words
     # `train` and `train_extra` stay two splits, and so does one with an unusual name, such as `unlabeled`.
     shared = {word for word in words if len({stem for stem, own in zip(stems, words, strict=True) if own == word}) > 1}
@@ -80,7 +80,7 @@ def shard_splits(source: Source, names: list[str]) -> list[str]:
     ]
 
 
-def exported_classes(source: Source, root: Path) -> list[str] | None:
+def exported_classes(source: Source, root: Location) -> list[str] | None:
     """The names of the classes, if the shards are an export of ours."""
     if "label" in source.columns or not storage.is_file(root / DESCRIPTION):
         return None

@@ -4,7 +4,6 @@ import json
 import posixpath
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -114,7 +113,7 @@ def _metadata(source: Source, listing: Listing, tables: list[str], read: ReadFil
     sizes = []
     for path in tables:
         try:
-            table = read_image_table(source, Path(source.path, path), source.columns, read(path))
+            table = read_image_table(source, source.location / path, source.columns, read(path))
             own, warnings = match_rows(table, listing.entries, posixpath.dirname(path))
             parts.append(facts_of(source, table))
         except UserError as error:

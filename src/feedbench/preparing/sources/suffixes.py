@@ -14,6 +14,8 @@ TABLES = (".csv", ".tsv", ".jsonl", ".json", ".txt", ".parquet")
 DOCUMENTS = (*TABLES, ".xml", ".cls", ".md", ".yaml", ".yml", ".html", ".pdf", ".db", ".ini", ".py", ".ipynb", ".sh")
 """Nobody expects these to be samples."""
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+# Labels often lie beside the pictures, a file each, and opening them all would double the cost of listing.
+TEXTS = (".xml", ".json", ".txt", ".cls")
 
 
 def starts_like_an_image(head: bytes) -> bool:

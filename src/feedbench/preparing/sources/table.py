@@ -1,11 +1,10 @@
 """A table or a list of paths and labels as a source."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.config import RECORD_COLUMNS
@@ -27,11 +26,15 @@ from feedbench.units import counted
 open_reader = open_files
 
 
-def recognises(path: Path) -> bool:
+def recognises(path: Location) -> bool:
     """Any other file is tried as a table, whose reader says what it expected."""
     if not storage.is_file(path):
         raise UserError(f"{path}: a pattern may only name archives, or Parquet files that hold the pictures.")
     return True
+
+
+def _downloaded(path: Location) -> bytes | None:
+    return path.read(stamp=storage.stamp_of(path)) if isinstance(path, Url) else None
 
 
 def _label_warnings(table: UserTable, class_ids: np.ndarray, classes: list[str]) -> list[str]:
@@ -66,7 +69,7 @@ def _label_warnings(table: UserTable, class_ids: np.ndarray, classes: list[str])
 
 
 def list_entries(source: Source) -> Listing:
-    table = read_image_table(source, Path(source.path), source.columns)
+    table = read_image_table(source, path := source.location, source.columns, _downloaded(path))
     refuse_too_many(source, len(table))
     table.refuse("path", (table.text("path") == "").to_numpy(), "expected the path of an image")
     facts = facts_of(source, table)

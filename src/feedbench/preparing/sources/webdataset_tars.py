@@ -5,11 +5,11 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
 
+from feedbench.buckets import Location
 from feedbench.errors import UserError
 from feedbench.loading.stores.dataset import DESCRIPTION
 from feedbench.preparing.sources import TAR_SUFFIXES, storage, suffixes
@@ -48,7 +48,7 @@ def _is_image(path: str) -> bool:
     return path.lower().endswith(suffixes.IMAGES)
 
 
-def recognises(path: Path) -> bool:
+def recognises(path: Location) -> bool:
     """A tar of folders is an archive, unless its pictures have `.cls` files."""
     shards = find_shards(path, TAR_SUFFIXES)
     if not shards.names:

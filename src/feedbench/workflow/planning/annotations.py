@@ -5,7 +5,7 @@ from pathlib import Path
 
 from feedbench.digests import digest, fingerprint
 from feedbench.errors import UserError
-from feedbench.files import read_json, write_json
+from feedbench.files import read_json, replacing, write_json
 from feedbench.preparing.annotations.config import FilterConfig
 from feedbench.preparing.annotations.records import read_annotations
 from feedbench.preparing.annotations.settings import (
@@ -45,7 +45,13 @@ def _find_annotations(plan: Plan, dataset: Dataset | None) -> Path | None:
         plan.notices.append(
             f"{dataset.source.path} has `selected` but no {missing[0]}, so it is not filtered; see filter.columns."
         )
-    return None if missing else Path(dataset.source.path)
+    if missing or isinstance(table := dataset.source.location, Path):
+        return None if missing else Path(dataset.source.path)
+    content, copy = table.read(), (dataset.listing.folder / "table" / table.name).absolute()
+    if not copy.exists() or copy.read_bytes() != content:
+        with replacing(copy) as partial:
+            partial.write_bytes(content)
+    return copy
 
 
 def _content_digest(plan: Plan, path: Path) -> str:

@@ -1,8 +1,10 @@
 """Plans the listing, the audit and the sample. The demo and the listing are made at once, by the planner itself."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from feedbench.buckets import Location, Url, locate
 from feedbench.digests import digest, fingerprint
 from feedbench.files import read_json, write_json
 from feedbench.preparing.account import account_of
@@ -17,13 +19,13 @@ from feedbench.preparing.listing import (
     store_listing,
 )
 from feedbench.preparing.sample import SampleSettings, typical_side
-from feedbench.preparing.sources import SOURCES
+from feedbench.preparing.sources import SOURCES, bucket
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.protocol import Source, kind_of, list_entries
 from feedbench.preparing.sources.shards import shards_fingerprint
 from feedbench.settings import as_plain
 from feedbench.terminal import tell
-from feedbench.units import format_bytes, format_seconds
+from feedbench.units import counted, format_bytes, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.markers import read_marker
 from feedbench.workflow.plan import Plan
@@ -88,6 +90,22 @@ def _fingerprint(source: Source) -> str:
     return own + (fingerprint(Path(source.options["labels"])) if "labels" in source.options else "")
 
 
+def _kind_of(plan: Plan, path: Location) -> str:
+    """Telling a prefix's kind lists it, which `rescan: false` is there to spare."""
+    if not isinstance(path, Url):
+        return kind_of(path)
+    last = CACHE / LIST.name / f"kind-{digest([path.url, path.options])}.json"
+    if plan.config.rescan or not last.exists():
+        write_json(last, kind_of(path))
+    return str(read_json(last))
+
+
+def download_estimate(work: str, source: Source, count: int, size: float) -> str:
+    # Parquet is read in stretches, which grow up to the largest range.
+    requests = 2 * math.ceil(4 * size / bucket.LARGEST_RANGE) + 2 if SOURCES[source.kind].row_groups else count
+    return f"Estimate: {work} reads {format_bytes(size)} from {source.path}, in about {counted(requests, 'request')}."
+
+
 def _list_source(plan: Plan, source: Source) -> tuple[Task, list[str]]:
     """The listing, and the account of what it understood."""
     last = CACHE / LIST.name / f"last-{digest(as_plain(source))}.json"
@@ -116,24 +134,27 @@ def _tell_what_was_understood(listing: Task, account: list[str]) -> None:
 
 def plan_dataset(plan: Plan) -> Dataset | None:
     config, annotations = plan.config, None
+    path: Location
+    bucket.forget()
     if config.demo:
         settings = DemoSettings(config.seed, per_class=64)
         demo = plan.add(DEMO, "photographs", settings)
         plan.make_now(demo, lambda out: make_demo(settings, out))
         path, annotations = (demo.out / "images").absolute(), (demo.out / "annotations.csv").absolute()
     elif config.images:
-        path = Path(config.images)
+        path = locate(config.images, config.storage_options)
     else:
         plan.skipped |= dict.fromkeys(("audit", "convert", "loaders", "advice", "export"), "no `images` were given")
         return None
     options = config.source.model_dump(mode="json", exclude={"max_pixels"}, exclude_defaults=True)
     options |= config.model_dump(include={"text_encoding"}, exclude_defaults=True)
-    kind = kind_of(path)
+    kind = _kind_of(plan, path)
     if kind == "table" and config.annotations in (None, path):
         # The table may hold its own records, and then several rows are one image.
         fields = {name: own for name, own in config.filter.columns.items() if name in RECORD_COLUMNS}
         options |= {"columns": config.source.columns | fields} if fields else {}
     source = Source(kind, str(path), config.source.max_pixels, options)
+    source = replace(source, storage_options=config.storage_options) if source.remote else source
     listing, account = _list_source(plan, source)
     summary = read_summary(listing.out)
     if any(listing.out.glob("*.tar")):
@@ -167,6 +188,9 @@ def plan_dataset(plan: Plan) -> Dataset | None:
             f"{format_seconds(seconds / plan.site.cores)} on {plan.site.cores} cores, if the disk keeps "
             f"up, and writes about {format_bytes(200 * count)}."
         )
+    if source.remote and count:
+        lines = [download_estimate("the audit", source, count, size), plan.estimates.get(AUDIT.name)]
+        plan.estimates[AUDIT.name] = "\n".join(filter(None, lines))
     return Dataset(source, listing, summary, manifest, annotations)
 
 
@@ -181,6 +205,7 @@ def plan_sample(plan: Plan, dataset: Dataset, filtered: Task | None) -> Sample:
     settings = SampleSettings(dataset.source, config.seed, most, config.loaders.sample_bytes)
     table = table_cost(dataset.summary.count)
     cost = Cost(table.memory_bytes + 2e9, table.seconds + dataset.decoding_seconds(most), threads=4)
+    stage = replace(SAMPLE, bulk=dataset.source.remote)
     return Sample(
-        plan.add(SAMPLE, str(most), settings, {"listing": dataset.listing, "filter": filtered}, cost), dataset, most
+        plan.add(stage, str(most), settings, {"listing": dataset.listing, "filter": filtered}, cost), dataset, most
     )

@@ -189,7 +189,8 @@ def _work(plan: Plan, sample: Sample) -> dict[str, Any]:
 
 def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     config, given = plan.config, plan.config.loaders
-    baseline = USER if given.baseline else baseline_for(sample.dataset.source.kind)
+    source = sample.dataset.source
+    baseline = USER if given.baseline else baseline_for("folder" if source.remote else source.kind)
     candidates, missing, stores = _plan_candidates(plan, sample, baseline)
     screened = add_together(plan, SCREEN if given.search == "staged" else TUNE, "candidates", candidates)
     needs: dict[str, Any] = {"screened": screened, "stores": stores, "sample": sample.task}
@@ -203,6 +204,7 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     for name in ("loaders.csv", "bottlenecks.csv", "batch_times.parquet"):
         plan.publish("loaders", tables, f"tables/{name}")
     note = f"{plan.site.machine}; {given.pipeline} pipeline at {given.size} pixels."
+    note += " All read a downloaded sample, not the bucket." * source.remote
     for name in ("throughput", "size_vs_speed", "worker_scaling", "batch_time", "bottleneck"):
         plan.figure("loaders", name, note)
 

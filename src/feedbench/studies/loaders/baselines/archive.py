@@ -20,7 +20,10 @@ class MemberBatches(ContainerBatches):
 
     def __init__(self, source: Source, rows: pd.DataFrame, settings: Settings) -> None:
         root = root_of(Path(source.path))
-        self.places = [file_and_offset(source, root, entry.locator) for entry in entries_of(rows)]
+        self.places = [
+            (Path(str(file)), offset)
+            for file, offset in (file_and_offset(source, root, entry.locator) for entry in entries_of(rows))
+        ]
         self._opened: dict[Path, tuple[Any, dict[int, zipfile.ZipInfo] | None]] = {}
         super().__init__(source, rows, settings)
 

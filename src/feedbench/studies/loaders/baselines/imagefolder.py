@@ -51,7 +51,7 @@ class SourceBatches:
 
     def files(self) -> list[Path]:
         file_of = folder.file_of if self.source.kind == "folder" else listed_files.file_of
-        return [file_of(self.source, entry) for entry in self.entries]
+        return [Path(str(file_of(self.source, entry))) for entry in self.entries]
 
     def read(self, position: int) -> bytes | np.ndarray:
         return Path(self._files[position]).read_bytes()

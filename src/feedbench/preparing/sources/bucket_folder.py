@@ -1,0 +1,51 @@
+"""Lists the objects below a prefix as the folder that they would be downloaded to."""
+
+import posixpath
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from feedbench.buckets import Url
+from feedbench.preparing.sources import bucket, storage, suffixes
+from feedbench.preparing.sources.protocol import Listing, Source, refuse_too_many
+from feedbench.preparing.sources.tree import File, Tree, list_tree
+
+_SMALL_BYTES = 2**16
+
+
+class _Sidecars:
+    """Once a second small file of a kind is asked for, the rest of that kind will be too."""
+
+    def __init__(self, prefix: Url, names: list[str]) -> None:
+        self._prefix, self._names, self._asked, self._read = prefix, names, Counter[str](), dict[str, bytes]()
+
+    def _fetch(self, name: str) -> bytes:
+        return (self._prefix / name).read(stamp=bucket.existing(self._prefix / name).stamp)
+
+    def __call__(self, name: str) -> bytes:
+        self._asked[suffix := posixpath.splitext(name)[1]] += 1
+        if self._asked[suffix] == 2:
+            listed = bucket.objects(self._prefix)
+            alike = [each for each in self._names if each.endswith(suffix) and listed[each].size <= _SMALL_BYTES]
+            with ThreadPoolExecutor(bucket.AT_ONCE) as pool:
+                self._read.update(zip(alike, pool.map(self._fetch, alike), strict=True))
+        return self._read[name] if name in self._read else self._fetch(name)
+
+
+def list_prefix(source: Source, prefix: Url) -> Listing:
+    listed, names, others = bucket.objects(prefix), list(storage.walk(prefix)), list[str]()
+    unsure = [name for name in names if not name.lower().endswith((*suffixes.IMAGES, *suffixes.TEXTS))]
+    with ThreadPoolExecutor(bucket.AT_ONCE) as pool:
+        heads = pool.map(lambda name: storage.read_range(prefix / name, 0, 12), unsure)
+        sniffed = {name for name, head in zip(unsure, heads, strict=True) if suffixes.starts_like_an_image(head)}
+    tree = Tree([], [], others, _Sidecars(prefix, others))
+    for name in names:
+        folder, _, own = name.rpartition("/")
+        file = File(folder, own, listed[name].size, listed[name].stamp)
+        if name in sniffed or name.lower().endswith(suffixes.IMAGES):
+            tree.images.append(file)
+        elif name.lower().endswith(suffixes.UNSUPPORTED):
+            tree.unsupported.append(file)
+        else:
+            others.append(name)
+    refuse_too_many(source, len(tree.images))
+    return list_tree(source, tree)
