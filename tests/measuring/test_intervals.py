@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from feedbench.measuring.intervals import estimate, paired_ratio
+from feedbench.measuring.intervals import estimate, turn_ratio
 
 
 def test_the_interval_is_students_on_the_logarithms():
@@ -37,7 +37,6 @@ def test_scatter_makes_a_run_unstable():
 
 
 def test_pairing_cancels_what_slowed_both():
-    ratio = paired_ratio([200, 100, 20], [100, 50, 10])
+    ratio = turn_ratio([200, 100, 20], [100, 50, 10])
     assert (ratio.low, ratio.median, ratio.high) == pytest.approx((2, 2, 2))
-    with pytest.raises(ValueError, match="shorter"):
-        paired_ratio([1, 2], [1])
+    assert turn_ratio([1, 8, 99], [1, 2]).median == pytest.approx(2)

@@ -46,11 +46,6 @@ def estimate(values: Iterable[float]) -> Estimate:
     return Estimate(median, min(low, median), max(high, median), spread)
 
 
-def paired_ratio(values: Iterable[float], peers: Iterable[float]) -> Estimate:
-    """The ratio of repeats that ran side by side, which cancels what slowed both."""
-    return estimate(value / peer for value, peer in zip(values, peers, strict=True))
-
-
 def turn_estimate(values: Sequence[float]) -> Estimate:
     """The geometric mean, inside its interval. Short turns are either disturbed or not, so their median would jump."""
     found = estimate(values)
