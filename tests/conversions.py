@@ -1,13 +1,13 @@
 """Converts a source without the workflow, for the tests of stores and engines."""
 
-from importlib.util import find_spec
-
 import numpy as np
 
+from feedbench.digests import library_version
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.engines import ENGINES
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
+from feedbench.loading.extras import EXTRAS
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import Description
 from feedbench.loading.stores.split import StoredSplit
@@ -74,5 +74,7 @@ def verified(engine, references):
 
 
 def engines_of(store):
-    """The engines that can be tested here: FFCV may not be installed."""
-    return [name for name in STORES[store].engines if all(map(find_spec, ENGINES[name].requires))]
+    """The engines that every environment can test, and FFCV if it is installed. tests/extras/ has the others."""
+    kinds = {name: ENGINES[name] for name in STORES[store].engines}
+    plain = [name for name, kind in kinds.items() if store in EXTRAS or not set(kind.requires) & set(EXTRAS)]
+    return [name for name in plain if all(map(library_version, kinds[name].requires))]

@@ -18,7 +18,7 @@ def test_each_extra_is_installed_from_its_pins_beside_the_users_torch(monkeypatc
         str(ROOT / "envs/dali.txt"),
     ]
     assert any(word.startswith(f"torch=={torch.__version__.partition('+')[0]}") for word in commands[0])
-    assert all("==" in (ROOT / f"envs/{name}.txt").read_text() for name in installing.EXTRAS)
+    assert all("==" in (ROOT / f"envs/{name}.txt").read_text() for name in installing.PACKAGES)
 
 
 def test_a_failed_installation_names_the_package(monkeypatch):

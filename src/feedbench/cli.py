@@ -119,7 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("-o", "--output", type=Path, default=Path("comparison.png"))
     compare.set_defaults(work=_compare)
     install = commands.add_parser("install", help="add optional packages to this environment")
-    install.add_argument("packages", nargs="+", choices=[*installing.EXTRAS, "kernel"])
+    install.add_argument("packages", nargs="+", choices=[*installing.PACKAGES, "kernel"])
     install.set_defaults(work=_install)
     return parser
 

@@ -12,8 +12,12 @@ from typing import Any
 from feedbench.files import files_under, sha256
 
 HASHED_UP_TO_BYTES = 16 * 2**20
-# Libraries that are distributed under more than one name.
-_DISTRIBUTIONS = {"opencv": ("opencv-python-headless", "opencv-python", "opencv-contrib-python")}
+# Libraries that are distributed under another name, or more than one.
+_DISTRIBUTIONS = {
+    "opencv": ("opencv-python-headless", "opencv-python", "opencv-contrib-python"),
+    "dali": ("nvidia-dali-cuda120", "nvidia-dali-cuda130"),
+    "lance": ("pylance",),
+}
 
 
 def digest(value: Any, length: int = 12) -> str:

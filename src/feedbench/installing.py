@@ -7,9 +7,10 @@ from pathlib import Path
 
 from feedbench.digests import library_version
 from feedbench.errors import UserError
+from feedbench.loading.extras import EXTRAS
 from feedbench.loading.pixels.kernel.build import build
 
-EXTRAS = ("dali", "ffcv", "lance", "litdata")
+PACKAGES = (*EXTRAS, "ffcv")
 """Each has its pins in `envs/<name>.txt`."""
 SYSTEM_PACKAGES = "g++ pkg-config libopencv-dev libturbojpeg0-dev"
 _KEPT = ("numpy", "pyarrow", "torch", "torchvision")

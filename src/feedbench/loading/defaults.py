@@ -1,9 +1,11 @@
 """What `open_loader` starts from: the settings that were measured, as the export's loader.json has them."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from feedbench.digests import library_version
 from feedbench.errors import UserError, one_line
 from feedbench.files import read_json
 from feedbench.loading.engines import engine_kind
@@ -39,4 +41,6 @@ def default_engine(store: str, recommended: dict[str, Any], settings: Settings, 
     """The recommended one. The simplest reads the same files where that is missing or cannot do what is asked."""
     simplest = STORES[store].engines[-1]
     name: str = recommended.get("engine", simplest)
-    return name if all(map(find_spec, engine_kind(name).requires)) and not obstacle(name, settings, crops) else simplest
+    kind = engine_kind(name)
+    present = all(map(library_version, kind.requires)) and (not kind.on_gpu or torch.cuda.is_available())
+    return name if present and not obstacle(name, settings, crops) else simplest

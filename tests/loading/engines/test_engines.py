@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from conversions import convert, encode, engine_of, readable_rows, verified
+from conversions import convert, encode, engine_of, engines_of, readable_rows, verified
 from pictures import make_class_folders
 from PIL import Image
 
@@ -18,8 +18,8 @@ from feedbench.loading.engines.protocol import Settings, UnsupportedError
 from feedbench.loading.stores import STORES
 from feedbench.studies.loaders.baselines import baseline_for, load_baseline, traits_of
 
-# Every engine, on a store of each kind that it reads.
-KINDS = [(store, name) for store in ("hdf5_packed", "webdataset", "parquet", "ffcv") for name in STORES[store].engines]
+# Every engine, on a store of each kind that it reads. tests/extras/ has the optional ones.
+KINDS = [(store, name) for store in ("hdf5_packed", "webdataset", "parquet", "ffcv") for name in engines_of(store)]
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +32,6 @@ def stores(tmp_path_factory):
 @pytest.fixture(params=KINDS, ids="-".join)
 def make(request, stores):
     store, name = request.param
-    for library in ENGINES[name].requires:
-        pytest.importorskip(library)
     return lambda **settings: engine_of(stores[store], name, **settings)
 
 
@@ -132,6 +130,16 @@ def test_ffcv_says_that_it_cannot_run_a_transform(stores):
     pytest.importorskip("ffcv")
     with pytest.raises(UnsupportedError, match="cannot run a Python transform"):
         engine_of(stores["ffcv"], "ffcv", transform=torch.bitwise_not)
+
+
+def test_ffcv_pins_nothing_and_tells_what_its_own_loader_would(stores, monkeypatch):
+    ffcv, pinned = pytest.importorskip("ffcv"), []
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pinned.append(tensor.nbytes) or tensor)
+    engine = engine_of(stores["ffcv"], "ffcv")
+    assert (len(indices(engine.epoch(0))), pinned) == (27, [])
+    pipelines = {"image": [ffcv.fields.decoders.RandomResizedCropRGBImageDecoder((32, 32))]}
+    list(ffcv.Loader(str(engine.files()[0]), 5, num_workers=1, pipelines=pipelines))
+    assert max(pinned) == engine.pinned_bytes == 5 * 5 * 72 * 103 * 3
 
 
 @pytest.mark.parametrize(("order", "os_cache"), [("quasi_random", False), ("sequential", True)])

@@ -1,4 +1,4 @@
-"""What every store in the registry must do."""
+"""What every store in the registry must do. tests/extras/ runs these on the optional ones."""
 
 import csv
 import io
@@ -10,13 +10,14 @@ from conversions import convert, encode, engine_of, engines_of, pack, readable_r
 from pictures import make_class_folders
 from PIL import Image
 
+from feedbench.loading.extras import EXTRAS
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import read_description
 from feedbench.loading.stores.protocol import raw_pixels
 from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.page_cache import evict, resident_pages
 
-every_store = pytest.mark.parametrize("store", STORES)
+every_store = pytest.mark.parametrize("store", [store for store in STORES if store not in EXTRAS])
 
 
 def stored_pictures(folder):
@@ -75,6 +76,16 @@ def test_awkward_files_come_back_upright_and_in_their_colours(store, real_data, 
         assert corner == pytest.approx([float(row[f"tl_mean_{colour}"]) for colour in "rgb"], abs=8), path
     for name in engines_of(store):
         assert verified(engine_of(folder, name, pipeline="resize"), folder) > 0.1
+
+
+@pytest.mark.parametrize("store", [store for store, kind in STORES.items() if kind.contiguous])
+def test_the_extents_hold_the_samples(store, images, tmp_path):
+    Image.open(images / "ant/0_000.jpg").save(images / "ant/0_000.bmp")
+    split = StoredSplit(convert(images, store, "original", tmp_path / "store"))
+    for shard in split.shards:
+        whole, stream = shard.path.read_bytes(), split.store.stream(shard, 0, len(shard))
+        for start, stop, (content, _) in zip(*split.store.extents(shard), stream, strict=True):
+            assert whole[start:stop] == content.tobytes()
 
 
 def test_a_store_that_loses_a_sample_while_writing_is_not_accepted(images, tmp_path, monkeypatch):

@@ -3,13 +3,14 @@
 A new engine is one module with a `make(split, settings)` that returns an `OrderedEngine`, and one entry here.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from feedbench.errors import UserError, nearest
+from feedbench.loading.extras import install_hint
 
-Access = Literal["indexed", "stream", "ffcv"]
-"""How a store gives up its samples: by position, only from end to end, or through FFCV's page table."""
+Access = Literal["indexed", "stream", "ffcv", "litdata", "dali"]
+"""How a store gives up its samples: by position, only from end to end, or to the reader of that name."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,32 @@ class EngineKind:
     """It reads and decodes through rendering.py, with our JPEG decoder and our hints for uncached files."""
     maps_files: bool = False
     compiled: bool = False
-    """It compiles its steps into one when it first starts, so they cannot be timed apart."""
+    """Its steps are fused in code that it compiles or loads when it first starts, so they cannot be timed apart."""
     shares_the_gil: bool = False
     """Its workers compete with the training loop for Python's lock."""
+    on_gpu: bool = False
+    """It needs a GPU, takes some of its time and memory, and delivers its batches there."""
+    unreadable: tuple[str, ...] = ()
+    """The families of encodings that it cannot decode."""
     always_keyed: bool = False
     """Its sweep is in the digest of choose_finalists even where it does not run. A new engine leaves this off, so
     that adding it keeps users' caches."""
 
 
 _RENDERING = ("torch", "numpy", "opencv", "simplejpeg", "pillow")
+_DALI = EngineKind(
+    "dali",
+    ("dali", "torch"),
+    reads=("dali",),
+    requires=("dali",),
+    install_hint=install_hint("dali"),
+    least_workers=1,
+    takes_transform=False,
+    takes_filters=False,
+    known_crops=True,
+    compiled=True,
+    unreadable=("yuv",),
+)
 
 # Simplest first: this order breaks ties, and the first that reads a store is its default.
 ENGINES = {
@@ -91,6 +109,18 @@ ENGINES = {
         compiled=True,
         always_keyed=True,
     ),
+    "litdata": EngineKind(
+        "litdata",
+        (*_RENDERING, "litdata"),
+        reads=("litdata",),
+        options=("start_method",),
+        requires=("litdata",),
+        install_hint=install_hint("litdata"),
+        known_crops=True,
+        renders=True,
+    ),
+    "dali": _DALI,
+    "dali_gpu": replace(_DALI, module="dali_gpu", on_gpu=True),
 }
 
 

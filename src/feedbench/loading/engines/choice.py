@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.engines import engine_kind
 from feedbench.loading.engines.protocol import OrderedEngine, Settings, UnsupportedError
+from feedbench.loading.extras import require_extras
 from feedbench.loading.stores.split import StoredSplit
 
 Maker = Callable[[StoredSplit, Settings], OrderedEngine]
 
 
 def load_engine(name: str) -> Maker:
+    require_extras(engine_kind(name).requires)
     make: Maker = import_module(f"feedbench.loading.engines.{engine_kind(name).module}").make
     return make
 
@@ -41,5 +44,7 @@ def make_engine(name: str, split: StoredSplit, settings: Settings, crops: bool =
             f"the {store} store is read from end to end, so it cannot draw samples by weights; export to a store "
             "with random access, such as hdf5_packed."
         )
+    if (family := parse_encoding(split.description.encoding).family) in engine_kind(name).unreadable:
+        raise UnsupportedError(f"unsupported: the {name} engine cannot decode {family}; the torch engine can")
     refuse_obstacle(name, settings, crops)
     return load_engine(name)(split, settings)

@@ -89,7 +89,14 @@ class MapEngine(OrderedEngine):
         for places in self.ordering.waiting(self.settings, part):
             yield places, (part.epoch, part.draws[places])
 
-    def _new_loader(self) -> DataLoader[Any]:
+    def new_loader(self, **options: Any) -> DataLoader[Any]:
+        return DataLoader(self.dataset, sampler=Requests(), batch_size=None, collate_fn=_unchanged, **options)
+
+    def ask(self, loader: Any, items: Iterable[Any]) -> None:
+        """Sets what the loader's next iteration delivers."""
+        loader.sampler.items = items
+
+    def _with_workers(self) -> DataLoader[Any]:
         settings = self.settings
         options: dict[str, Any] = {}
         if settings.workers:
@@ -99,20 +106,14 @@ class MapEngine(OrderedEngine):
                 "multiprocessing_context": settings.start_method or ("fork" if sys.platform == "linux" else "spawn"),
                 "worker_init_fn": _leave_interrupts_to_the_caller,
             }
-        return DataLoader(
-            self.dataset,
-            sampler=Requests(),
-            batch_size=None,
-            num_workers=settings.workers,
-            collate_fn=_unchanged,
-            generator=torch.Generator().manual_seed(settings.seed * settings.world_size + settings.rank),
-            **options,
-        )
+        generator = torch.Generator().manual_seed(settings.seed * settings.world_size + settings.rank)
+        return self.new_loader(num_workers=settings.workers, generator=generator, **options)
 
     def _answers(self, items: Iterable[Any]) -> Iterator[Any]:
         # An iteration takes the workers for itself, so that a second one at the same time gets others.
-        loader: Any = self._new_loader() if self._idle is None else self._idle
-        self._idle, loader.sampler.items, usable = None, items, False
+        loader: Any = self._with_workers() if self._idle is None else self._idle
+        self._idle, usable = None, False
+        self.ask(loader, items)
         self._busy.add(loader)
         try:
             yield from loader

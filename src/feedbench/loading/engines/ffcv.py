@@ -1,8 +1,10 @@
 """The `ffcv` engine: FFCV's own Loader and decoders."""
 
 import queue
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +64,18 @@ class _FixedCrop(CenterCropRGBImageDecoder):
         return _centre if self.ratio else _whole
 
 
+def _unpinned_memory(graph: Any, batch_size: int, slots: int) -> dict[str, dict[int, Any]]:
+    """FFCV's own would pin each buffer anew in each epoch, although none of them is copied to a GPU."""
+
+    def buffer(query: Any) -> Any:
+        if isinstance(query, Sequence):
+            return tuple(map(buffer, query))
+        return query and np.empty((slots, batch_size, *map(int, query.shape)), query.dtype)
+
+    wanted = graph.collect_requirements()[0]
+    return defaultdict(dict, {kind: {node: buffer(query) for node, query in wanted[kind].items()} for kind in wanted})
+
+
 class _Traversal(Ordering):
     """FFCV chooses the order. Its own iterator could not repeat samples, for cycles or for equal ranks."""
 
@@ -109,12 +123,22 @@ class FfcvEngine(OrderedEngine):
             batches_ahead=_AHEAD,
         )
         super().__init__(_Traversal(self._loader, samples.rows), settings)
+        self._loader.graph.allocate_memory = partial(_unpinned_memory, self._loader.graph)
         self._outputs = list(self._loader.pipeline_specs)
         self._compiled = False
 
     @property
     def in_flight(self) -> int:
         return _AHEAD + 1
+
+    @property
+    def pinned_bytes(self) -> int:
+        """The scratch buffers that FFCV's own Loader would pin in each epoch, where torch has CUDA."""
+        reader = self._loader.reader
+        pictures = reader.metadata[f"f{reader.field_names.index(self._samples.image_field)}"]
+        return (
+            (_AHEAD + 2) * self.settings.batch_size * int(pictures["height"].max()) * int(pictures["width"].max()) * 3
+        )
 
     def files(self) -> list[Path]:
         return [self._samples.path]

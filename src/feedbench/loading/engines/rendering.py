@@ -90,8 +90,7 @@ class Renderer:
         return Orders(positions, np.stack(boxes, axis=1), np.stack([numbers, *sides], axis=1), spans)
 
     def read(self, orders: Orders) -> Iterator[np.ndarray]:
-        for number, place in self.split.locate(orders.positions):
-            yield self.split.reader(number, self.mapped)(place)
+        return self.split.read_each(orders.positions, self.mapped)
 
     def check(self, job: binding.Job, orders: Orders) -> None:
         if job.message:

@@ -1,6 +1,7 @@
 """The `torch` engine: DataLoader processes over a stored split, by position or as a stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,11 +47,15 @@ class StoredBatches:
     def __getitem__(self, asked: tuple[Any, ...] | None) -> Parts | None:
         if asked is None:
             return None
-        single_threaded_opencv()
-        request, renderer, split = Request(*asked), self._renderer, self._renderer.split
-        orders = renderer.orders(request.draws, request.epoch)
-        views = [empty_images(shape, self._dtype) for shape in renderer.shapes(len(orders))]
+        request = Request(*asked)
         contents = None if request.ahead is None else self._streamed(request, request.ahead)
+        return self.render(request.epoch, request.draws, contents)
+
+    def render(self, epoch: int, draws: np.ndarray, contents: Iterable[np.ndarray] | None) -> Parts:
+        single_threaded_opencv()
+        renderer, split = self._renderer, self._renderer.split
+        orders = renderer.orders(draws, epoch)
+        views = [empty_images(shape, self._dtype) for shape in renderer.shapes(len(orders))]
         renderer.fill([each.view(torch.uint8).numpy().view(renderer.dtype) for each in views], orders, contents)
         first, *others = (each.permute(0, 3, 1, 2) for each in views)
         return Parts(first, split.labels[orders.positions], split.indices[orders.positions], (*others,), orders.boxes)
@@ -86,6 +91,8 @@ class StreamEngine(MapEngine):
 
 
 def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
+    if not split.kind.forkable and settings.start_method in (None, "fork"):
+        settings = replace(settings, start_method="spawn")
     dataset = StoredBatches(split, settings)
     if split.kind.streams and settings.shuffle:
         return StreamEngine(dataset, ShuffledStream(split.block_edges()), settings)

@@ -24,6 +24,34 @@ def _mixed(items: Iterable[int], size: int, chance: random.Random) -> Iterator[i
     yield from buffer
 
 
+def _buffer_samples(count: int) -> int:
+    # A buffer that held most of a small sample would hide how a stream shuffles a large dataset.
+    return int(np.clip(count // 8, 2, _SHUFFLE_BUFFER))
+
+
+def _shuffled_blocks(edges: np.ndarray, seed: int, epoch: int, cycles: int) -> Iterator[np.ndarray]:
+    chance = np.random.default_rng([seed, epoch])
+    for cycle in range(cycles):
+        for block in chance.permutation(len(edges) - 1):
+            yield cycle * edges[-1] + np.arange(edges[block], edges[block + 1])
+
+
+class MixedBlocks(Ordering):
+    """For one reader that takes a block at a time: shuffled blocks, each mixed through a buffer by itself."""
+
+    def __init__(self, edges: np.ndarray) -> None:
+        super().__init__(int(edges[-1]))
+        self._edges = edges
+
+    def name(self, settings: Settings) -> str:
+        return "mixed blocks"
+
+    def whole(self, settings: Settings, epoch: int, cycles: int) -> np.ndarray:
+        chance, size = random.Random(f"{settings.seed} {epoch}"), _buffer_samples(self.count)
+        blocks = _shuffled_blocks(self._edges, settings.seed, epoch, cycles)
+        return np.fromiter((draw for block in blocks for draw in _mixed(block.tolist(), size, chance)), np.int64)
+
+
 class ShuffledStream(Ordering):
     """Gives each rank one run of the shuffled blocks, and each of its workers a lane of that run.
 
@@ -42,13 +70,7 @@ class ShuffledStream(Ordering):
         return max(settings.workers, 1)
 
     def whole(self, settings: Settings, epoch: int, cycles: int) -> np.ndarray:
-        chance, edges = np.random.default_rng([settings.seed, epoch]), self._edges
-        runs = [
-            cycle * self.count + np.arange(edges[block], edges[block + 1])
-            for cycle in range(cycles)
-            for block in chance.permutation(len(edges) - 1)
-        ]
-        return np.concatenate(runs)
+        return np.concatenate(list(_shuffled_blocks(self._edges, settings.seed, epoch, cycles)))
 
     def lane_places(self, settings: Settings, share: int) -> list[range]:
         batches, lanes = -(-share // settings.batch_size), self.lanes(settings)
@@ -57,8 +79,7 @@ class ShuffledStream(Ordering):
 
     def turns(self, settings: Settings, epoch: int, share: int) -> Iterator[np.ndarray | None]:
         """A batch of each lane in turn, or None for a lane that has ended."""
-        # A buffer that held most of a small sample would hide how a stream shuffles a large dataset.
-        size = int(np.clip(self.count // 8, 2, _SHUFFLE_BUFFER))
+        size = _buffer_samples(self.count)
 
         def batches(lane: int, places: range) -> Iterator[np.ndarray]:
             mixed = _mixed(places, size, random.Random(f"{settings.seed} {epoch} {settings.rank} {lane}"))

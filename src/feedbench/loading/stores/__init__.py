@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from feedbench.loading.engines import ENGINES, Access
+from feedbench.loading.extras import require_extras
 
 if TYPE_CHECKING:
     from feedbench.loading.stores.protocol import Store
@@ -24,37 +25,47 @@ class StoreKind:
     libraries: tuple[str, ...] = ()
     access: Access = "indexed"
     one_file: bool = False
+    """A split is one shard: a file, or a folder that is the container's own."""
     formats: tuple[str, ...] | None = None
     """The only image formats that it can hold. Other pictures are stored as raw pixels."""
     contiguous: bool = False
     """Each sample is one range of its shard's file, which `Store.extents` gives."""
     file_per_sample: bool = False
+    also: Access | None = None
+    """A second way to read it."""
+    takes_many: bool = False
+    """Its reader has a method `many`, which reads several positions far quicker than a call for each."""
+    forkable: bool = True
+    """Its library works in a process that was forked after it was used."""
     open_shard_bytes: int = 2**17
     """The memory that a process holds for an open shard of 8,192 samples, at most."""
 
     @property
     def streams(self) -> bool:
-        return self.access == "stream"
+        return self.access in ("stream", "litdata")
 
     @property
     def engines(self) -> tuple[str, ...]:
         """Those that read it, with the simplest last. Candidates are planned in this order, which digests cover."""
-        return tuple(name for name in reversed(ENGINES) if self.access in ENGINES[name].reads)
+        return tuple(name for name in reversed(ENGINES) if {self.access, self.also} & set(ENGINES[name].reads))
 
 
 # Simplest first: this order breaks ties.
 STORES = {
-    "folder": StoreKind("", file_per_sample=True),
+    "folder": StoreKind("", file_per_sample=True, also="dali"),
     "hdf5_packed": StoreKind(".h5", ("h5py",), contiguous=True, open_shard_bytes=2**20),
     "lmdb": StoreKind(".lmdb", ("lmdb",)),
     "hdf5": StoreKind(".h5", ("h5py",), open_shard_bytes=2**21),
     "pytables": StoreKind(".h5", ("tables",), open_shard_bytes=2**21),
     "parquet": StoreKind(".parquet", ("pyarrow",), access="stream"),
-    "webdataset": StoreKind(".tar", ("webdataset",), access="stream", contiguous=True),
+    "webdataset": StoreKind(".tar", ("webdataset",), access="stream", contiguous=True, also="dali"),
     "ffcv": StoreKind(".ffcv", access="ffcv", one_file=True, formats=("jpg", "ppm"), contiguous=True),
+    "lance": StoreKind(".lance", ("lance",), one_file=True, takes_many=True, forkable=False),
+    "litdata": StoreKind(".litdata", ("litdata",), access="litdata", one_file=True),
 }
 
 
 def load_store(name: str) -> "Store":
+    require_extras(STORES[name].libraries)
     store: Store = import_module(f"feedbench.loading.stores.{name}").STORE
     return store

@@ -5,8 +5,10 @@ import resource
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -38,6 +40,9 @@ class _OpenShard:
 
     def __call__(self, position: int, /) -> np.ndarray:
         return self._read(position)
+
+    def many(self, positions: list[int]) -> list[np.ndarray]:
+        return list(self._read.many(positions))  # type: ignore[attr-defined]
 
 
 class StoredSplit:
@@ -111,6 +116,11 @@ class StoredSplit:
         place = position - int(self.starts[number])
         with self.naming(number, place):
             return self.reader(number, mapped)(place)
+
+    def read_each(self, positions: np.ndarray, mapped: bool) -> Iterator[np.ndarray]:
+        for number, run in groupby(self.locate(positions), itemgetter(0)):
+            read, places = cast(_OpenShard, self.reader(number, mapped)), [place for _, place in run]
+            yield from read.many(places) if self.kind.takes_many else map(read, places)
 
     @contextmanager
     def naming(self, number: int, place: int | None = None) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""WebDataset: a tar file in which `<manifest index>.jpg` (or .png, .ppm, ...) is followed by its `.cls`."""
+"""WebDataset: a tar file in which `<manifest index>.jpg` (or .png, .ppm, ...) lies beside its `.cls`."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +12,12 @@ from feedbench.loading.stores.protocol import Read, Shard, Store, Stream, as_arr
 _BLOCK = 512
 
 
+def _sample_starts(shard: Shard) -> np.ndarray:
+    """A sample takes two headers, the image in whole blocks, and one block for the label."""
+    steps = (-(-shard.catalogue["nbytes"] // _BLOCK) + 3) * _BLOCK
+    return np.cumsum(steps) - steps
+
+
 class WebDatasetStore(Store):
     def write(self, shard: Shard, contents: Iterable[bytes]) -> None:
         indices, labels = shard.catalogue["index"].tolist(), shard.catalogue["class_id"].tolist()
@@ -21,11 +27,9 @@ class WebDatasetStore(Store):
                 writer.write({"__key__": f"{index:09d}", suffix: content, "cls": b"%d" % label})
 
     def extents(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
-        # A sample is a header, the image in whole blocks, another header and one block for the label.
-        sizes = shard.catalogue["nbytes"]
-        steps = (-(-sizes // _BLOCK) + 3) * _BLOCK
-        starts = np.cumsum(steps) - steps + _BLOCK
-        return starts, starts + sizes
+        # TarWriter sorts a sample's files by suffix, so the label's header and block usually come first.
+        starts = _sample_starts(shard) + _BLOCK * np.where(shard.catalogue["format"] > b"cls", 3, 1)
+        return starts, starts + shard.catalogue["nbytes"]
 
     def open(self, shard: Shard, mapped: bool) -> AbstractContextManager[Read]:
         return nullcontext(self.mapped_reader(shard)) if mapped else super().open(shard, mapped)
@@ -34,7 +38,7 @@ class WebDatasetStore(Store):
         indices, formats = shard.catalogue["index"], shard.catalogue["format"]
         # As a URL, a path with braces or a colon would be expanded or run, so the file is opened here.
         with shard.path.open("rb") as file:
-            file.seek(self.extents(shard)[0][start] - _BLOCK)
+            file.seek(_sample_starts(shard)[start])
             samples = group_by_keys(tar_file_expander([{"url": shard.path.name, "stream": file}]))
             for place, sample in zip(range(start, stop), samples, strict=False):
                 if int(sample["__key__"]) != indices[place]:

@@ -52,7 +52,13 @@ def read_image_table(
     columns |= {role: (name, *columns[role]) for role, name in own.items() if role in columns and role not in mapped}
     required = ["path"] if needs_paths else []
     return read_user_table(
-        Path(path.name) if isinstance(path, Url) else path, columns, required, mapped, source.text_encoding, content=content, headerless=("path", "label")
+        Path(path.name) if isinstance(path, Url) else path,
+        columns,
+        required,
+        mapped,
+        source.text_encoding,
+        content=content,
+        headerless=("path", "label"),
     )
 
 

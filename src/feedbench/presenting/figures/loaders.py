@@ -21,10 +21,15 @@ NOTHING = "No loader could be measured; tables/loaders.csv says why"
 ENGINE_MARKERS = dict(zip(ENGINES, cycle(MARKERS)))
 
 
+def store_colour(store: str) -> str:
+    """The palette has eight colours. The stores after those take two of Paul Tol's muted ones."""
+    return {"lance": "#332288", "litdata": "#882255"}.get(store) or str(look(store, tuple(STORES))["color"])
+
+
 def candidate_look(row: Any) -> dict[str, Any]:
     """The store gives the colour, and the engine the marker."""
     own = look(row.store, tuple(STORES))
-    return own if row.store == SOURCE else {"color": own["color"], "marker": ENGINE_MARKERS[row.engine]}
+    return own if row.store == SOURCE else {"color": store_colour(row.store), "marker": ENGINE_MARKERS[row.engine]}
 
 
 def name_of(row: Any) -> str:
@@ -103,7 +108,7 @@ def fig_size_vs_speed(ranking_csv: Path) -> Figure:
     plain_log(axis.xaxis)
     axis.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_bytes(size)))
     shown = [store for store in (*STORES, SOURCE) if (ranking["store"] == store).any()]
-    handles = [Line2D([], [], color=look(store, tuple(STORES))["color"], linewidth=5, label=store) for store in shown]
+    handles = [Line2D([], [], color=store_colour(store), linewidth=5, label=store) for store in shown]
     handles += [
         Line2D([], [], color=BLACK, marker=marker, fillstyle="none", linestyle="", label=f"{engine} engine")
         for engine, marker in ENGINE_MARKERS.items()

@@ -61,7 +61,7 @@ def _check(settings: CheckSettings, finalist: dict[str, Any], demand: float, mac
     slowest = min((outcome.values[0] for outcome in outcomes), key=lambda value: value["utilisation"])
     free = statistics.mean(outcome.values[0]["free_samples_per_s"] for outcome in outcomes)
     found = {"measured_utilisation": slowest["utilisation"], "free_samples_per_s": free, "device": slowest["device"]}
-    return row | found | {"status": "ok"}
+    return row | found | {"loader_gpu_bytes": slowest["loader_gpu_bytes"], "status": "ok"}
 
 
 def _worth_checking(settings: CheckSettings, loaders: Path, demand: Demand) -> list[tuple[str, ...]]:

@@ -14,9 +14,11 @@ from itertools import count
 import torch
 
 from feedbench.loading.devices import Delivery
+from feedbench.studies.advice.device_work import DeviceWork
 from feedbench.studies.advice.ranks import Rank
+from feedbench.studies.loaders.baselines import traits_of
 from feedbench.studies.loaders.measurement import engine_maker, engine_settings
-from feedbench.studies.loaders.timing import endless, warm_up
+from feedbench.studies.loaders.timing import arrived, endless, warm_up
 from feedbench.studies.loaders.trial import Trial
 
 _LEAST_PAIRS = 3
@@ -25,11 +27,18 @@ _MOST_LENGTHS = 12
 _ERROR = 0.01
 
 
-def take_step(step_s: float, python_share: float) -> None:
-    """Python launches the kernels, holding the GIL, and then waits for the accelerator to finish them."""
+def take_step(step_s: float, python_share: float, work: DeviceWork | None = None) -> None:
+    """Python launches the kernels, holding the GIL, and then waits for the accelerator to finish them.
+
+    Sleep stands in for them, unless there is `work` for a loader on the same device to compete with.
+    """
     started, enough = time.perf_counter(), time.thread_time() + python_share * step_s
+    if work:
+        work.launch(step_s)
     while time.thread_time() < enough:
         sum(range(200))
+    if work:
+        work.wait()
     time.sleep(max(0.0, started + step_s - time.perf_counter()))
 
 
@@ -77,19 +86,23 @@ def consume(
         engine_settings(trial, workers, batch_size, rank=rank.number, world_size=rank.world_size)
     )
     warm_up(engine)
+    work, free_bytes = None, 0
+    if traits_of(trial.engine).on_gpu:
+        torch.cuda.set_device(own_device(rank))
+        work, free_bytes = DeviceWork(own_device(rank)), torch.cuda.mem_get_info()[0]
     engine.start()  # Workers must fork before CUDA starts.
     device = own_device(rank)
     with closing(endless(engine)) as made, closing(Delivery(device)(made)) as batches:
 
         def take() -> int:
-            return len(next(batches).labels)
+            return arrived(next(batches)) if work else len(next(batches).labels)
 
         def train() -> int:
             samples = take()
             if device.type == "cuda":
                 # The step cannot begin before its batch has arrived.
                 torch.cuda.current_stream(device).synchronize()
-            take_step(samples / demand, python_share)
+            take_step(samples / demand, python_share, work)
             return samples
 
         free, paced, whole, started = list[float](), list[float](), max(workers, 1), time.perf_counter()
@@ -103,8 +116,10 @@ def consume(
             # All ranks read this after the next turn, so that they stop together.
             if time.perf_counter() - started > _MOST_LENGTHS * seconds or _settled(free, paced, demand):
                 rank.reach(f"content{pair}")
+        held_bytes = free_bytes - torch.cuda.mem_get_info()[0] if work else None
     yield {
         "utilisation": statistics.harmonic_mean(paced) / demand,
         "free_samples_per_s": statistics.harmonic_mean(free),
         "device": device.type,
+        "loader_gpu_bytes": held_bytes,
     }

@@ -27,7 +27,7 @@ _COLUMNS = [
 _CHECKED = [
     *(*CANDIDATE, "ranks", "workers", "batch_size", "predicted_utilisation", "paired_utilisation"),
     *("measured_utilisation", "drift", "as_forecast", "device", "status", "machine", "cpu", "cores"),
-    *("file_system", "versions"),
+    *("file_system", "versions", "loader_gpu_bytes"),
 ]
 _CURVES = ["rung", "recommended", *CANDIDATE, "cores_per_accelerator", "utilisation", "loader_basis"]
 _ROLES = {"every_pixel": "keeps pixels", "larger": "larger copy", "smaller": "smaller copy", "fastest": "fastest"}

@@ -12,6 +12,7 @@ from feedbench.files import write_json
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.notes import Notes
 from feedbench.studies.advice.demand import demand_of
+from feedbench.studies.advice.gpu_cautions import gpu_cautions
 from feedbench.studies.advice.ladder import TITLES, Ladder, Rung, names_of
 from feedbench.studies.advice.pipeline import Pipeline, pipeline_of
 from feedbench.studies.advice.settings import Goal, RecommendSettings
@@ -107,7 +108,7 @@ def decide(
         **_described(choice),
         "sentences": sentences,
         "covers": pipeline.covers(baseline) if baseline else None,
-        "cautions": list(_cautions(ladder, pipeline, own_workers)),
+        "cautions": [*_cautions(ladder, pipeline, own_workers), *(gpu_cautions(choice, rows) if choice else ())],
         "binding_limit": binding,
         "best_converted": _described(best) if best else None,
         "keeps_pixels": _described(faithful) if faithful else None,

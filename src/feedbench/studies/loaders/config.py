@@ -70,13 +70,13 @@ class LoadersConfig(Section):
     sample_bytes: Size = 2 * 2**30
     """The most source bytes in that sample."""
     stores: list[StoreName] | None = Field(None, min_length=1)
-    """Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet. Default: all."""
+    """Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet, lance, litdata. Default: all."""
     encodings: list[EncodingName] | None = Field(None, min_length=1)
     """Any of original, tiled, raw, raw-<short side>, yuv-<short side>, jpeg-<short side>-<quality>,
     tiled-<short side>-<quality> and, for FFCV, mixed-<long side>-<JPEG share>-<quality>. Default: by effort. If you
     name both stores and encodings, every pair of them is measured."""
     engines: list[EngineName] = Field(list(ENGINES), min_length=1)
-    """The engines to try. The baseline always runs."""
+    """The engines to try, of those that are installed. The baseline always runs."""
     baseline: str | None = None
     """What you train with today, as module:function. It takes no argument and returns your Dataset or DataLoader.
     Default: the source's stock reader, such as ImageFolder."""

@@ -1,5 +1,6 @@
 """What runs in a rival's own process."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from feedbench.importing import quick_imports
 from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.pixels.code_path import decoder_name
+from feedbench.loading.stores import STORES
 from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.turns import running_s
 from feedbench.studies.loaders import breakdown
@@ -58,7 +60,9 @@ def _profile(trial: Trial, engine: Any, seconds: float) -> Row:
         steps = None if traits.compiled else breakdown.source_steps(engine.dataset)
     else:
         limit = breakdown.disk_limit(engine)
-        steps = breakdown.stored_steps(_split(trial), settings, mapped=traits.maps_files)
+        # The steps are timed on the CPU, in forked processes.
+        apart = STORES[trial.store].forkable and not traits.on_gpu
+        steps = breakdown.stored_steps(_split(trial), settings, mapped=traits.maps_files) if apart else None
     times = breakdown.step_times(steps, engine.count, seconds) if steps else {}
     if traits.compiled:
         # Its steps are fused in compiled code. The limit of bare decoding holds for it all the same.
@@ -71,6 +75,9 @@ class Runner:
 
     def __init__(self, trial: Trial, setting: Setting, turn: Turn) -> None:
         self._trial, self._turn, self._traits = trial, turn, traits_of(trial.engine)
+        if not self._traits.on_gpu and trial.engine != USER:
+            # A library that sees a GPU may start CUDA or pin memory inside the clock, as FFCV does.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         self._settings = engine_settings(trial, *setting)
         self._make = engine_maker(trial)
         self._engines: dict[bool, tuple[Engine, float]] = {}
@@ -88,6 +95,8 @@ class Runner:
             engine = make(self._settings)
             if self._traits.compiled:
                 engine.start()
+            if pinned_bytes := getattr(engine, "pinned_bytes", None):
+                self._facts["ffcv_pinned_bytes"] = pinned_bytes
             self._engines[uncached] = engine, running_s() - started_s
         return self._engines[uncached]
 

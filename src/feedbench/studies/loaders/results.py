@@ -31,6 +31,7 @@ _COLUMNS = [
     *("samples_per_s", "batches_per_s", "first_batch_s", "cpu_s_per_sample", "peak_memory_bytes", "status"),
     *("shuffle_quality", "samples", "seconds", "memory_kind", "jpeg_decoder", "free_cores", "baseline_samples_per_s"),
     *("machine", "cpu", "cores", "file_system", "mount", "versions", "format_version", "batch_times_s"),
+    "ffcv_pinned_bytes",
 ]
 _WHOLE_NUMBERS = ("workers", "batch_size", "repeat", "peak_memory_bytes", "samples", "cores", "format_version")
 _FITS = [

@@ -4,7 +4,9 @@ from collections.abc import Generator
 from itertools import count
 from typing import TypeVar
 
-from feedbench.loading.engines.protocol import Batches, Engine
+import torch
+
+from feedbench.loading.engines.protocol import Batch, Batches, Engine
 from feedbench.measuring import page_cache
 from feedbench.measuring.turns import running_s
 from feedbench.measuring.usage import TreeClock, idle_seconds
@@ -25,6 +27,13 @@ def endless(engine: Engine) -> Batches:
     samples = max(_EPOCH_SAMPLES, 20 * engine.in_flight * settings.batch_size) * settings.world_size
     for number in count():
         yield from engine.epoch(number, -(-samples // engine.count))
+
+
+def arrived(batch: Batch) -> int:
+    """Its samples, once a GPU that makes them has finished."""
+    if isinstance(batch.images, torch.Tensor) and batch.images.is_cuda:
+        torch.cuda.current_stream(batch.images.device).synchronize()
+    return len(batch.labels)
 
 
 def warm_up(engine: Engine) -> int:
@@ -82,7 +91,7 @@ class Stream:
         """Runs until every buffer has been used, and returns the seconds to the first batch."""
         started_s = running_s()
         self._engine.start()
-        next(self._batches)
+        arrived(next(self._batches))
         first_s, taken = running_s(), 1
         self._cpu = TreeClock()
         while taken % self._workers or (
@@ -99,7 +108,7 @@ class Stream:
         while (
             (taken := len(clock.arrivals)) < least or taken % self._workers or clock.arrivals[-1] < self._turn.seconds
         ):
-            if clock.tick(len(next(self._batches).labels)):
+            if clock.tick(arrived(next(self._batches))):
                 yield
         self._ended_s += clock.arrivals[-1]
         return clock.row()
@@ -124,6 +133,6 @@ def one_pass(engine: Engine, number: int, cold: bool) -> Step[Row | None]:
     cpu = TreeClock()
     clock = _Clock(cpu, running_s())
     for batch in engine.epoch(number):
-        if clock.tick(len(batch.labels)):
+        if clock.tick(arrived(batch)):
             yield
     return clock.row() | {"first_batch_s": start_s + clock.arrivals[0]}

@@ -45,7 +45,7 @@ def verify(batches: Iterable[Batch], folders: Sequence[str], pipeline: str, size
     for batch in batches:
         if batch.images.dtype != torch.uint8 or batch.images.shape != (len(batch.labels), 3, size, size):
             raise VerificationError(f"a batch is {batch.images.dtype} of shape {tuple(batch.images.shape)}")
-        pixels = np.ascontiguousarray(batch.images.permute(0, 2, 3, 1).numpy())
+        pixels = np.ascontiguousarray(batch.images.permute(0, 2, 3, 1).cpu().numpy())
         found += [references.thumbnail(each, min(size, 2 * references.SIDE)) for each in pixels]
         labels += batch.labels.tolist()
         indices += batch.indices.tolist()

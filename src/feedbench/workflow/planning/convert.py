@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from feedbench.digests import library_version
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import Encoding, parse_encoding
+from feedbench.loading.extras import EXTRAS, install_hint
 from feedbench.loading.stores import STORES
 from feedbench.preparing.encoding.settings import (
     MissingStore,
@@ -44,7 +45,8 @@ class Converted:
 
 
 def missing_libraries(plan: Plan, libraries: tuple[str, ...]) -> list[str]:
-    return [] if plan.site.environment else [name for name in libraries if not library_version(name)]
+    """The rules' own environment has every library but the extras."""
+    return [name for name in libraries if (name in EXTRAS if plan.site.environment else not library_version(name))]
 
 
 def write_options(config: Config, store: str) -> WriteOptions:
@@ -71,7 +73,10 @@ def all_pairs(config: Config, sample: Sample) -> list[tuple[str, str]]:
     """Each store in each encoding that it can hold."""
     given = config.loaders
     encodings = given.encodings or _usual_encodings(config, sample)
-    stores = given.stores or config.by_effort(efforts.LOADER_STORES)
+    usual = config.by_effort(efforts.LOADER_STORES)
+    stores = given.stores or [
+        each for each in usual if each not in EXTRAS or set(STORES[each].engines) & set(given.engines)
+    ]
     pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
     if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:
         holding = " or ".join(store for store in STORES if parse_encoding(unfit[0]).fits(store))
@@ -88,7 +93,7 @@ def tries_everything(config: Config) -> bool:
 
 def store_problem(plan: Plan, store: str) -> str:
     missing = missing_libraries(plan, STORES[store].libraries)
-    return f"not measured: {missing[0]} is not installed; run pip install {missing[0]}" if missing else ""
+    return f"not measured: {install_hint(missing[0])}" if missing else ""
 
 
 def pair_problem(plan: Plan, store: str, encoding: str) -> str:

@@ -16,7 +16,7 @@ from feedbench.terminal import tell
 from feedbench.units import format_bytes, format_seconds
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Planner
-from feedbench.workflow.planning.convert import rough_bytes, write_options
+from feedbench.workflow.planning.convert import rough_bytes, store_problem, write_options
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Dataset, decoding_seconds, table_cost
 from feedbench.workflow.tasks import CACHE, RESULTS, Cost, Stage, Task
 
@@ -32,6 +32,8 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
         raise UserError(f"config key export.encoding: only the ffcv store holds {given.encoding}.")
     if isinstance(given.dir, str):
         raise UserError("config key export.dir: expected a local folder.")
+    if given.store and (problem := store_problem(plan, given.store)):
+        raise UserError(f"config key export.store: {problem.removeprefix('not measured: ')}.")
     parent = given.dir or RESULTS / "exports"
     if given.dir and any(given.dir.is_relative_to(each) for each in (dataset.source.path, CACHE.absolute())):
         raise UserError(f"config key export.dir: {given.dir} lies inside the images or the cache; choose another.")

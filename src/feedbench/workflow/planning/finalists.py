@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from feedbench.preparing.encoding.settings import PackSettings
+from feedbench.studies.loaders.baselines import traits_of
 from feedbench.studies.loaders.runs import Entrant
 from feedbench.studies.loaders.settings import ChoiceSettings, ConfirmSettings, Entry, Finalist, MeasureSettings
 from feedbench.studies.loaders.trial import SOURCE
@@ -22,7 +23,7 @@ def add_measurement(planner: Planner, stage: Stage, settings: MeasureSettings, n
     workers, batch_size = map(max, zip(*sweep.settings, strict=True))
     memory = 3e9 + 1.5e8 * workers + 15 * workers * batch_size * candidate.options["size"] ** 2
     each_s = 5 + sweep.most_rounds * (1 + sweep.turn.seconds) + 5 * sweep.cold_rounds * ("cold" in sweep.page_cache)
-    cost = Cost(memory, 10 + len(sweep.settings) * each_s)
+    cost = Cost(memory, 10 + len(sweep.settings) * each_s, gpus=int(traits_of(candidate.engine).on_gpu))
     return planner.add(stage, "-".join(candidate.names.values()), settings, needs, cost, settings.entry.libraries)
 
 

@@ -115,13 +115,20 @@ def _entry(plan: Plan, store: str, encoding: str, engine: str) -> Entry:
 
 def _field(plan: Plan, pairs: list[tuple[str, str]]) -> list[Names]:
     engines = plan.config.loaders.engines
-    return [(store, name, engine) for store, name in pairs for engine in STORES[store].engines if engine in engines]
+    return [
+        (store, name, engine)
+        for store, name in pairs
+        for engine in STORES[store].engines
+        if engine in engines and parse_encoding(name).family not in traits_of(engine).unreadable
+    ]
 
 
 def _problem(plan: Plan, names: Names) -> str:
     traits = traits_of(names[2])
     if missing_libraries(plan, traits.requires):
         return f"not measured: {traits.install_hint}"
+    if traits.on_gpu and (not plan.site.gpus or plan.config.training.device == "cpu"):
+        return f"not measured: {names[2]} needs an NVIDIA GPU"
     return "" if names[0] == SOURCE else pair_problem(plan, *names[:2])
 
 
