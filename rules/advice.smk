@@ -59,13 +59,14 @@ rule check_forecast:
 
 
 rule make_forecast:
-    """Forecasts what compute, the network and the loader allow on each count of accelerators."""
+    """Forecasts what compute, the network, the loader and a bucket allow on each count of accelerators."""
     input:
         sample=needs("sample", rules.draw_sample),
         loaders=needs("loaders", rules.tabulate_loaders),
         recommendation=needs("recommendation", rules.recommend_loader),
         check=needs("check", rules.check_forecast),
         network=needs("network", rules.predict_schedules),
+        bucket=needs("bucket", rules.measure_bucket),
     output:
         "results/cache/make_forecast/{key}/done.json",
     log:

@@ -8,5 +8,5 @@ snakemake: Any
 
 with running(snakemake, ForecastSettings) as job:
     loaders, recommendation, check = job.input("loaders"), job.input("recommendation"), job.input("check")
-    sample, network = job.input("sample"), job.optional_input("network")
-    job.note(make_forecast(job.settings, sample, loaders, recommendation, check, network, out=job.out))
+    sample, network, bucket = job.input("sample"), job.optional_input("network"), job.optional_input("bucket")
+    job.note(make_forecast(job.settings, sample, loaders, recommendation, check, network, out=job.out, bucket=bucket))

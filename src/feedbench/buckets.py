@@ -155,6 +155,8 @@ class Url:
             return BucketError(f"{self}: no credentials were found; {USUAL_PLACES}, or set anon for a public bucket.")
         if isinstance(error, PermissionError):
             return BucketError(f"{self}: access is denied; check your credentials, and the bucket's policy.")
+        if "is not satisfiable" in cause:
+            return self._changed()
         if isinstance(error, TypeError | ValueError) or kind == "ParamValidationError":
             return BucketError(f"{self}: the client refuses this URL or storage_options ({cause}).")
         return BucketError(f"{self}: the server failed or stayed away, despite retries ({cause}); run again later.")

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import tarfile
 import zipfile
 from contextlib import chdir
@@ -88,11 +89,12 @@ def test_a_table_may_name_objects_by_url(published, s3, tmp_path):
     assert pd.read_parquet(run.path("tables/manifest.parquet"))["status"].tolist() == ["kept"] * 23
 
 
-def test_an_object_that_changes_after_the_listing_stops_the_audit(images, bucket, tmp_path):
-    run = InProcess(tmp_path / "run", images=str(upload_folder(images, bucket)), storage_options=bucket.options)
+@pytest.mark.parametrize("folder", ["photos", "parquet", "shards"])
+def test_an_object_that_changes_after_the_listing_stops_the_audit(published, bucket, tmp_path, folder):
+    run = InProcess(tmp_path, images=str(upload_folder(published[0] / folder, bucket)), storage_options=bucket.options)
     name = min(bucket.objects())
     (bucket / name).write((bucket / name).read()[::-1])
-    with pytest.raises(UserError, match=f"{name}: this object changed"):
+    with pytest.raises(UserError, match=re.escape(f"{name}: this object changed")):
         run.path("tables/manifest.parquet")
 
 

@@ -21,9 +21,10 @@ def test_a_range_takes_one_request_and_is_checked_against_the_listing(bucket, st
     proxy.requests.clear()
     assert (stored.read(3, 5, info.stamp), stored.read(stamp=info.stamp)) == (DATA[3:8], DATA)
     assert len(proxy.requests) == 2
-    stored.write(DATA[::-1])
-    with pytest.raises(ChangedObjectError, match="changed after it was listed"):
-        stored.read(3, 5, info.stamp)
+    for replacement in (DATA[::-1], b"1"):
+        stored.write(replacement)
+        with pytest.raises(ChangedObjectError, match="changed after it was listed"):
+            stored.read(3, 5, info.stamp)
 
 
 @pytest.mark.parametrize("fault", [500, 503, "drop"])

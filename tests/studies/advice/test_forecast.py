@@ -12,6 +12,7 @@ from feedbench.notes import Notes
 from feedbench.presenting.figures.forecast import fig_forecast
 from feedbench.studies.advice.demand import Demand, demand_of
 from feedbench.studies.advice.forecast import (
+    bucket_cautions,
     checked_rows,
     forecast_rows,
     network_caution,
@@ -21,6 +22,7 @@ from feedbench.studies.advice.forecast import (
 from feedbench.studies.advice.memory import Samples, node_memory_bytes
 from feedbench.studies.advice.settings import DemandSettings, Node
 from feedbench.studies.advice.supply import Job, supply_of
+from feedbench.studies.bucket.settings import Link
 from feedbench.studies.loaders.own_augmentation import with_augmentation
 
 SAMPLES = Samples(whole=1000, per_shard=8192)
@@ -44,6 +46,18 @@ def test_the_forecast_names_the_limit_at_each_count():
         ("assumed", "not modelled"),
         ("assumed", "fitted"),
     ]
+
+
+def test_a_bucket_limits_each_node_that_reads_the_source():
+    def forecast(link, **changes):
+        demand, row = Demand(1000, "assumed", "", True), row_of(**changes)
+        return list(forecast_rows(row, demand, Node(4, 64, 0.0), [1, 4, 8], {}, SAMPLES, link))
+
+    rows = forecast(Link(2000), store="source")
+    assert [(row["limit"], row["utilisation"]) for row in rows] == [("compute", 1), ("bucket", 0.5), ("bucket", 0.5)]
+    (caution,) = bucket_cautions(rows)
+    assert "only 50% utilisation on 4 accelerators" in caution
+    assert forecast(Link(source_samples_per_s=100))[1]["limit"] == "compute"
 
 
 def test_more_cores_do_not_help_a_loader_that_waits_for_the_disk():

@@ -16,13 +16,16 @@ from feedbench.studies.advice.ladder import names_of
 from feedbench.studies.advice.memory import Samples, node_memory_bytes
 from feedbench.studies.advice.settings import ForecastSettings, Node
 from feedbench.studies.advice.supply import TARGET_UTILISATION, Job, RankingRow, supply_of
+from feedbench.studies.bucket.settings import LINK_FILE, Link
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
+from feedbench.units import counted
 
 _COLUMNS = [
     *("role", *CANDIDATE, "accelerators", "nodes", "compute_samples_per_s", "network_samples_per_s"),
     *("loader_samples_per_s", "utilisation", "limit", "cores_per_accelerator", "cores_needed_per_accelerator"),
     *("disk_bytes", "memory_bytes", "convert_s", "compute_basis", "network_basis", "loader_basis", "size_basis"),
+    "bucket_samples_per_s",
 ]
 _CHECKED = [
     *(*CANDIDATE, "ranks", "workers", "batch_size", "predicted_utilisation", "paired_utilisation"),
@@ -31,7 +34,7 @@ _CHECKED = [
 ]
 _CURVES = ["rung", "recommended", *CANDIDATE, "cores_per_accelerator", "utilisation", "loader_basis"]
 _ROLES = {"every_pixel": "keeps pixels", "larger": "larger copy", "smaller": "smaller copy", "fastest": "fastest"}
-_TOLERANCE = 0.1
+_TOLERANCE, _NO_LINK = 0.1, Link()
 Ranked = Mapping[tuple[str, ...], RankingRow]
 
 
@@ -40,7 +43,13 @@ def _basis(candidate: RankingRow, cores: float) -> str:
 
 
 def forecast_rows(
-    candidate: RankingRow, demand: Demand, node: Node, counts: list[int], scaling: Mapping[int, Row], samples: Samples
+    candidate: RankingRow,
+    demand: Demand,
+    node: Node,
+    counts: list[int],
+    scaling: Mapping[int, Row],
+    samples: Samples,
+    link: Link = _NO_LINK,
 ) -> Iterator[Row]:
     """`scaling` has the network's efficiency and its basis for the counts at which it is known."""
     supply, wanted = supply_of(candidate), demand.samples_per_s
@@ -49,6 +58,8 @@ def forecast_rows(
         ranks, point = min(count, node.accelerators), scaling.get(count)
         rates = {"compute": count * wanted, "loader": count * supply.rate(cores, ranks, python_s)}
         rates |= {"network": count * wanted * point["efficiency"]} if point else {}
+        if candidate["store"] == SOURCE and (fetched := link.source_samples_per_s):
+            rates["bucket"] = count * fetched / ranks
         limit = min(rates, key=rates.__getitem__)
         yield {
             **{name: candidate[name] for name in CANDIDATE},
@@ -110,6 +121,18 @@ def network_caution(scaling: Mapping[int, Row]) -> str | None:
     )
 
 
+def bucket_cautions(rows: Sequence[Row]) -> Iterator[str]:
+    """The recommendation speaks of data on the local disk, so a bucket that cannot keep up must be told."""
+    slow = [row for row in rows if row["limit"] == "bucket" and row["utilisation"] < TARGET_UTILISATION]
+    for names in dict.fromkeys(map(names_of, slow)):
+        row = next(each for each in slow if names_of(each) == names)
+        yield (
+            f"While the source is read from the bucket, the measured bandwidth allows {label(*names)} only "
+            f"{row['utilisation']:.0%} utilisation on {counted(row['accelerators'], 'accelerator')}; see "
+            "tables/forecast.csv."
+        )
+
+
 def _scaling(network: Path | None, demand: Demand, notes: Notes) -> dict[int, Row]:
     scaling = read_json(network / "scaling.json") if network else None
     if scaling and (why := unfit_network(scaling, demand)):
@@ -159,9 +182,11 @@ def make_forecast(
     check: Path,
     network: Path | None,
     out: Path,
+    bucket: Path | None = None,
 ) -> Notes:
     notes, answer = Notes(), read_json(recommendation / "recommendation.json")
     ranked = {names_of(each): each for each in read_table(loaders / "ranking.csv").to_dict("records")}
+    link = Link(**read_json(bucket / LINK_FILE)) if bucket else _NO_LINK
     job = Job(Demand(**answer["demand"]), settings.node)
     scaling = _scaling(network, job.demand, notes)
     if caution := network_caution(scaling):
@@ -176,8 +201,9 @@ def make_forecast(
     rows = [
         {"role": role, **row}
         for names, role in shown.items()
-        for row in forecast_rows(ranked[names], job.demand, job.node, settings.counts, scaling, samples)
+        for row in forecast_rows(ranked[names], job.demand, job.node, settings.counts, scaling, samples, link)
     ]
+    notes.warnings += bucket_cautions(rows)
     table = pd.DataFrame(rows, columns=_COLUMNS).assign(demand_source=job.demand.source, demo=answer["demo"])
     write_table(table, out / "forecast.csv")
     write_table(utilisation_curves(answer["options"], ranked, job), out / "utilisation.csv")

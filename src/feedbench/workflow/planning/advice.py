@@ -50,7 +50,9 @@ def plan_quality(plan: Plan, sample: Task) -> Task:
     return quality
 
 
-def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network: Task | None) -> Task:
+def plan_advice(
+    plan: Plan, loaders: LoaderStudy, training: Task | None, network: Task | None, bucket: Task | None = None
+) -> Task:
     """Returns the task that holds recommendation.json."""
     config, given = plan.config, plan.config.advice
     # The demo's model and the demo's network say nothing about the user's, so they are not even waited for.
@@ -106,6 +108,7 @@ def plan_advice(plan: Plan, loaders: LoaderStudy, training: Task | None, network
             "recommendation": answer,
             "check": check,
             "network": None if config.demo else network,
+            "bucket": bucket,
         },
     )
     plan.publish("advice", forecast, "tables/forecast.csv", "Forecast")

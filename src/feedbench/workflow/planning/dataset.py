@@ -100,7 +100,7 @@ def _kind_of(plan: Plan, path: Location) -> str:
     return str(read_json(last))
 
 
-def download_estimate(work: str, source: Source, count: int, size: float) -> str:
+def _download_estimate(work: str, source: Source, count: int, size: float) -> str:
     # Parquet is read in stretches, which grow up to the largest range.
     requests = 2 * math.ceil(4 * size / bucket.LARGEST_RANGE) + 2 if SOURCES[source.kind].row_groups else count
     return f"Estimate: {work} reads {format_bytes(size)} from {source.path}, in about {counted(requests, 'request')}."
@@ -189,9 +189,15 @@ def plan_dataset(plan: Plan) -> Dataset | None:
             f"up, and writes about {format_bytes(200 * count)}."
         )
     if source.remote and count:
-        lines = [download_estimate("the audit", source, count, size), plan.estimates.get(AUDIT.name)]
+        lines = [_download_estimate("the audit", source, count, size), plan.estimates.get(AUDIT.name)]
         plan.estimates[AUDIT.name] = "\n".join(filter(None, lines))
     return Dataset(source, listing, summary, manifest, annotations)
+
+
+def estimate_export_download(plan: Plan, dataset: Dataset) -> None:
+    if dataset.source.remote and plan.export and not plan.export.marker.exists():
+        whole = (dataset.summary.count, dataset.summary.bytes)
+        plan.estimates[plan.export.stage] = _download_estimate("a whole export", dataset.source, *whole)
 
 
 def decoding_seconds(count: int, size: float) -> float:

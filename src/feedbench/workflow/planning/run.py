@@ -5,7 +5,8 @@ from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Site
 from feedbench.workflow.planning.advice import plan_advice
 from feedbench.workflow.planning.annotations import plan_annotations
-from feedbench.workflow.planning.dataset import plan_dataset, plan_sample
+from feedbench.workflow.planning.bucket import plan_bucket
+from feedbench.workflow.planning.dataset import estimate_export_download, plan_dataset, plan_sample
 from feedbench.workflow.planning.export import plan_export
 from feedbench.workflow.planning.layouts import plan_layouts
 from feedbench.workflow.planning.loaders import plan_loaders
@@ -22,5 +23,7 @@ def make_plan(config: Config, site: Site) -> Plan:
     training, network = plan_training(plan), plan_network(plan)
     if sample:
         loaders = plan_loaders(plan, sample)
-        plan_export(plan, sample.dataset, filtered, loaders.tables, plan_advice(plan, loaders, training, network))
+        answer = plan_advice(plan, loaders, training, network, plan_bucket(plan, sample))
+        plan_export(plan, sample.dataset, filtered, loaders.tables, answer)
+        estimate_export_download(plan, sample.dataset)
     return plan

@@ -1,0 +1,25 @@
+"""The settings of the bucket study, and what the forecast takes from it."""
+
+from dataclasses import dataclass
+
+from feedbench.preparing.sources.protocol import Source
+from feedbench.settings import Unkeyed
+
+LINK_FILE = "link.json"
+
+
+@dataclass(frozen=True)
+class BucketSettings:
+    source: Source
+    size: int
+    rounds: int
+    seed: int
+    machine: str
+    timeout_s: Unkeyed[float]
+
+
+@dataclass(frozen=True)
+class Link:
+    """What a node fetched with no decoding. None stands for data that is not in a bucket, or was not measured."""
+
+    source_samples_per_s: float | None = None
