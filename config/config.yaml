@@ -43,7 +43,7 @@ version: 1
 # source:
 #   # A picture with more pixels is quarantined before it is decoded.
 #   max_pixels: 100000000
-#   # For a table of paths or COCO JSON: the folder at which the paths start. Default: the file's own folder.
+#   # For a table of paths or COCO JSON: the folder or URL at which the paths start. Default: the file's own folder.
 #   root: null
 #   # Your names for the columns, keys, fields or arrays that hold the path, image, label and split, as in {label:
 #   # species}. Default: found by their usual names and types.
@@ -108,14 +108,14 @@ version: 1
 #   sample: null
 #   # The most source bytes in that sample.
 #   sample_bytes: 2147483648
-#   # Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet. Default: all.
+#   # Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet, lance, litdata. Default: all.
 #   stores: null
 #   # Any of original, tiled, raw, raw-<short side>, yuv-<short side>, jpeg-<short side>-<quality>, tiled-<short
 #   # side>-<quality> and, for FFCV, mixed-<long side>-<JPEG share>-<quality>. Default: by effort. If you name both
 #   # stores and encodings, every pair of them is measured.
 #   encodings: null
-#   # The engines to try. The baseline always runs.
-#   engines: [threads, torch, ffcv]
+#   # The engines to try, of those that are installed. The baseline always runs.
+#   engines: [threads, torch, ffcv, litdata, dali, dali_gpu]
 #   # What you train with today, as module:function. It takes no argument and returns your Dataset or DataLoader.
 #   # Default: the source's stock reader, such as ImageFolder.
 #   baseline: null

@@ -48,9 +48,6 @@ class EngineKind:
     """It needs a GPU, takes some of its time and memory, and delivers its batches there."""
     unreadable: tuple[str, ...] = ()
     """The families of encodings that it cannot decode."""
-    always_keyed: bool = False
-    """Its sweep is in the digest of choose_finalists even where it does not run. A new engine leaves this off, so
-    that adding it keeps users' caches."""
 
 
 _RENDERING = ("torch", "numpy", "opencv", "simplejpeg", "pillow")
@@ -79,7 +76,6 @@ ENGINES = {
         renders=True,
         maps_files=True,
         shares_the_gil=True,
-        always_keyed=True,
     ),
     "torch": EngineKind(
         "stored",
@@ -88,7 +84,6 @@ ENGINES = {
         options=("start_method",),
         known_crops=True,
         renders=True,
-        always_keyed=True,
     ),
     "ffcv": EngineKind(
         "ffcv",
@@ -107,7 +102,6 @@ ENGINES = {
         takes_views=False,
         maps_files=True,
         compiled=True,
-        always_keyed=True,
     ),
     "litdata": EngineKind(
         "litdata",

@@ -41,12 +41,10 @@ def _forking(module: str, sources: tuple[str, ...], *libraries: str, requires: t
 BASELINES = {
     "imagefolder": BaselineKind(
         ("folder", "table", "coco"),
-        EngineKind("imagefolder", _TORCHVISION, options=("start_method",), always_keyed=True),
+        EngineKind("imagefolder", _TORCHVISION, options=("start_method",)),
         own_files=True,
     ),
-    "h5py": BaselineKind(
-        ("hdf5",), EngineKind("hdf5", (*_TORCHVISION, "h5py"), options=("start_method",), always_keyed=True)
-    ),
+    "h5py": BaselineKind(("hdf5",), EngineKind("hdf5", (*_TORCHVISION, "h5py"), options=("start_method",))),
     "ffcv": BaselineKind(("ffcv",), ENGINES["ffcv"]),
     "datasets": _forking("hf_datasets", ("parquet",), "pyarrow", "datasets", requires=("datasets",)),
     "pyarrow": _forking("arrow", ("parquet",), "pyarrow"),
