@@ -75,6 +75,8 @@ def _clean(arguments: argparse.Namespace) -> None:
         own = [each for each in cached if each.task.stage == stage]
         sizes = (format_bytes(sum(each.bytes for each in own if each.used == used)) for used in (True, False))
         print(f"{stage:<24}{len(own):>7}", *(f"{size:>10}" for size in sizes))
+    for folder, size in cleaning.unfinished_exports().items():
+        print(f"{folder} is a half-written export ({format_bytes(size)}). Its command resumes it; or delete it.")
     unused = [each for each in cached if not each.used]
     amount = f"{counted(len(unused), 'task')} ({format_bytes(sum(each.bytes for each in unused))})"
     if not arguments.delete:

@@ -3,6 +3,15 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from feedbench.digests import digest
+from feedbench.files import files_under
+
+
+def stamp_of_files(path: Path) -> str:
+    """Changes when a file there is written, added or removed. Nothing is read."""
+    stats = (file.stat() for file in files_under(path))
+    return digest([(stat.st_size, stat.st_mtime_ns) for stat in stats])
+
 
 @dataclass
 class Notes:
@@ -12,6 +21,8 @@ class Notes:
     """The output holds a failed measurement. It is used in this run, and measured again in the next."""
     watched: list[str] = field(default_factory=list)
     """Paths outside the cache without which the work is not done."""
+    stamps: dict[str, str] = field(default_factory=dict)
+    """Paths outside the cache that must also stay as they were."""
     errors: list[str] = field(default_factory=list)
     """Why the run must end with an error, once its tables and its report are written."""
 
@@ -31,9 +42,13 @@ class Notes:
     def watch(self, path: Path) -> None:
         self.watched.append(str(path))
 
+    def watch_content(self, path: Path) -> None:
+        self.stamps[str(path)] = stamp_of_files(path)
+
     def add(self, other: "Notes") -> None:
         self.findings += other.findings
         self.warnings += other.warnings
         self.failed |= other.failed
         self.watched += other.watched
+        self.stamps |= other.stamps
         self.errors += other.errors

@@ -22,6 +22,7 @@ CHANGED: dict[str, str] = {
     "pack_store": "The search by factors plans fewer of them.",
     "recommend_loader": "It recommends the least loss that meets the demand.",
     "check_forecast": "It times the loader beside the consumer.",
+    "choose_export": "It claims a folder for its loader settings, and adds fields.json. The shards are reused.",
     "make_forecast": "It forecasts each rung, with the memory of the export's shards.",
 }
 # On a node with GPUs, these have the settings of a tuned loop, and notice a fall back to the CPU.

@@ -9,10 +9,8 @@ import torch
 
 from feedbench.errors import UserError, nearest
 from feedbench.loading.encoding_names import parse_encoding
-from feedbench.loading.stores.columns import COLUMNS, SOURCE_SIZE, read_columns
+from feedbench.loading.stores.columns import BUILT_IN, COLUMNS, SOURCE_SIZE, read_columns
 from feedbench.loading.stores.split import StoredSplit
-
-BUILT_IN = ("index", "path", "crop", "padding")
 
 
 class Fields:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feedbench.files import files_under, read_json
+from feedbench.loading.stores.dataset import DESCRIPTION
 from feedbench.workflow.planner import closure
 from feedbench.workflow.tasks import CACHE, RESULTS, Task
 from feedbench.workflow.view import VIEWS
@@ -32,13 +33,29 @@ def _used() -> set[str]:
     return {task.key for task in tasks}.union(*paths)
 
 
+def _described(description: Path) -> Task:
+    return Task(description.parts[-3], description.parts[-2], read_json(description)["root"])
+
+
 def survey() -> list[Cached]:
     used, found = _used(), []
     for description in sorted(CACHE.glob("*/*/settings.json")):
-        task = Task(description.parts[-3], description.parts[-2], read_json(description)["root"])
+        task = _described(description)
         size = sum(file.lstat().st_size for folder in _folders(task) for file in files_under(folder))
         found.append(Cached(task, size, task.key in used))
     return found
+
+
+def unfinished_exports() -> dict[Path, int]:
+    """Their folders and sizes. They are the user's, and can be resumed, so they are only shown."""
+    choices = (_described(file).out / "export.json" for file in CACHE.glob("choose_export/*/settings.json"))
+    chosen = {Path(read_json(file)["folder"]) for file in choices if file.exists()}
+    folders = chosen | {each for each in (RESULTS / "exports").glob("*") if each.is_dir()}
+    return {
+        folder: sum(file.lstat().st_size for file in files_under(folder))
+        for folder in sorted(folders)
+        if folder.is_dir() and not (folder / DESCRIPTION).exists()
+    }
 
 
 def remove(task: Task) -> None:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from feedbench.files import files_under, read_json, sha256, write_json
-from feedbench.notes import Notes
+from feedbench.notes import Notes, stamp_of_files
 from feedbench.workflow.tasks import CACHE, Task, task_at
 
 CACHE_VERSION = 1
@@ -59,7 +59,8 @@ def intact(task: Task, marker: Marker, thorough: bool = False) -> bool:
                 return False
     except OSError:
         return False
-    return all(Path(path).exists() for path in marker.watched)
+    unchanged = all(stamp_of_files(Path(path)) == stamp for path, stamp in marker.stamps.items())
+    return unchanged and all(Path(path).exists() for path in marker.watched)
 
 
 @contextmanager

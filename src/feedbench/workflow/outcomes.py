@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.files import read_json
+from feedbench.preparing.export.link import opening_line
 from feedbench.presenting.report.contents import Contents, Section
 from feedbench.presenting.summary import Outcome
 from feedbench.workflow.markers import Marker, read_marker
@@ -67,7 +68,7 @@ def outcome_of(plan: Plan, removed: Iterable[str], asked: Iterable[str] = ()) ->
         old_export=not exported and (plan.view / EXPORT).exists(),
         # The view may still hold the answer to earlier settings, and only the task's own is sure to be current.
         answer=read_json(Path(answer.source)) if answer and read_marker(answer.task) else None,
-        export=findings_of(exported),
+        export=[*findings_of(exported), *(opening_line(task.out) for task in exported if read_marker(task))],
         transform=plan.config.loaders.transform,
         asked=list(asked),
     )

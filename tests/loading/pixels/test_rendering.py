@@ -56,7 +56,7 @@ def rendered(folder, views=VIEWS, epoch=0, table=None, batch_size=5):
 
 @pytest.mark.parametrize("encoding", ["tiled", "tiled-64-90", "yuv-64"])
 def test_every_store_that_holds_an_encoding_delivers_the_same_batches(pictures, encoding, tmp_path):
-    stores = ["hdf5_packed", "folder", "lmdb", "hdf5", "pytables", "parquet", "ffcv"]
+    stores = ["hdf5_packed", "folder", "lmdb", "hdf5", "pytables", "parquet", "webdataset", "ffcv"]
     holding = [store for store in stores if parse_encoding(encoding).fits(store)]
     assert holding == (stores[:-1] if encoding == "yuv-64" else stores)
     first, *others = (rendered(convert(pictures, store, encoding, tmp_path / store)) for store in holding)

@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 import torch
+from conversions import convert
+from loopback import run_ranks
 from pictures import make_class_folders
 from PIL import Image
 from workflows import ROOT, Workspace, snapshot, stages
@@ -14,6 +16,8 @@ from workflows import ROOT, Workspace, snapshot, stages
 import feedbench
 from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
+
+RELEASED_STORES = ("folder", "lmdb", "hdf5", "pytables", "parquet", "webdataset", "ffcv")
 
 
 @pytest.fixture(scope="module")
@@ -128,8 +132,8 @@ def test_an_export_from_other_settings_is_not_shown_as_the_current_one(exported)
     other = exported.settings | {"export": {"store": "lmdb", "encoding": "raw"}}
     stale = exported.run("results/run/tables/quarantine.csv", **other)
     current = exported.run("export", **exported.settings)
-    assert ("== export ==" in stale, "export (from earlier settings" in stale) == (False, True)
-    assert ("== export ==" in current, "from earlier settings" in current) == (True, False)
+    assert ("open_loader(" in stale, "is from earlier settings" in stale) == (False, True)
+    assert ("open_loader(" in current, "from earlier settings" in current) == (True, False)
 
 
 @pytest.mark.parametrize("store", ["folder", "webdataset", "ffcv"])
@@ -143,11 +147,19 @@ def test_other_stores_are_exported_whole(exported, workspace, store):
     assert found == (expected or ["train-00000.tar", "train-00001.tar", "train-00002.tar", "val-00000.tar"])
 
 
-def test_training_imports_neither_snakemake_nor_matplotlib(moved):
-    script = "import sys, feedbench; list(feedbench.open_loader(sys.argv[1])); print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", script, moved], capture_output=True, text=True, check=True).stdout
-    assert "feedbench.loading.engines.threads" in modules.split()
-    assert not {"snakemake", "matplotlib", "pandas"} & set(modules.split())
+def test_training_imports_nothing_above_loading_and_no_library_of_the_workflow(moved):
+    script = (
+        "import sys, feedbench; list(feedbench.open_loader(sys.argv[1], fields=['path', 'crop'], mean=0.5));"
+        "feedbench.open_dataset(sys.argv[1])[0];"
+        "[list(feedbench.open_loader(path, workers=0)) for path in sys.argv[2:]]; print(*sys.modules)"
+    )
+    images = make_class_folders(moved.parent / "images", per_class=1)
+    others = [convert(images, store, "raw", moved.parent / store) for store in RELEASED_STORES]
+    command = [sys.executable, "-c", script, moved, *others]
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "feedbench.loading.engines.threads" in modules
+    assert not {"snakemake", "matplotlib", "pandas"} & set(modules)
+    assert not {f"feedbench.{layer}" for layer in ("preparing", "studies", "presenting", "workflow")} & set(modules)
 
 
 def test_the_example_trains_for_an_epoch_despite_an_image_without_a_class(from_table):
@@ -157,41 +169,9 @@ def test_the_example_trains_for_an_epoch_despite_an_image_without_a_class(from_t
 
 
 def test_the_example_trains_under_torchrun_with_two_ranks(moved):
-    # torchrun's store listens on every interface, so it gets a network of its own, which has only loopback.
-    private = ["unshare", "--map-root-user", "--net"]
-    if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:
-        pytest.skip("network namespaces are not available")
-    raise_loopback = (
-        "import fcntl, os, socket, struct, sys;"
-        "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 0x41));"
-        "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
-    )
-    torchrun = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        "2",
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        "29500",
-    ]
-    command = [
-        *private,
-        sys.executable,
-        "-c",
-        raise_loopback,
-        *torchrun,
-        ROOT / "examples/train.py",
-        moved,
-        "--batch-size",
-        "8",
-    ]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
-    assert sorted(re.findall(r"rank (\d), epoch 0: 12 samples in 2 batches", done.stdout)) == ["0", "1"], done.stderr[
-        -3000:
-    ]
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    printed = run_ranks(*torchrun, "--master-port", 29500, ROOT / "examples/train.py", moved, "--batch-size", 8)
+    assert sorted(re.findall(r"rank (\d), epoch 0: 12 samples in 2 batches", printed)) == ["0", "1"]
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,7 @@ STORES = {
     "hdf5_packed": StoreKind(".h5", ("h5py",), contiguous=True, open_shard_bytes=2**20),
     "lmdb": StoreKind(".lmdb", ("lmdb",)),
     "hdf5": StoreKind(".h5", ("h5py",), open_shard_bytes=2**21),
-    "pytables": StoreKind(".h5", ("tables",), open_shard_bytes=2**21),
+    "pytables": StoreKind(".h5", ("tables",), open_shard_bytes=2**22),
     "parquet": StoreKind(".parquet", ("pyarrow",), access="stream"),
     "webdataset": StoreKind(".tar", ("webdataset",), access="stream", contiguous=True, also="dali"),
     "ffcv": StoreKind(".ffcv", access="ffcv", one_file=True, formats=("jpg", "ppm"), contiguous=True),

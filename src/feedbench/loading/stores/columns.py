@@ -12,6 +12,8 @@ from feedbench.files import read_json, sha256, write_json
 from feedbench.loading.stores.arrays import MappedArrays
 
 COLUMNS = "fields.json"
+BUILT_IN = ("index", "path", "crop", "padding")
+"""The fields that need no kept column."""
 SOURCE_SIZE = "source_size"
 _VERSION = 1
 

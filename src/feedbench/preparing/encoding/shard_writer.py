@@ -67,6 +67,8 @@ class ShardWriter:
                 sums.append(zlib.crc32(memoryview(content)[-tail:]))
                 yield content
 
+        for outdated in self._store.files(shard):
+            outdated.unlink(missing_ok=True)  # Another export may share the file, and a job may have it mapped.
         self._store.write(shard, contents())
         stream = self._store.stream(shard, 0, len(shard))
         found = [

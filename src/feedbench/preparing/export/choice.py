@@ -1,6 +1,6 @@
 """The checkpoint that settles the export's folder, and divides its rows into shards.
 
-It writes `export.json`, and the rows of each shard as `<shard>.parquet`.
+It writes `export.json`, and the rows of each shard as `<shard>.parquet`, and the columns of each split.
 """
 
 from collections.abc import Iterator
@@ -15,12 +15,14 @@ from feedbench.errors import UserError
 from feedbench.files import files_under, require_free_space
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.stores import STORES
-from feedbench.loading.stores.dataset import DATASET_VERSION, DESCRIPTION
+from feedbench.loading.stores.dataset import DATASET_VERSION, DESCRIPTION, LOADER_SETTINGS, LOADER_VERSION
 from feedbench.notes import Notes
 from feedbench.preparing.encoding.sample_parts import estimated_bytes
+from feedbench.preparing.export.columns import write_columns
+from feedbench.preparing.export.folders import claim_folder, find_folder, twins_of
 from feedbench.preparing.export.recipe import Recipe
-from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm, ExportSettings
-from feedbench.preparing.listing import Summary, read_listing, read_summary, rows_digest
+from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm, ExportSettings, LoaderDefaults
+from feedbench.preparing.listing import Summary, read_kept, read_listing, read_summary, rows_digest
 from feedbench.preparing.sample import without_rejected
 from feedbench.preparing.sources.order import mixed_order
 from feedbench.preparing.sources.pixel_values import REVISED
@@ -64,6 +66,17 @@ def _gaps(rows: pd.DataFrame, summary: Summary, quarantined: int) -> Iterator[st
         )
 
 
+def _loader_settings(defaults: LoaderDefaults) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For loader.json, and for the call of `open_loader`."""
+    stored = as_plain(defaults)
+    stored |= stored.pop("crops", {})
+    arguments = {"transform": stored.pop("transform")} if "transform" in stored else {}
+    if any("transform" in view for view in stored.get("views", [])):
+        arguments["views"] = stored["views"]
+        stored["views"] = [{key: view[key] for key in view if key != "transform"} for view in stored["views"]]
+    return {"format_version": LOADER_VERSION, **stored}, arguments
+
+
 def choose_export(
     settings: ExportSettings,
     form: ExportForm,
@@ -91,24 +104,34 @@ def choose_export(
         "options": settings.options[store],
         "seed": settings.seed,
     }
-    shaping = [DATASET_VERSION, as_plain(content), most, settings.source.options, rows_digest(rows)]
+    reading = {key: value for key, value in settings.source.options.items() if key != "keep"}
+    shaping = [DATASET_VERSION, as_plain(content), most, reading, rows_digest(rows)]
     # These count only where they apply, so that every other export that was written without them is still found.
     guessed_first = len(summary.splits) > 1 and not is_training(summary.splits[0]) and summary.splits[0]
     identity = digest([*shaping, *filter(None, [revised, guessed_first])], 8)
-    folder = settings.parent / f"{settings.name}-{store}-{encoding.name}-{identity}"
+    pictures = f"{store}-{encoding.name}-{identity}"
 
-    size, finished = form.whole_bytes or guess, (folder / DESCRIPTION).exists()
+    shards, splits, stored = [], dict[str, list[str]](), dict[str, list[pd.DataFrame]]()
+    for split, name, own in _shards(settings.source, rows, summary.splits, most, settings.seed):
+        own.to_parquet(out / f"{name}.parquet", index=False)
+        splits.setdefault(split, []).append(name)
+        stored.setdefault(split, []).append(own[["index", "width", "height"]])
+        shards.append(ChosenShard(split, name, len(own), int(own["size"].sum())))
+    columns = write_columns({split: pd.concat(parts) for split, parts in stored.items()}, read_kept(listing), out)
+
+    loader, arguments = _loader_settings(settings.loader)
+    loader |= {**asdict(form.tuning), "cores": cores} if form.tuning else {}
+    loader |= {"kept": digest(asdict(columns))} if columns.kept else {}
+    folder = find_folder(settings.parent, settings.name, pictures, loader)
+    size = form.whole_bytes or guess
+    finished = any((twin / DESCRIPTION).exists() for twin in twins_of(settings.parent, pictures))
     if not finished:
         # A shard is encoded and then packed, and FFCV's one file is packed from all its parts at the end.
         spare = size if STORES[store].one_file else min(size, 2 * _SHARD_BYTES)
         present = sum(file.stat().st_size for file in files_under(folder))
         require_free_space(folder, size + spare - present, "the export", "export.dir")
-
-    shards, splits = [], dict[str, list[str]]()
-    for split, name, own in _shards(settings.source, rows, summary.splits, most, settings.seed):
-        own.to_parquet(out / f"{name}.parquet", index=False)
-        splits.setdefault(split, []).append(name)
-        shards.append(ChosenShard(split, name, len(own), int(own["size"].sum())))
-    loader = asdict(settings.loader) | ({**asdict(form.tuning), "cores": cores} if form.tuning else {})
-    Recipe(**content, folder=folder, source=settings.source, splits=splits, loader=loader).write(out)
+    claim_folder(folder, loader)
+    notes.watch_content(folder / LOADER_SETTINGS)
+    content |= {"pictures": pictures, "columns": columns, "arguments": arguments}
+    Recipe(**content, folder=folder, source=settings.source, splits=splits).write(out)
     return Choice(folder, shards, size, finished), notes

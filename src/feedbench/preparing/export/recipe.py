@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from feedbench.files import read_json, write_json
+from feedbench.loading.stores.columns import Columns
 from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.preparing.sources.protocol import Source
 from feedbench.settings import as_plain
@@ -23,8 +24,11 @@ class Recipe:
     source: Source
     splits: dict[str, list[str]]
     """The names of each split's shards."""
-    loader: dict[str, Any]
-    """Copied, unread, into the file from which `open_loader` takes its defaults."""
+    pictures: str
+    """The part of the folder's name that it shares with the exports that have the same shards."""
+    columns: Columns
+    arguments: dict[str, Any]
+    """What `open_loader` must be given to do as was measured."""
 
     def write(self, choice: Path) -> None:
         write_json(choice / "export.json", as_plain(self))

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.preparing.sources.protocol import Source
-from feedbench.settings import Unkeyed
+from feedbench.settings import Unkeyed, UnlessDefault
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class LoaderDefaults:
     start_method: str | None
     hdf5: Hdf5Defaults
     ffcv: FfcvDefaults
+    crops: UnlessDefault[dict[str, Any] | None] = None
+    """Those of `scale`, `ratio`, `flip`, `crop_pct` and `views` that are given."""
+    transform: UnlessDefault[str | None] = None
+    """An export names no code to run, so this and the views' transforms are only printed."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ class Choice:
 @dataclass(frozen=True)
 class ShardSettings:
     folder: Path
-    """Its name holds a digest of all that the export delivers."""
+    """Its name holds a digest of the shards' contents."""
     split: str
     name: str
     choice: Unkeyed[Path]

@@ -20,7 +20,7 @@ from feedbench.workflow.planning.convert import rough_bytes, store_problem, writ
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Dataset, decoding_seconds, table_cost
 from feedbench.workflow.tasks import CACHE, RESULTS, Cost, Stage, Task
 
-CHOOSE = Stage("choose_export", version=2)
+CHOOSE = Stage("choose_export", version=3)
 SHARD = Stage("export_shard")
 FINISH = Stage("finish_export")
 
@@ -40,6 +40,17 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
     loaders = config.loaders
     hdf5 = Hdf5Defaults(loaders.hdf5.compression, loaders.hdf5.chunk_cache, loaders.hdf5.swmr)
     ffcv = FfcvDefaults(loaders.ffcv.order, loaders.ffcv.os_cache)
+    crops = loaders.model_dump(include={"scale", "ratio", "flip", "crop_pct", "views"}, exclude_none=True)
+    defaults = LoaderDefaults(
+        loaders.pipeline,
+        loaders.size,
+        loaders.interpolation,
+        loaders.start_method,
+        hdf5,
+        ffcv,
+        crops or None,
+        loaders.transform,
+    )
     settings = ExportSettings(
         store=given.store,
         encoding=given.encoding,
@@ -50,7 +61,7 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
         source=dataset.source,
         options={store: write_options(config, store) for store in STORES},
         limits=FormLimits(config.advice.disk_budget, config.advice.min_psnr),
-        loader=LoaderDefaults(loaders.pipeline, loaders.size, loaders.interpolation, loaders.start_method, hdf5, ffcv),
+        loader=defaults,
     )
     needs: dict[str, Task | None] = {"listing": dataset.listing, "manifest": dataset.manifest, "filter": filtered}
     needs |= {} if named else {"loaders": tables, "recommendation": answer}
