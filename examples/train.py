@@ -33,8 +33,8 @@ def main() -> None:
         torch.cuda.set_device(device)
     if launched:
         distributed.init_process_group("nccl" if cuda else "gloo")
-    # The rank and the world size come from the process group.
-    loader = feedbench.open_loader(arguments.export, batch_size=arguments.batch_size)
+    # The rank and the world size come from the process group. Batches arrive on the device, normalised.
+    loader = feedbench.open_loader(arguments.export, batch_size=arguments.batch_size, device=device, mean=0.5, std=0.5)
     torch.manual_seed(0)
     model = small_network(len(loader.classes)).to(device)
     if launched:
@@ -45,10 +45,8 @@ def main() -> None:
         loader.set_epoch(epoch)
         total, samples = torch.zeros((), device=device), 0
         for images, labels in loader:
-            # Pixels cross to the device as bytes, a quarter of their size as floats.
-            inputs = images.to(device).float().div_(127.5).sub_(1)
             # An image without a class has the label -1. A batch of only those has no mean, but it has a sum.
-            loss = nn.functional.cross_entropy(model(inputs), labels.to(device), ignore_index=-1, reduction="sum")
+            loss = nn.functional.cross_entropy(model(images), labels, ignore_index=-1, reduction="sum")
             loss = loss / len(labels)
             optimizer.zero_grad()
             loss.backward()
