@@ -1,8 +1,8 @@
-# How fast a bucket feeds this node, where the source is at a URL.
+# How fast a bucket feeds this node, where the source or the export is at a URL.
 
 
 rule measure_bucket:
-    """Times fetching the sample from the bucket, and training from an object per image."""
+    """Times the first epoch from the bucket and later ones from the cache, beside an object per image and LitData."""
     input:
         listing=needs("listing", rules.list_source),
         sample=needs("sample", rules.draw_sample),

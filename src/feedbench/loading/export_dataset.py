@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ from torch.utils.data import Dataset
 
 from feedbench.errors import UserError
 from feedbench.loading.fields import Fields
-from feedbench.loading.integrity import ShardGuard
+from feedbench.loading.integrity import Guard, ShardGuard
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.ranks import settle_rank
+from feedbench.loading.remote.location import open_remote
 from feedbench.loading.stores.dataset import read_description
 from feedbench.loading.stores.split import StoredSplit
 
@@ -28,7 +29,7 @@ class ExportDataset(Dataset[tuple[Any, ...]]):
     def __init__(
         self,
         split: StoredSplit,
-        guard: ShardGuard,
+        guard: Guard,
         transform: PictureTransform | None = None,
         fields: Fields | None = None,
     ) -> None:
@@ -55,8 +56,7 @@ class ExportDataset(Dataset[tuple[Any, ...]]):
     def _pixels(self, position: int) -> np.ndarray:
         split = self._split
         ((number, place),) = split.locate(np.array([position]))
-        # A Dataset knows no epochs, so it looks at a shard's stamp before each read.
-        if not split.kind.file_per_sample and self._guard.check_shard(number):
+        if self._guard.before_read(number):
             split.close()
         with split.naming(number, place):
             content = split.reader(number, mapped=True)(place)
@@ -86,11 +86,17 @@ def open_dataset(
     transform: PictureTransform | None = None,
     fields: Sequence[str] | None = None,
     checksums: bool | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> ExportDataset:
     """Opens an export for a stock DataLoader and any transform of PIL images; docs/export.md has the details."""
-    folder = Path(path).expanduser().resolve()
+    remote = open_remote(path, split, cache_dir, cache_size, storage_options)
+    folder = remote.folder if remote else Path(path).expanduser().resolve()
     description = read_description(folder)
-    guard = ShardGuard(folder, description, description.split_named(split, folder), checksums)
+    if remote:
+        remote.fetch_all()
+    guard = remote or ShardGuard(folder, description, description.split_named(split, folder), checksums)
     guard.check(*settle_rank(None, None))
     stored = StoredSplit(folder, split)
     wanted = None if fields is None else Fields(stored, fields)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from feedbench.errors import UserError, one_line
 from feedbench.files import replacing
@@ -66,8 +67,21 @@ def damage_of(folder: Path, store: str, entry: ShardEntry) -> str | None:
     return _inspect(folder, store, entry, None)[1]
 
 
+class Guard(Protocol):
+    """Sees to it that only intact shards are read. A method returns True if they must be opened again."""
+
+    @property
+    def fetched_bytes(self) -> int: ...
+
+    def check(self, rank: int, world_size: int) -> bool: ...
+
+    def before_read(self, number: int) -> bool: ...
+
+
 class ShardGuard:
     """Refuses the shards of a split that are damaged, or that become so while a job reads them."""
+
+    fetched_bytes = 0
 
     def __init__(self, folder: Path, description: Description, split: str, checksums: bool | None) -> None:
         """`checksums` forces or forbids reading a shard at its first check."""
@@ -97,6 +111,10 @@ class ShardGuard:
             raise self._refusal(entry, damage)
         self._stamps[number] = stamp
         return before not in (None, stamp)
+
+    def before_read(self, number: int) -> bool:
+        """A Dataset knows no epochs, so it looks at a shard's stamp before each read."""
+        return not self._divided and self.check_shard(number)
 
     def _check_all(self, numbers: Iterable[int]) -> bool:
         with ThreadPoolExecutor(min(8, usable_cores())) as pool:

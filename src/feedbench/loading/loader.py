@@ -3,7 +3,7 @@
 import os
 import warnings
 import zlib
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,12 +16,11 @@ from feedbench.errors import UserError
 from feedbench.loading.arguments import whole
 from feedbench.loading.defaults import default_workers
 from feedbench.loading.devices import Delivery
-from feedbench.loading.engines.choice import make_engine
-from feedbench.loading.engines.order import Part, Progress
+from feedbench.loading.engines.order import Part, Progress, shuffle_quality_of
 from feedbench.loading.engines.protocol import OrderedEngine, Settings
 from feedbench.loading.export_dataset import ExportDataset
 from feedbench.loading.fields import Fields
-from feedbench.loading.integrity import ShardGuard
+from feedbench.loading.integrity import Guard
 from feedbench.loading.position import Passage, Position
 from feedbench.loading.ranks import in_process_group, settle_rank
 from feedbench.loading.stores.split import StoredSplit
@@ -40,13 +39,14 @@ class Job:
     recommended: dict[str, Any]
     as_list: bool
     """A batch's images are a list with a tensor for each view."""
+    make: Callable[[str, StoredSplit, Settings, bool], OrderedEngine]
 
 
 class Loader:
     """Yields `(images, labels)`, and with `fields` also a dict. Images are (batch, 3, height, width), channels last."""
 
     def __init__(
-        self, split: StoredSplit, guard: ShardGuard, job: Job, fields: Fields | None, delivery: Delivery | None
+        self, split: StoredSplit, guard: Guard, job: Job, fields: Fields | None, delivery: Delivery | None
     ) -> None:
         self._split, self._guard, self._job, self._fields, self._delivery = split, guard, job, fields, delivery
         self._position = Position()
@@ -70,7 +70,7 @@ class Loader:
             workers = default_workers(job.recommended, world_size) if job.workers is None else job.workers
             settings = replace(job.settings, workers=workers, rank=rank, world_size=world_size)
             crops = bool(self._fields and "crop" in self._fields.names)
-            self._made = key, make_engine(job.engine, self._split, settings, crops)
+            self._made = key, job.make(job.engine, self._split, settings, crops)
         return self._made[1]
 
     @property
@@ -105,6 +105,16 @@ class Loader:
         draws = engine.ordering.part(engine.settings, self._position.current_epoch).draws % engine.count
         own: np.ndarray = self._split.indices[np.sort(draws) if engine.settings.shuffle else draws]
         return own
+
+    @property
+    def shuffle_quality(self) -> float:
+        """Of the current epoch, from 0 for no shuffle to 1 for a uniform one."""
+        return shuffle_quality_of(self._engine.ordering, self._engine.settings, self._position.current_epoch)
+
+    @property
+    def fetched_bytes(self) -> int:
+        """What this loader has downloaded, for an export at a URL."""
+        return self._guard.fetched_bytes
 
     @cached_property
     def dataset(self) -> ExportDataset:

@@ -14,10 +14,12 @@ from feedbench.loading.arguments import chances, checked_views, normalising, who
 from feedbench.loading.defaults import default_engine, read_recommended
 from feedbench.loading.devices import Delivery, can_pin
 from feedbench.loading.engines import ENGINES, engine_kind
+from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.settings import Settings, Transform
 from feedbench.loading.fields import Fields
 from feedbench.loading.integrity import ShardGuard
 from feedbench.loading.loader import Job, Loader
+from feedbench.loading.remote.location import open_remote
 from feedbench.loading.stores.dataset import read_description
 from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.hardware import CACHEABLE_SHARE, usable_memory_bytes
@@ -64,9 +66,13 @@ def open_loader(
     dtype: torch.dtype | None = None,
     mean: Sequence[float] | float | None = None,
     std: Sequence[float] | float | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Loader:
     """Opens an export. What is left out follows the recommendation; docs/export.md describes each argument."""
-    folder = Path(path).expanduser().resolve()
+    remote = open_remote(path, split, cache_dir, cache_size, storage_options)
+    folder = remote.folder if remote else Path(path).expanduser().resolve()
     description, recommended = read_description(folder), read_recommended(folder)
     split = description.split_named(split, folder)
     for_training = split == description.split_named(None, folder)
@@ -97,9 +103,10 @@ def open_loader(
     if place.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device is {place}, but torch finds no CUDA device")
 
-    guard = ShardGuard(folder, description, split, checksums)
+    guard = remote or ShardGuard(folder, description, split, checksums)
     uncached = sum(entry.bytes for entry in description.splits[split]) > CACHEABLE_SHARE * usable_memory_bytes()
-    stored = StoredSplit(folder, split, {**recommended.get("hdf5", {}), "uncached": uncached})
+    options = {**recommended.get("hdf5", {}), "uncached": uncached}
+    stored = remote.split(options) if remote else StoredSplit(folder, split, options)
     wanted = None if fields is None else Fields(stored, fields)
     engine = engine or default_engine(description.store, recommended, settings, bool(wanted and "crop" in wanted.names))
     # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
@@ -118,6 +125,7 @@ def open_loader(
         world_size=None if world_size is None else whole("world_size", world_size, 1),
         recommended=recommended,
         as_list=bool(views),
+        make=remote.make_engine if remote else make_engine,
     )
     pin = pin and place.type == "cpu"
     direct = place.type == "cpu" and not pin and (by_engine or values is None)

@@ -48,16 +48,18 @@ def test_the_forecast_names_the_limit_at_each_count():
     ]
 
 
-def test_a_bucket_limits_each_node_that_reads_the_source():
+def test_a_bucket_limits_each_node_by_the_size_of_its_samples():
     def forecast(link, **changes):
-        demand, row = Demand(1000, "assumed", "", True), row_of(**changes)
+        demand, row = Demand(1000, "assumed", "", True), row_of(whole_bytes=1e8, **changes)
         return list(forecast_rows(row, demand, Node(4, 64, 0.0), [1, 4, 8], {}, SAMPLES, link))
 
-    rows = forecast(Link(2000), store="source")
+    # Samples of 100 kB at 200 MB/s are 2,000 a second for each node.
+    rows = forecast(Link(export_bytes_per_s=2e8))
     assert [(row["limit"], row["utilisation"]) for row in rows] == [("compute", 1), ("bucket", 0.5), ("bucket", 0.5)]
     (caution,) = bucket_cautions(rows)
     assert "only 50% utilisation on 4 accelerators" in caution
     assert forecast(Link(source_samples_per_s=100))[1]["limit"] == "compute"
+    assert forecast(Link(100, 2e8), store="source")[0]["utilisation"] == 0.1
 
 
 def test_more_cores_do_not_help_a_loader_that_waits_for_the_disk():

@@ -6,9 +6,10 @@ from conversions import encode, engine_of, pack, verified
 from pictures import make_class_folders
 from PIL import Image
 
+from feedbench.loading.engines.order import shuffle_quality
 from feedbench.loading.stores.dataset import read_catalogue, write_catalogue
 from feedbench.loading.stores.protocol import as_array, raw_pixels, to_raw
-from feedbench.studies.loaders.verification import VerificationError, shuffle_quality
+from feedbench.studies.loaders.verification import VerificationError
 
 
 def swap_colours(rows, pictures):

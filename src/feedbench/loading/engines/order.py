@@ -88,3 +88,18 @@ class Ordering:
                 unseen[run.start + places[run.start + places < len(order)]] = False
         left: np.ndarray = order[unseen]
         return left
+
+
+def shuffle_quality(arrivals: np.ndarray) -> float:
+    """How far apart neighbours in the store arrive, from 0 for no shuffle to 1 for a uniform one."""
+    if len(arrivals) < 3:
+        return 1.0
+    gap = np.abs(np.diff(arrivals)).mean()
+    return float(np.clip((gap - 1) / ((len(arrivals) + 1) / 3 - 1), 0, 1))
+
+
+def shuffle_quality_of(ordering: Ordering, settings: Settings, epoch: int) -> float:
+    """Among this rank's samples."""
+    part = ordering.part(settings, epoch)
+    delivered = part.draws[np.concatenate([np.arange(0), *ordering.waiting(settings, part)])]
+    return shuffle_quality(np.argsort(delivered % ordering.count, kind="stable"))

@@ -134,8 +134,9 @@ class StoredSplit:
     def spans(self, positions: np.ndarray) -> Spans | None:
         """Where these samples lie, if they can be read without the container's library."""
         if self.kind.file_per_sample:
-            root, shards = bytes(self.shards[0].path) + b"/", self.shards
-            names = [root + shards[number].catalogue["key"][place] for number, place in self.locate(positions)]
+            located, shards = self.locate(positions), self.shards
+            roots = {number: bytes(shards[number].path) + b"/" for number in dict(located)}
+            names = [roots[number] + shards[number].catalogue["key"][place] for number, place in located]
             paths = np.array(names, f"S{max(map(len, names), default=0) + 1}")
             addresses = paths.ctypes.data + paths.itemsize * np.arange(len(paths))
             return Spans(addresses, np.zeros_like(addresses), paths, files=True)

@@ -30,7 +30,7 @@ _COLUMNS = [
 _CHECKED = [
     *(*CANDIDATE, "ranks", "workers", "batch_size", "predicted_utilisation", "paired_utilisation"),
     *("measured_utilisation", "drift", "as_forecast", "device", "status", "machine", "cpu", "cores"),
-    *("file_system", "versions", "loader_gpu_bytes"),
+    *("file_system", "versions"),
 ]
 _CURVES = ["rung", "recommended", *CANDIDATE, "cores_per_accelerator", "utilisation", "loader_basis"]
 _ROLES = {"every_pixel": "keeps pixels", "larger": "larger copy", "smaller": "smaller copy", "fastest": "fastest"}
@@ -40,6 +40,13 @@ Ranked = Mapping[tuple[str, ...], RankingRow]
 
 def _basis(candidate: RankingRow, cores: float) -> str:
     return "fitted" if cores <= candidate["cores"] else "assumed"
+
+
+def bucket_limit(candidate: RankingRow, link: Link, count: int) -> float:
+    """The samples/s that a node can fetch of a dataset of so many samples. Infinite if it lies on a disk."""
+    if candidate["store"] == SOURCE:
+        return link.source_samples_per_s or math.inf
+    return (link.export_bytes_per_s or math.inf) / (candidate["whole_bytes"] / count)
 
 
 def forecast_rows(
@@ -58,7 +65,7 @@ def forecast_rows(
         ranks, point = min(count, node.accelerators), scaling.get(count)
         rates = {"compute": count * wanted, "loader": count * supply.rate(cores, ranks, python_s)}
         rates |= {"network": count * wanted * point["efficiency"]} if point else {}
-        if candidate["store"] == SOURCE and (fetched := link.source_samples_per_s):
+        if math.isfinite(fetched := bucket_limit(candidate, link, samples.whole)):
             rates["bucket"] = count * fetched / ranks
         limit = min(rates, key=rates.__getitem__)
         yield {
@@ -126,10 +133,10 @@ def bucket_cautions(rows: Sequence[Row]) -> Iterator[str]:
     slow = [row for row in rows if row["limit"] == "bucket" and row["utilisation"] < TARGET_UTILISATION]
     for names in dict.fromkeys(map(names_of, slow)):
         row = next(each for each in slow if names_of(each) == names)
+        when = "the source is read from the bucket" if row["store"] == SOURCE else "shards are not in the node's cache"
         yield (
-            f"While the source is read from the bucket, the measured bandwidth allows {label(*names)} only "
-            f"{row['utilisation']:.0%} utilisation on {counted(row['accelerators'], 'accelerator')}; see "
-            "tables/forecast.csv."
+            f"While {when}, the measured bandwidth allows {label(*names)} only {row['utilisation']:.0%} utilisation "
+            f"on {counted(row['accelerators'], 'accelerator')}; see tables/forecast.csv."
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from feedbench.errors import UserError
+from feedbench.loading.engines.order import shuffle_quality
 from feedbench.loading.engines.protocol import Batch
 from feedbench.preparing.encoding import references
 
@@ -17,14 +18,6 @@ _LEAST_DB, _LEAST_MEDIAN_DB = 20.0, 26.0
 class VerificationError(UserError):
     def __init__(self, problem: str) -> None:
         super().__init__(f"verification failed: {problem}")
-
-
-def shuffle_quality(arrivals: np.ndarray) -> float:
-    """How far apart neighbours in the store arrive, from 0 for no shuffle to 1 for a uniform one."""
-    if len(arrivals) < 3:
-        return 1.0
-    gap = np.abs(np.diff(arrivals)).mean()
-    return float(np.clip((gap - 1) / ((len(arrivals) + 1) / 3 - 1), 0, 1))
 
 
 def _errors(found: Sequence[np.ndarray], wanted: np.ndarray, crop_sides: np.ndarray) -> np.ndarray:
