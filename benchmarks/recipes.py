@@ -7,17 +7,12 @@ import multiprocessing
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
-from typing import Any
 
 import h5py
 import numpy as np
 import psutil
-import pyarrow as pa
-import pyarrow.parquet as pq
+from epochs import repeated, time_ratio
 from goals import MISSED, report, run_workflow
 
 from feedbench import open_loader
@@ -25,36 +20,15 @@ from feedbench.loading.integrity import remember_intact
 from feedbench.loading.stores.dataset import Description, ShardEntry, as_texts, checksum, write_catalogue
 from feedbench.loading.stores.protocol import to_raw
 
-SAMPLES, ROUNDS = 1024, 15
+SAMPLES = 1024
 SHARDS, SHARD_SAMPLES = 157, 8161
 """1.28 million, as in ImageNet."""
 
 
 def exported(images: Path, folder: Path, encoding: str) -> Path:
-    """With a synthetic score, caption and box for each picture."""
-    files = sorted(file for file in images.absolute().glob("*/*") if file.suffix.lower() in (".jpg", ".jpeg"))
-    rows = [
-        {"path": str(file), "label": file.parent.name, "score": 0.5, "caption": file.stem, "box": [1, 2, 3, 4]}
-        for file in islice(cycle(files), SAMPLES)
-    ]
-    pq.write_table(pa.Table.from_pylist(rows), table := folder / "table.parquet")
     form, kept = {"store": "hdf5_packed", "encoding": encoding}, {"keep": ["score", "caption", "box"]}
-    run_workflow(folder, "export", images=str(table), export=form, source=kept)
+    run_workflow(folder, "export", images=str(repeated(images, SAMPLES, folder)), export=form, source=kept)
     return (folder / "results/run/export").resolve()
-
-
-def time_ratio(first: Callable[[], Iterable[Any]], second: Callable[[], Iterable[Any]]) -> float:
-    """The median of the first's time for an epoch over the second's."""
-    ratios = []
-    for turn in range(ROUNDS + 1):
-        seconds = {}
-        for each in (first, second) if turn % 2 else (second, first):
-            started = time.perf_counter()
-            for _ in each():
-                pass
-            seconds[each] = time.perf_counter() - started
-        ratios.append(seconds[first] / seconds[second])
-    return median(ratios[1:])
 
 
 def compare(export: Path, name: str) -> None:

@@ -14,5 +14,5 @@ with running(snakemake, ExportSettings) as job:
     listing, manifest, filtered = job.input("listing"), job.input("manifest"), job.optional_input("filter")
     choice, notes = choose_export(job.settings, form, listing, manifest, filtered, out=job.out, cores=job.site.cores)
     job.note(notes)
-    tell_estimate(choice, job.site.cores)
+    tell_estimate(choice, job.settings.url, job.site.cores)
     job.spawn("shards", plan_shards(job.planner, job.settings, choice, job.task))

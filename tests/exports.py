@@ -1,16 +1,10 @@
 """Exports without starting Snakemake, and a synthetic dataset whose every sample can be told from its pixels."""
 
-from contextlib import chdir
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from in_process import InProcess
 from PIL import Image
-
-from feedbench.files import read_json
-from feedbench.workflow.planning.export import plan_export
 
 COUNT = 47
 KEPT = ["score", "caption", "boxes", "tags"]
@@ -58,12 +52,7 @@ def make_marked(root):
     return root / "table.parquet"
 
 
-def export(work, images, store="hdf5_packed", encoding="raw-40", shard_samples=10, **config):
-    """The export's folder."""
-    run = InProcess(
-        work, images=images, export={"store": store, "encoding": encoding, "shard_samples": shard_samples}, **config
-    )
-    with chdir(work):
-        plan_export(run.plan, run.dataset, run.filtered, None, None)
-        run.plan.settle(run.plan.export)
-    return Path(work, read_json(run.make(run.plan.export) / "export.json")["folder"])
+def export(work, images, store="hdf5_packed", encoding="raw-40", shard_samples=10, to=None, **config):
+    """The export's folder, or the one that stands for it if it went `to` a URL."""
+    form = {"store": store, "encoding": encoding, "shard_samples": shard_samples, "dir": to}
+    return InProcess(work, images=images, export=form, **config).export()

@@ -65,6 +65,7 @@ class InProcess:
         """The folder of the export, whose store and encoding the config must name."""
         with chdir(self.folder):
             plan_export(self.plan, self.dataset, self.filtered, None, None)
+            self.plan.settle(self.plan.export)
             (choice,) = needs_of(self.plan.export)["choice"]
         self.make(choice)
         return self.folder / read_json(self.make(self.plan.export) / "export.json")["folder"]

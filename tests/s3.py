@@ -63,7 +63,7 @@ def upload_folder(folder: Path, prefix: Url) -> Url:
     return prefix
 
 
-def _certify(folder: Path) -> Path:
+def certify(folder: Path) -> Path:
     """A certificate for 127.0.0.1, where MinIO looks for one."""
     folder.mkdir(parents=True)
     request = (
@@ -95,7 +95,7 @@ def s3_server(folder: Path, tls: bool = False) -> Iterator[S3Server]:
     if not program:
         raise FileNotFoundError("minio is not installed; ./check extras installs it")
     with socket.create_server(("127.0.0.1", 0)) as free:
-        server = S3Server(free.getsockname()[1], _certify(folder / ".minio/certs") if tls else None)
+        server = S3Server(free.getsockname()[1], certify(folder / ".minio/certs") if tls else None)
     settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": SECRET, "UPDATE": "off", "BROWSER": "off", "CALLHOME_ENABLE": "off"}
     environment = {f"MINIO_{name}": value for name, value in settings.items()}
     (folder / "data").mkdir(parents=True)

@@ -1,5 +1,6 @@
 """A proxy on loopback before the S3 server, which counts requests and adds delay, a link's limit and faults."""
 
+import ssl
 import sys
 import threading
 import time
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -27,7 +29,7 @@ class Request:
 class Proxy(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, upstream_port: int, delay_s: float, bytes_per_s: float | None) -> None:
+    def __init__(self, upstream_port: int, delay_s: float, bytes_per_s: float | None, certificate: Path | None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream_port, self.delay_s, self.bytes_per_s = upstream_port, delay_s, bytes_per_s
         self.requests: list[Request] = []
@@ -35,7 +37,11 @@ class Proxy(ThreadingHTTPServer):
         """Gives 403, 500 or 503; "drop" to cut the reply in half; "stall" to stop there; "silence"; or None."""
         self.closing = threading.Event()
         self._link, self._free_at = threading.Lock(), 0.0
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate, certificate.with_name("private.key"))
+            self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        self.endpoint = f"http{'s' * bool(certificate)}://127.0.0.1:{self.server_port}"
         self.options = {"endpoint_url": self.endpoint}
 
     def gets(self, part: str = "") -> list[Request]:
@@ -106,8 +112,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def s3_proxy(upstream_port: int, delay_s: float = 0.0, bytes_per_s: float | None = None) -> Iterator[Proxy]:
-    with Proxy(upstream_port, delay_s, bytes_per_s) as proxy:
+def s3_proxy(
+    upstream_port: int, delay_s: float = 0.0, bytes_per_s: float | None = None, certificate: Path | None = None
+) -> Iterator[Proxy]:
+    with Proxy(upstream_port, delay_s, bytes_per_s, certificate) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield proxy

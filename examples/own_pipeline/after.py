@@ -8,7 +8,7 @@ import os
 import albumentations as A
 import torch
 from before import AUGMENTATIONS
-from training import options, train
+from loop import options, train
 
 import feedbench
 

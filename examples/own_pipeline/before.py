@@ -9,8 +9,8 @@ from pathlib import Path
 import albumentations as A
 import cv2
 import torch
+from loop import MEAN, STD, options, train
 from torch.utils.data import DataLoader, Dataset
-from training import MEAN, STD, options, train
 
 cv2.setNumThreads(0)  # OpenCV's own threads would compete with the DataLoader's workers.
 

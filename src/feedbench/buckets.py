@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -119,6 +120,8 @@ class Url:
 
         options = {**self.options, "skip_instance_cache": True, "use_listings_cache": False}
         if not self.is_s3:
+            # A store has no folders to make, so a disk that stands in for one makes them by itself.
+            options |= {"auto_mkdir": True} if self.scheme == "file" else {}
             return fsspec.core.url_to_fs(self.url, **options)[0]
         options["config_kwargs"] = {
             "max_pool_connections": CONNECTIONS,
@@ -138,8 +141,9 @@ class Url:
         except (UserError, MemoryError):
             raise
         except Exception as error:
-            # An OSError with a file's name comes from the local disk.
-            if isinstance(error, OSError) and error.filename and Path(str(error.filename)).is_absolute():
+            # An OSError with the name of another file than this one comes from the local disk.
+            file = Path(str(error.filename)) if isinstance(error, OSError) else Path()
+            if file.is_absolute() and f"file://{file}" != self.url:
                 raise
             raise self._explained(error) from None
 
@@ -187,6 +191,22 @@ class Url:
             if details["type"] == "file" and name.startswith(prefix) and not name.endswith("/")
         }
 
+    def exists(self) -> bool:
+        """As an object."""
+        return self.info() is not None
+
+    def glob(self, pattern: str) -> list["Url"]:
+        """The objects and prefixes directly below this one whose names match."""
+        try:
+            with self.faults():
+                names = [PurePosixPath(each).name for each in self.file_system.ls(f"{self.key}/", detail=False)]
+        except MissingObjectError:
+            return []
+        return [self / name for name in names if fnmatchcase(name, pattern)]
+
+    def read_bytes(self) -> bytes:
+        return self.read()
+
     def read(self, start: int = 0, size: int | None = None, stamp: int | None = None) -> bytes:
         """The object or a range of it, in one request on S3. With a stamp, it must be the object that was listed."""
         if size == 0:
@@ -230,6 +250,10 @@ class Url:
         """The object appears whole, or not at all."""
         with self.faults():
             self.file_system.put_file(str(file), self.key)
+
+    def remove(self) -> None:
+        with self.faults():
+            self.file_system.rm_file(self.key)
 
 
 Location = Path | Url

@@ -75,8 +75,9 @@ def _clean(arguments: argparse.Namespace) -> None:
         own = [each for each in cached if each.task.stage == stage]
         sizes = (format_bytes(sum(each.bytes for each in own if each.used == used)) for used in (True, False))
         print(f"{stage:<24}{len(own):>7}", *(f"{size:>10}" for size in sizes))
-    for folder, size in cleaning.unfinished_exports().items():
-        print(f"{folder} is a half-written export ({format_bytes(size)}). Its command resumes it; or delete it.")
+    for export in cleaning.unfinished_exports():
+        size = format_bytes(export.bytes) + (f" here, and more at {export.url}" if export.url else "")
+        print(f"{export.folder} is a half-written export ({size}). Its command resumes it; or delete it.")
     unused = [each for each in cached if not each.used]
     amount = f"{counted(len(unused), 'task')} ({format_bytes(sum(each.bytes for each in unused))})"
     if not arguments.delete:

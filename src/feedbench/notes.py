@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from feedbench.buckets import Url
 from feedbench.digests import digest
 from feedbench.files import files_under
 
@@ -11,6 +13,11 @@ def stamp_of_files(path: Path) -> str:
     """Changes when a file there is written, added or removed. Nothing is read."""
     stats = (file.stat() for file in files_under(path))
     return digest([(stat.st_size, stat.st_mtime_ns) for stat in stats])
+
+
+def stamp_of_objects(url: Url) -> str:
+    """The same for an object or a prefix."""
+    return digest(url.info() or url.objects())
 
 
 @dataclass
@@ -22,7 +29,8 @@ class Notes:
     watched: list[str] = field(default_factory=list)
     """Paths outside the cache without which the work is not done."""
     stamps: dict[str, str] = field(default_factory=dict)
-    """Paths outside the cache that must also stay as they were."""
+    """Paths outside the cache, and URLs, that must also stay as they were."""
+    storage_options: dict[str, Any] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     """Why the run must end with an error, once its tables and its report are written."""
 
@@ -45,10 +53,15 @@ class Notes:
     def watch_content(self, path: Path) -> None:
         self.stamps[str(path)] = stamp_of_files(path)
 
+    def watch_objects(self, url: Url) -> None:
+        self.stamps[str(url)] = stamp_of_objects(url)
+        self.storage_options |= url.options
+
     def add(self, other: "Notes") -> None:
         self.findings += other.findings
         self.warnings += other.warnings
         self.failed |= other.failed
         self.watched += other.watched
         self.stamps |= other.stamps
+        self.storage_options |= other.storage_options
         self.errors += other.errors

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 from in_process import InProcess
@@ -20,7 +21,7 @@ import json, sys, torch, feedbench
 torch.distributed.init_process_group("gloo", f"file://{sys.argv[2]}/group", rank=int(sys.argv[3]), world_size=2)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3 * 32 * 32, 3))
 optimiser, seen = torch.optim.SGD(model.parameters(), 0.01), []
-loader = feedbench.open_loader(sys.argv[1], batch_size=32, workers=1, fields=["path"])
+loader = feedbench.open_loader(sys.argv[1], batch_size=32, workers=1, fields=["path"], cache_dir="shards")
 for images, labels, fields in loader:
     optimiser.zero_grad()
     torch.nn.functional.cross_entropy(model(images.flatten(1) / 255), labels).backward()
@@ -53,8 +54,14 @@ def test_a_bucket_gives_a_training_job_what_a_local_folder_gives(workspace, buck
     forecast = workspace.table("forecast.csv")
     assert set(forecast.loc[forecast["bucket_samples_per_s"].notna(), "store"]) == {"source"}
 
-    workspace.run("export", **config, export=FORM)
+    printed = workspace.run("export", **config, export=FORM | {"dir": f"{bucket}/exports"})
+    assert "a whole export reads" in printed
+    assert "the export uploads about" in printed
+    (url,) = (bucket / "exports").glob("*")
+    assert f"open_loader('{url}', storage_options={proxy.options})" in printed
+    proxy.requests.clear()
     seen = trained_on(str(workspace.path("export")), workspace.folder)
+    assert sorted(Path(each.path).name for each in proxy.gets(".h5")) == [f"train-{at:05d}.h5" for at in range(4)]
     local = open_loader(
         InProcess(tmp_path / "local", images=str(photos), export=FORM).export(), size=32, fields=["path"]
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feedbench.files import files_under, read_json
+from feedbench.loading.remote.location import LOCATION
 from feedbench.loading.stores.dataset import DESCRIPTION
 from feedbench.workflow.planner import closure
 from feedbench.workflow.tasks import CACHE, RESULTS, Task
@@ -17,6 +18,14 @@ class Cached:
     task: Task
     bytes: int
     used: bool
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    folder: Path
+    bytes: int
+    url: str | None
+    """Where its finished shards were uploaded."""
 
 
 def _folders(task: Task) -> set[Path]:
@@ -46,16 +55,17 @@ def survey() -> list[Cached]:
     return found
 
 
-def unfinished_exports() -> dict[Path, int]:
-    """Their folders and sizes. They are the user's, and can be resumed, so they are only shown."""
+def unfinished_exports() -> list[Unfinished]:
+    """They are the user's, and can be resumed, so they are only shown."""
     choices = (_described(file).out / "export.json" for file in CACHE.glob("choose_export/*/settings.json"))
-    chosen = {Path(read_json(file)["folder"]) for file in choices if file.exists()}
-    folders = chosen | {each for each in (RESULTS / "exports").glob("*") if each.is_dir()}
-    return {
-        folder: sum(file.lstat().st_size for file in files_under(folder))
-        for folder in sorted(folders)
-        if folder.is_dir() and not (folder / DESCRIPTION).exists()
-    }
+    recipes = (read_json(file) for file in choices if file.exists())
+    urls: dict[Path, str | None] = dict.fromkeys((RESULTS / "exports").glob("*"))
+    urls |= {Path(recipe["folder"]): (recipe.get("upload") or {}).get("url") for recipe in recipes}
+    return [
+        Unfinished(folder, sum(file.lstat().st_size for file in files_under(folder)), url)
+        for folder, url in sorted(urls.items())
+        if folder.is_dir() and not (folder / (LOCATION if url else DESCRIPTION)).exists()
+    ]
 
 
 def remove(task: Task) -> None:

@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from feedbench.buckets import BucketError, Url, locate
 from feedbench.files import files_under, read_json, sha256, write_json
-from feedbench.notes import Notes, stamp_of_files
+from feedbench.notes import Notes, stamp_of_files, stamp_of_objects
 from feedbench.workflow.tasks import CACHE, Task, task_at
 
 CACHE_VERSION = 1
@@ -57,10 +58,13 @@ def intact(task: Task, marker: Marker, thorough: bool = False) -> bool:
             stat = file.stat()
             if stat.st_size != size or ((thorough or stat.st_mtime_ns != mtime_ns) and sha256(file) != checksum):
                 return False
-    except OSError:
+        for path, stamp in marker.stamps.items():
+            place = locate(path, marker.storage_options)
+            if stamp != (stamp_of_objects(place) if isinstance(place, Url) else stamp_of_files(place)):
+                return False
+    except (OSError, BucketError):  # If the task is asked for, its job tells the cause.
         return False
-    unchanged = all(stamp_of_files(Path(path)) == stamp for path, stamp in marker.stamps.items())
-    return unchanged and all(Path(path).exists() for path in marker.watched)
+    return all(Path(path).exists() for path in marker.watched)
 
 
 @contextmanager

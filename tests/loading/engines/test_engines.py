@@ -137,7 +137,7 @@ def test_ffcv_pins_nothing_and_tells_what_its_own_loader_would(stores, monkeypat
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pinned.append(tensor.nbytes) or tensor)
     engine = engine_of(stores["ffcv"], "ffcv")
     assert (len(indices(engine.epoch(0))), pinned) == (27, [])
-    pipelines = {"image": [ffcv.fields.decoders.RandomResizedCropRGBImageDecoder((32, 32))]}
+    pipelines = {"image": [pytest.importorskip("ffcv.fields.decoders").RandomResizedCropRGBImageDecoder((32, 32))]}
     list(ffcv.Loader(str(engine.files()[0]), 5, num_workers=1, pipelines=pipelines))
     assert max(pinned) == engine.pinned_bytes == 5 * 5 * 72 * 103 * 3
 

@@ -53,14 +53,15 @@ def test_each_epoch_has_the_local_pictures_and_labels(exports, opened, store, en
 
 
 def test_a_quarter_cache_is_never_exceeded_and_two_ranks_fetch_each_shard_once(exports, opened, tmp_path, caplog):
-    ranks, whole = [opened(share=0.25, rank=rank, world_size=2) for rank in range(2)], bytes_under(exports())
-    seen = []
+    # As in a real export, a shard lasts for several batches.
+    ranks = [opened(share=0.25, rank=rank, world_size=2, batch_size=1) for rank in range(2)]
+    assert f"the shuffle quality is {ranks[0].shuffle_quality:.2f}" in caplog.text
+    seen, whole = [], bytes_under(exports())
     for batches in zip(*ranks, strict=True):
         seen += delivered(batches)
         assert bytes_under(tmp_path) <= whole / 4
     assert sorted(seen) == list(range(COUNT))
     assert sum(rank.fetched_bytes for rank in ranks) < 1.02 * whole
-    assert f"the shuffle quality is {ranks[0].shuffle_quality:.2f}" in caplog.text
 
 
 def test_ranks_at_their_own_pace_share_a_small_cache(opened):
@@ -96,7 +97,8 @@ def test_an_export_that_fits_is_fetched_once_and_then_shuffled_as_a_local_one(ex
 
 @pytest.mark.parametrize("share", [None, 0.25])
 @pytest.mark.parametrize("world_size", [2, 3])
-def test_an_epoch_resumes_with_any_number_of_ranks(opened, share, world_size):
+def test_an_epoch_resumes_with_any_number_of_ranks(opened, share, world_size, monkeypatch):
+    monkeypatch.setattr("feedbench.loading.remote.supply._GRACE_S", 0.2)  # These ranks share one thread.
     before = [opened(share=share, rank=rank, world_size=2) for rank in range(2)]
     seen = [index for loader in before for index in delivered(islice(loader, 5))]
     after = [opened(share=share, rank=rank, world_size=world_size) for rank in range(world_size)]
@@ -106,11 +108,12 @@ def test_an_epoch_resumes_with_any_number_of_ranks(opened, share, world_size):
     assert sorted(seen) == list(range(COUNT))
 
 
-def test_a_second_loader_finds_room_in_mid_epoch(opened):
-    training = iter(opened(share=0.4, workers=1))
-    seen = delivered(islice(training, 3))
-    assert delivered(opened(share=0.4, shuffle=False, pipeline="eval", batch_size=4)) == list(range(COUNT))
-    assert sorted(seen + delivered(training)) == list(range(COUNT))
+@pytest.mark.parametrize("engine", ["threads", "torch"])
+def test_a_second_loader_finds_room_in_mid_epoch(exports, opened, tmp_path, engine):
+    training = iter(opened(share=0.14, engine=engine))
+    seen = pictures(islice(training, 3))
+    assert delivered(opened("lmdb", share=0.14, shuffle=False, pipeline="eval", batch_size=4)) == list(range(COUNT))
+    assert seen | pictures(training) == pictures(open_loader(exports(), **ASKED))
 
 
 def test_weights_draw_what_they_draw_locally(exports, opened):
@@ -141,7 +144,7 @@ def test_a_changed_shard_is_refused_before_any_of_its_samples(exports, tmp_path,
 
 @pytest.mark.parametrize(
     ("store", "share", "cause"),
-    [("hdf5_packed", 0.1, "two of its shards"), ("parquet", 0.5, "one by one"), ("ffcv", 0.5, "one shard")],
+    [("hdf5_packed", 0.05, "two of its shards"), ("parquet", 0.5, "one by one"), ("ffcv", 0.5, "one shard")],
 )
 def test_what_cannot_fit_is_refused(opened, store, share, cause):
     with pytest.raises(UserError, match=f"{cause}; raise it to"):

@@ -63,5 +63,6 @@ def test_clean_shows_a_half_written_export(table, tmp_path):
     with chdir(tmp_path):
         assert not unfinished_exports()
         (folder / "feedbench.json").unlink()
-        ((shown, size),) = unfinished_exports().items()
-        assert (shown.resolve(), size > sum(file.stat().st_size for file in pictures(folder))) == (folder, True)
+        (shown,) = unfinished_exports()
+        assert shown.folder.resolve() == folder
+        assert shown.bytes > sum(file.stat().st_size for file in pictures(folder))

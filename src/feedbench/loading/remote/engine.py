@@ -13,7 +13,7 @@ from feedbench.loading.engines.order import Ordering, Part
 from feedbench.loading.engines.protocol import Batches, OrderedEngine, Settings
 from feedbench.loading.remote.mirror import Mirror
 from feedbench.loading.remote.order import WindowedOrdering
-from feedbench.loading.remote.supply import Supply
+from feedbench.loading.remote.supply import Supply, giving_way
 from feedbench.loading.stores import MOST_OPEN_SHARDS
 from feedbench.loading.stores.protocol import Read
 from feedbench.loading.stores.split import StoredSplit
@@ -121,6 +121,11 @@ class CachedEngine(OrderedEngine):
                     return
                 yield places
 
+        def pause() -> None:
+            batches.close()
+            self._split.close()
+            supply.let_go()
+
         while done * size < len(shards):
             if not supply.try_hold(needed(done)):
                 if finished:
@@ -133,7 +138,8 @@ class CachedEngine(OrderedEngine):
                             self._split.release(number)
                         supply.release(numbers)
                     done += 1
-                    yield batch
+                    with giving_way(pause):
+                        yield batch
 
     def stop(self) -> None:
         self._inner.stop()

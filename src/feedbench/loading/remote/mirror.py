@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -19,6 +19,7 @@ from feedbench.files import sha256, write_json
 from feedbench.loading.defaults import read_recommended
 from feedbench.loading.integrity import damage_of
 from feedbench.loading.remote.cache import BOOKKEEPING_BYTES, Cache, Claim
+from feedbench.loading.remote.location import SHARDS_FROM, read_shards_from
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.columns import COLUMNS, columns_file
 from feedbench.loading.stores.dataset import (
@@ -46,13 +47,17 @@ class Mirror:
     def __init__(self, url: Url, split: str | None, cache: Cache) -> None:
         self.url, self.cache, self.fetched_bytes = url, cache, 0
         self._claim: Claim | None = None
-        names = (DESCRIPTION, LOADER_SETTINGS, COLUMNS)
+        self._holder = url
+        """The export in which the shards and their catalogues lie."""
+        names = (DESCRIPTION, LOADER_SETTINGS, COLUMNS, SHARDS_FROM)
         with ThreadPoolExecutor(len(names)) as pool:
             texts = dict(zip(names, pool.map(self._read_if_there, names), strict=True))
         self._texts = {name: text for name, text in texts.items() if text is not None}
-        self.description, self.split = self._parsed(split)
+        self.description, self.split, other = self._parsed(split)
         self.kind, self.entries = STORES[self.description.store], self.description.splits[self.split]
-        self._refuse_paths([self.split, *(name for entry in self.entries for name in (entry.name, entry.path))])
+        paths = (name for entry in self.entries for name in (entry.name, entry.path))
+        self._refuse_paths([self.split, other or "", *paths])
+        self._holder = url.parent / other if other else url
         self.keys = [f"{readable(entry.name)}-{digest(entry.sha256)}" for entry in self.entries]
         # The description in the cache tells the readers where the cache has each shard.
         self._cached = [
@@ -72,8 +77,11 @@ class Mirror:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_claim": None}
 
+    def _at(self, name: str) -> Url:
+        return (self.url if name.endswith(columns_file(Path(), "").name) else self._holder) / name
+
     def _read(self, name: str, start: int = 0, size: int | None = None) -> bytes:
-        data = (self.url / name).read(start, size)
+        data = self._at(name).read(start, size)
         with _counting:
             self.fetched_bytes += len(data)
         return data
@@ -86,14 +94,14 @@ class Mirror:
                 raise
             return None
 
-    def _parsed(self, split: str | None) -> tuple[Description, str]:
+    def _parsed(self, split: str | None) -> tuple[Description, str, str | None]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             for name, text in self._texts.items():
                 (folder / name).write_bytes(text)
             try:
                 description, _ = read_description(folder), read_recommended(folder)
-                return description, description.split_named(split, folder)
+                return description, description.split_named(split, folder), read_shards_from(folder)
             except UserError as error:
                 raise UserError(str(error).replace(scratch, str(self.url))) from None
 
@@ -102,13 +110,11 @@ class Mirror:
             raise UserError(f'{self.url} is damaged: it names the file "{name}" outside itself; export it again.')
 
     def _changed(self, name: str, damage: str) -> ChangedObjectError:
-        return ChangedObjectError(
-            f"{self.url / name}: changed since the export: {damage}. Run the export target again."
-        )
+        return ChangedObjectError(f"{self._at(name)}: changed since the export: {damage}. Run the export target again.")
 
     def _size_of_catalogues(self) -> int:
         with ThreadPoolExecutor(_SMALL_REQUESTS) as pool:
-            found = list(pool.map(lambda name: (self.url / name).info(), self._listed))
+            found = list(pool.map(lambda name: self._at(name).info(), self._listed))
         if None in found:
             raise self._changed(self._listed[found.index(None)], "it is missing")
         sums = sum(len(name) + 80 for name in (*self._listed, *self._texts))
@@ -179,7 +185,7 @@ class Mirror:
             rows = read_catalogue(self.folder / entry.catalogue, ("key", "nbytes"))
             names = (f"{entry.path}/{key.decode()}" for key in rows["key"].tolist())
             objects = dict(zip(names, rows["nbytes"].tolist(), strict=True))
-        elif self.kind.one_file and (below := (self.url / entry.path).objects()):
+        elif self.kind.one_file and (below := self._at(entry.path).objects()):
             objects = {f"{entry.path}/{name}": found.size for name, found in below.items()}
         self._refuse_paths(objects)
         if (size := sum(objects.values())) != entry.bytes:
@@ -220,7 +226,7 @@ class Mirror:
                 for starts in [self._ranges(size)]
                 for start in starts
             ]
-            parts = []
+            parts: list[Future[None]] = []
             try:
                 parts.extend(requests.submit(self._fetch_range, folder, *each) for each in ranges)
                 for part in parts:

@@ -4,7 +4,8 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from feedbench.errors import UserError
 from feedbench.loading.remote.cache import BOOKKEEPING_BYTES, Claim
@@ -15,6 +16,25 @@ _POLL_S = 0.02
 # A rank that is ahead waits this long for the others to finish a shard, before it evicts what they will need.
 _GRACE_S = 10.0
 _PATIENCE_S = 300.0
+
+
+class _Suspended(threading.local):
+    def __init__(self) -> None:
+        self.loaders: list[Callable[[], None]] = []
+
+
+_suspended = _Suspended()
+
+
+@contextmanager
+def giving_way(pause: Callable[[], None]) -> Iterator[None]:
+    """While a loader waits for its caller, it frees nothing. So another in its thread may call `pause` for its room."""
+    loaders = _suspended.loaders
+    loaders.append(pause)
+    try:
+        yield
+    finally:
+        loaders.remove(pause)
 
 
 class Supply:
@@ -63,6 +83,11 @@ class Supply:
             self.held |= {number for number in missing if not self._mirror.damage(number)}
         return missing <= self.held
 
+    def let_go(self) -> None:
+        """Others may evict what it held, so none of that must be open."""
+        self._claim.loosen()
+        self.held.clear()
+
     def hold(self, numbers: Sequence[int]) -> None:
         """Waits until they are there. Meanwhile it may let go of all others, so none must be open."""
         mirror, started = self._mirror, time.monotonic()
@@ -79,8 +104,9 @@ class Supply:
                     f"{mirror.url}: other loaders have held all the room in {mirror.cache.folder} for "
                     f"{_PATIENCE_S:.0f} s; raise cache_size, or give each loader its own cache_dir."
                 )
-            self._claim.loosen()
-            self.held.clear()
+            self.let_go()
+            for pause in _suspended.loaders:
+                pause()
             time.sleep(_POLL_S)
         for number in numbers:
             if number not in self.held:

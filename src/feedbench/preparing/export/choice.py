@@ -10,16 +10,16 @@ from typing import Any
 
 import pandas as pd
 
+from feedbench.buckets import Url
 from feedbench.digests import digest, readable
 from feedbench.errors import UserError
-from feedbench.files import files_under, require_free_space
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.stores import STORES
-from feedbench.loading.stores.dataset import DATASET_VERSION, DESCRIPTION, LOADER_SETTINGS, LOADER_VERSION
+from feedbench.loading.stores.dataset import DATASET_VERSION, LOADER_VERSION
 from feedbench.notes import Notes
 from feedbench.preparing.encoding.sample_parts import estimated_bytes
 from feedbench.preparing.export.columns import write_columns
-from feedbench.preparing.export.folders import claim_folder, find_folder, twins_of
+from feedbench.preparing.export.folders import Wanted, claim_folder, claim_prefix
 from feedbench.preparing.export.recipe import Recipe
 from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm, ExportSettings, LoaderDefaults
 from feedbench.preparing.listing import Summary, read_kept, read_listing, read_summary, rows_digest
@@ -122,16 +122,17 @@ def choose_export(
     loader, arguments = _loader_settings(settings.loader)
     loader |= {**asdict(form.tuning), "cores": cores} if form.tuning else {}
     loader |= {"kept": digest(asdict(columns))} if columns.kept else {}
-    folder = find_folder(settings.parent, settings.name, pictures, loader)
     size = form.whole_bytes or guess
-    finished = any((twin / DESCRIPTION).exists() for twin in twins_of(settings.parent, pictures))
-    if not finished:
-        # A shard is encoded and then packed, and FFCV's one file is packed from all its parts at the end.
-        spare = size if STORES[store].one_file else min(size, 2 * _SHARD_BYTES)
-        present = sum(file.stat().st_size for file in files_under(folder))
-        require_free_space(folder, size + spare - present, "the export", "export.dir")
-    claim_folder(folder, loader)
-    notes.watch_content(folder / LOADER_SETTINGS)
-    content |= {"pictures": pictures, "columns": columns, "arguments": arguments}
-    Recipe(**content, folder=folder, source=settings.source, splits=splits).write(out)
-    return Choice(folder, shards, size, finished), notes
+    # A shard is encoded and then packed, and FFCV's one file is packed from all its parts at the end.
+    wanted = Wanted(pictures, loader, size, size if STORES[store].one_file else min(size, 2 * _SHARD_BYTES))
+    if settings.url:
+        claimed = claim_prefix(settings, Url(settings.url, settings.storage_options), wanted, notes)
+        arguments |= {"storage_options": settings.storage_options} if settings.storage_options else {}
+    else:
+        claimed = claim_folder(settings, wanted, notes)
+    content |= {"pictures": pictures, "columns": columns, "arguments": arguments, "upload": claimed.upload}
+    Recipe(**content, folder=claimed.folder, source=settings.source, splits=splits).write(out)
+    requests = 2 * (len(rows) if STORES[store].file_per_sample else 0) + 6 * (
+        len(splits) if STORES[store].one_file else len(shards)
+    )
+    return Choice(claimed.folder, shards, size, claimed.finished, requests), notes

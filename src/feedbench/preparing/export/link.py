@@ -10,7 +10,7 @@ from feedbench.files import read_json
 def opening_line(finished: Path) -> str:
     """Made when it is shown, since the working folder may have moved since the export."""
     export = read_json(finished / "export.json")
-    arguments = [repr(str(Path(export["folder"]).absolute()))]
+    arguments = [repr(export.get("url") or str(Path(export["folder"]).absolute()))]
     arguments += [f"{name}={value!r}" for name, value in export["arguments"].items()]
     return f"  loader = feedbench.open_loader({', '.join(arguments)})"
 

@@ -14,6 +14,14 @@ from feedbench.settings import as_plain
 
 
 @dataclass(frozen=True)
+class Upload:
+    url: str
+    shards_url: str
+    """The export that holds the shards, which is this one unless another had them first."""
+    storage_options: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Recipe:
     store: str
     encoding: str
@@ -29,6 +37,8 @@ class Recipe:
     columns: Columns
     arguments: dict[str, Any]
     """What `open_loader` must be given to do as was measured."""
+    upload: Upload | None = None
+    """With this, `folder` holds only the shards that are in progress."""
 
     def write(self, choice: Path) -> None:
         write_json(choice / "export.json", as_plain(self))

@@ -1,6 +1,6 @@
 """The settings of the stages that make an export, and the choices from which its shards are planned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,9 @@ class ExportSettings:
     """For every store, since the export's is not always known when it is planned."""
     limits: FormLimits
     loader: LoaderDefaults
+    url: UnlessDefault[str | None] = None
+    """With this, the export's own folder lies there, and one in `parent` holds the shards that are in progress."""
+    storage_options: UnlessDefault[dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Choice:
     expected_bytes: float
     finished: bool
     """An earlier run has already written this export."""
+    requests: int
+    """The least that it takes to upload it. A large object is sent in several."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Plans the export. Its shards are added by a checkpoint, once the form is known."""
 
+from pathlib import Path
+
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.stores import STORES
@@ -13,7 +15,7 @@ from feedbench.preparing.export.settings import (
     ShardSettings,
 )
 from feedbench.terminal import tell
-from feedbench.units import format_bytes, format_seconds
+from feedbench.units import counted, format_bytes, format_seconds
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Planner
 from feedbench.workflow.planning.convert import rough_bytes, store_problem, write_options
@@ -30,12 +32,11 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
     named = bool(given.store and given.encoding)
     if given.encoding and not parse_encoding(given.encoding).fits(given.store or "ffcv"):
         raise UserError(f"config key export.encoding: only the ffcv store holds {given.encoding}.")
-    if isinstance(given.dir, str):
-        raise UserError("config key export.dir: expected a local folder.")
     if given.store and (problem := store_problem(plan, given.store)):
         raise UserError(f"config key export.store: {problem.removeprefix('not measured: ')}.")
-    parent = given.dir or RESULTS / "exports"
-    if given.dir and any(given.dir.is_relative_to(each) for each in (dataset.source.path, CACHE.absolute())):
+    url = given.dir if isinstance(given.dir, str) else None
+    parent = Path(plan.site.cache_dir, "uploads") if url else Path(given.dir or RESULTS / "exports")
+    if given.dir and any(f"{given.dir}/".startswith(f"{each}/") for each in (dataset.source.path, CACHE.absolute())):
         raise UserError(f"config key export.dir: {given.dir} lies inside the images or the cache; choose another.")
     loaders = config.loaders
     hdf5 = Hdf5Defaults(loaders.hdf5.compression, loaders.hdf5.chunk_cache, loaders.hdf5.swmr)
@@ -62,6 +63,8 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
         options={store: write_options(config, store) for store in STORES},
         limits=FormLimits(config.advice.disk_budget, config.advice.min_psnr),
         loader=defaults,
+        url=url,
+        storage_options=config.storage_options if url else {},
     )
     needs: dict[str, Task | None] = {"listing": dataset.listing, "manifest": dataset.manifest, "filter": filtered}
     needs |= {} if named else {"loaders": tables, "recommendation": answer}
@@ -86,7 +89,10 @@ def plan_shards(planner: Planner, settings: ExportSettings, choice: Choice, choo
     ]
 
 
-def tell_estimate(choice: Choice, cores: int) -> None:
+def tell_estimate(choice: Choice, url: str | None, cores: int) -> None:
+    if url and not choice.finished:
+        size, requests = format_bytes(choice.expected_bytes), counted(choice.requests, "request")
+        tell(f"Estimate: the export uploads about {size} to {url}, in at least {requests}.")
     seconds = 1.5 * sum(decoding_seconds(shard.count, shard.source_bytes) for shard in choice.shards)
     if seconds > LONG_SECONDS and not choice.finished:
         time, size = format_seconds(seconds / cores), format_bytes(choice.expected_bytes)
