@@ -1,7 +1,7 @@
-"""Training from a bucket that is 30 ms away: PYTHONPATH=tests python benchmarks/bucket.py IMAGES [--links MB/S ...]
+"""Training from a bucket that is 30 ms away: PYTHONPATH=tests python benchmarks/bucket.py IMAGES DIR
 
 It needs what `./check extras` installs, and FEEDBENCH_MINIO=.venv/minio/bin/minio. MinIO, and a proxy that adds the
-delay and limits the link, run on loopback and share the cores with the loader.
+delay and limits the link, run on loopback and share the cores with the loader. DIR keeps the exports for the next run.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from epochs import repeated, time_ratio
+from epochs import first_pass, repeated, time_ratio
 from goals import MISSED, report, run_workflow
 from s3 import certify, s3_server, upload_folder
 from s3_proxy import s3_proxy
@@ -31,12 +31,9 @@ SAMPLES, SHARD_SAMPLES, ROUNDS, DELAY_S = 4096, 128, 3, 0.03
 
 def exported(table: Path, store: str) -> Path:
     form = {"store": store, "encoding": "original", "shard_samples": SHARD_SAMPLES}
-    run_workflow(table.parent, "export", images=str(table), export=form)
-    return (table.parent / "results/run/export").resolve()
-
-
-def first_pass(passes: Call) -> Any:
-    yield next(iter(passes()))
+    if not (link := table.parent / f"results/{store}/export").exists():
+        run_workflow(table.parent, "export", name=store, images=str(table), export=form)
+    return link.resolve()
 
 
 def first_rate(passes: Call) -> float:
@@ -79,11 +76,13 @@ def later_epochs(url: Url, proxy: Any, local: Path, cache: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--links", type=float, nargs="+", default=[50, 125], help="in MB/s; 125 is 1 Gbit/s")
     given = parser.parse_args()
+    given.folder.mkdir(parents=True, exist_ok=True)
+    table = repeated(given.images, SAMPLES, given.folder.absolute())
     with tempfile.TemporaryDirectory() as name, s3_server(Path(name, "minio")) as server:
         folder, bucket = Path(name), server.new_bucket()
-        table = repeated(given.images, SAMPLES, folder)
         upload_folder(local := exported(table, "hdf5_packed"), bucket / "shards")
         upload_folder(exported(table, "litdata") / "train.litdata", bucket / "litdata")
         work = readers.Work(open_dataset(local).targets, 224, usable_cores(), folder)

@@ -1,7 +1,7 @@
 """What the benchmarks of `open_loader` share: a dataset long enough to time, and epochs that take turns."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -34,3 +34,8 @@ def time_ratio(first: Callable[[], Iterable[Any]], second: Callable[[], Iterable
             seconds[each] = time.perf_counter() - started
         ratios.append(seconds[first] / seconds[second])
     return median(ratios[1:])
+
+
+def first_pass(passes: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+    """For a fresh process, which cannot import a script."""
+    yield next(iter(passes()))

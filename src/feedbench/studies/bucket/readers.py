@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import fsspec
 import pandas as pd
 import torch
 from PIL import Image
@@ -105,6 +106,7 @@ def own_loader(dataset: Location, work: Work) -> Iterator[Pass]:
     options: dict[str, Any] = {"batch_size": _BATCH_SIZE, "workers": work.workers, "size": work.size}
     with tempfile.TemporaryDirectory(dir=work.scratch) as cache:
         if isinstance(dataset, Url):
+            fsspec.get_filesystem_class(dataset.scheme)  # No reader's imports are timed.
             options |= {"cache_dir": cache, "storage_options": dict(dataset.options)}
         yield from _epochs(
             ("first", "later"), lambda: feedbench.open_loader(str(dataset), pipeline="train", **options), work
