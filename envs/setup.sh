@@ -2,7 +2,7 @@
 #
 # FEEDBENCH_SETUP=conda|pip  chooses the route. Default: conda if micromamba, mamba or conda is found.
 # FEEDBENCH_CUDA=1|0         asks for or against a CUDA build of torch. Default: 1 where there is an NVIDIA driver.
-# FEEDBENCH_EXTRAS=A,B       adds any of dali, lance and litdata. They stay, also when the environment is built again.
+# FEEDBENCH_EXTRAS=A,B       adds any of dali, lance, litdata and s3. They stay, also when the environment is built again.
 
 venv="$root/.venv"
 log="$root/.venv.log"
@@ -56,7 +56,7 @@ add_ffcv() {
 add_extras() {
     local name names="$root/.venv.extras"
     for name in ${FEEDBENCH_EXTRAS:+${FEEDBENCH_EXTRAS//,/ }} $(cat "$names" 2>/dev/null); do
-        [[ $name =~ ^(dali|lance|litdata)$ ]] || { say "error: FEEDBENCH_EXTRAS names $name; expected dali, lance or litdata."; exit 1; }
+        [[ $name =~ ^(dali|lance|litdata|s3)$ ]] || { say "error: FEEDBENCH_EXTRAS names $name; expected dali, lance, litdata or s3."; exit 1; }
         cmp -s "$root/envs/$name.txt" "$venv/$name.txt" && continue
         say "installing $name"
         logged "$venv/bin/python" -m feedbench install "$name"

@@ -150,7 +150,7 @@ class Url:
     def _explained(self, error: Exception) -> BucketError:
         kind, cause = type(error).__name__, one_line(error).rstrip(".")
         if isinstance(error, ImportError):
-            cure = "run pip install 'feedbench[s3]'" if self.is_s3 else cause
+            cure = "run FEEDBENCH_EXTRAS=s3 ./run (or feedbench install s3)" if self.is_s3 else cause
             return BucketError(f"{self}: the client for {self.scheme}:// is not installed; {cure}.")
         if isinstance(error, FileNotFoundError):
             what = "bucket" if "bucket does not exist" in cause else "bucket or object"

@@ -10,7 +10,7 @@ from feedbench.errors import UserError
 from feedbench.loading.extras import EXTRAS
 from feedbench.loading.pixels.kernel.build import build
 
-PACKAGES = (*EXTRAS, "ffcv")
+PACKAGES = (*EXTRAS, "ffcv", "s3")
 """Each has its pins in `envs/<name>.txt`."""
 SYSTEM_PACKAGES = "g++ pkg-config libopencv-dev libturbojpeg0-dev"
 _KEPT = ("numpy", "pyarrow", "torch", "torchvision")

@@ -19,6 +19,7 @@ from feedbench.buckets import Url
 from feedbench.digests import library_version
 from feedbench.files import files_under, write_json
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.extras import install_hint
 from feedbench.loading.stores.dataset import Description
 from feedbench.measuring.intervals import estimate
 from feedbench.measuring.processes import Call, run_fresh
@@ -103,7 +104,7 @@ def _from_scratch(
     if with_objects and (urls := _as_objects(rows, facts, part, prefix / "objects")):
         calls[OBJECTS] = partial(readers.object_per_image, urls, work)
     if not library_version("litdata"):
-        return calls | {LITDATA: "not measured: litdata is not installed; run pip install 'feedbench[litdata]'"}
+        return calls | {LITDATA: f"not measured: {install_hint('litdata')}"}
     if not prefix.is_s3 or prefix.file_system.s3.meta.endpoint_url.startswith("http://"):
         return calls | {
             LITDATA: "not measured: it is timed only on S3 over HTTPS, as its downloader refuses plain HTTP"
