@@ -1,6 +1,8 @@
 """What a rule's script calls: it unpacks one task, and stores the stage's result or its error."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 import traceback
@@ -73,6 +75,7 @@ class Job(Generic[S]):
 @contextmanager
 def reporting(name: str, log: Path) -> Iterator[None]:
     """Sends all output to the log. An error ends the process, and its cause is left for the submitting process."""
+    atexit.register(gc.freeze)  # Collecting the modules of pandas and Matplotlib at the exit takes a tenth of a job.
     try:
         with output_to(log):
             yield

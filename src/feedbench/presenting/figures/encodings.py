@@ -19,7 +19,8 @@ def fig_encodings(stores_csv: Path, previews_npz: Path) -> Figure:
     stores = stores.assign(bytes=stores["bytes"] - stores["fixed_bytes"])
     facts = stores.loc[stores.groupby("encoding", sort=False)["bytes"].idxmin()].set_index("encoding")
     previews = np.load(previews_npz)
-    figure, axes = panels(len(facts), columns=6, size=(2.0, 1.9 * len(previews[facts.index[0]])))
+    columns = math.ceil(len(facts) / math.ceil(len(facts) / 7))  # Rows of one length, with at most seven.
+    figure, axes = panels(len(facts), columns, size=(2.0, 1.9 * len(previews[facts.index[0]])))
     for axis, (name, row) in zip(axes, facts.iterrows(), strict=True):
         loss = "no coding loss" if math.isinf(row["psnr_min"]) else f"{row['psnr_min']:.0f} dB or better"
         size = format_bytes(row["bytes"] / row["samples"])
