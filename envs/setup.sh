@@ -84,6 +84,8 @@ build() {
     add_extras
     # This does nothing unless the kernel's source has changed, or a compiler has come. Conda's is in the environment.
     PATH="$venv/bin:$PATH" "$venv/bin/python" -I -S "$root/src/feedbench/loading/pixels/kernel/build.py" || true
+    # Container images often forbid writing bytecode at import, and then each job would compile the package again.
+    [[ -z ${PYTHONDONTWRITEBYTECODE:-} ]] || "$venv/bin/python" -m compileall -q "$root/src" >/dev/null || true
     if [[ ${1:-} == tools ]] && ! cmp -s "$root/envs/tools.txt" "$venv/tools.txt"; then
         say "installing the tools for the checks"
         logged pip_install --requirement "$root/envs/tools.txt"
