@@ -85,10 +85,10 @@ def test_the_cluster_gives_the_results_of_a_local_run(runs):
 @pytest.mark.usefixtures("runs")
 def test_a_timed_job_has_the_node_to_itself():
     spans = [(job, *(datetime.fromisoformat(job[name]) for name in ("StartTime", "EndTime"))) for job in jobs()]
-    timed = [
-        span for span in spans if any(word in span[0]["Comment"] for word in ("screen_", "tune_", "confirm_", "check_"))
-    ]
-    assert len(timed) == 6
+    rules = ("screen_loader", "tune_loader", "confirm_finalists", "check_forecast")
+    timed = [span for span in spans if any(rule in span[0]["Comment"] for rule in rules)]
+    # Candidates take turns within one job, so each of these rules has a single one.
+    assert [sum(rule in job["Comment"] for job, _, _ in timed) for rule in rules] == [1, 1, 1, 1]
     assert sum("audit_shard" in job["Comment"] for job, _, _ in spans) == 2
     assert not any("publish" in job["Comment"] or "fig_" in job["Comment"] for job, _, _ in spans)
     for job, start, end in timed:
