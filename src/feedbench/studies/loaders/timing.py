@@ -17,8 +17,6 @@ Step = Generator[None, None, T]
 _EPOCH_SAMPLES = 50_000
 _ALIVE_S = 0.5
 _READ_WHOLE_BYTES = 2**31
-# The first touch of a buffer costs nothing to speak of in a loader that takes this long to fill them.
-_LONGEST_LEAD_IN_S = 0.2
 
 
 def endless(engine: Engine) -> Batches:
@@ -88,15 +86,13 @@ class Stream:
         self._batches = endless(engine)
 
     def start(self) -> Step[float]:
-        """Runs until every buffer has been used, and returns the seconds to the first batch."""
+        """Runs until every buffer has had its slow first use, and returns the seconds to the first batch."""
         started_s = running_s()
         self._engine.start()
         arrived(next(self._batches))
         first_s, taken = running_s(), 1
         self._cpu = TreeClock()
-        while taken % self._workers or (
-            taken < self._engine.in_flight + 2 and running_s() - first_s < _LONGEST_LEAD_IN_S
-        ):
+        while taken % self._workers or taken < self._engine.in_flight + 2:
             next(self._batches)
             taken += 1
             yield
