@@ -86,7 +86,8 @@ def gap(candidate: dict[str, Any], load: float) -> float:
 def main() -> int:
     images, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
     view = folder / "results/run"
-    run_workflow(folder, "advice", "export", images=str(images), advice={"goal": "fastest"})
+    targets = "advice", "export", "results/run/tables/ranking.csv"
+    run_workflow(folder, *targets, images=str(images), advice={"goal": "fastest"})
     answer, settings = read_json(view / "recommendation.json"), (view / "export/loader.json").read_bytes()
     row: Any
     for row in read_table(view / "tables/forecast_check.csv").itertuples():
