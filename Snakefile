@@ -1,4 +1,4 @@
-# feedbench: how to keep the accelerators fed. Start at README.md; docs/architecture.md explains these rules.
+# feedbench: how to keep the accelerators fed. Start at README.md; docs/reference/architecture.md explains these rules.
 
 from pathlib import Path
 

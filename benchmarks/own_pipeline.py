@@ -2,7 +2,8 @@
 
 python benchmarks/own_pipeline.py IMAGES FOLDER
 
-It follows the example in docs/watch.md. FOLDER keeps the workflow's results, so a second run only trains again.
+It follows the example in docs/reference/watch.md.
+FOLDER keeps the workflow's results, so a second run only trains again.
 """
 
 import argparse

@@ -29,7 +29,7 @@ def images(tmp_path):
 
 @pytest.fixture(scope="session")
 def real_data():
-    """A folder of real inputs, which are not part of the project. docs/architecture.md lists what it holds."""
+    """A folder of real inputs, which are not part of the project. The architecture page lists what it holds."""
     folder = os.environ.get("FEEDBENCH_REAL_DATA")
     if not folder:
         pytest.skip("FEEDBENCH_REAL_DATA is not set")

@@ -49,7 +49,7 @@ def heic_avif(start):
 
 def icc_profile(start):
     assert corners(start())["a/wide.jpg"][1] == pytest.approx((116, 199, 57), abs=3)
-    assert "ICC colour profiles are ignored" in (ROOT / "docs/pictures.md").read_text()
+    assert "ICC colour profiles are ignored" in (ROOT / "docs/reference/pictures.md").read_text()
 
 
 def infrared_as_alpha(start):

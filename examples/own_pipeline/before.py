@@ -1,4 +1,4 @@
-"""A usual training script: OpenCV reads the files, and albumentations does the rest. docs/watch.md walks through it.
+"""A usual training script: OpenCV reads the files, and albumentations does the rest.
 
 IMAGES=/data/train python examples/own_pipeline/before.py
 """

@@ -1,5 +1,5 @@
 # ./run --profile profiles/slurm --config images=/data/train
-# Set the values under default-resources for your site. docs/cluster.md explains them.
+# Set the values under default-resources for your site. docs/reference/cluster.md explains them.
 executor: slurm
 jobs: 100
 local-cores: 2

@@ -1,4 +1,4 @@
-"""The example of docs/watch.md, with the real albumentations."""
+"""The example of docs/reference/watch.md, with the real albumentations."""
 
 import os
 import subprocess

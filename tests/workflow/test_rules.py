@@ -56,6 +56,6 @@ def test_a_rule_that_disagrees_with_the_plan_stops_the_run(workspace, images, tm
 
 
 def test_the_docs_show_the_graph_of_the_rules():
-    assert rule_graph(ROOT) in (ROOT / "docs/architecture.md").read_text(), (
+    assert rule_graph(ROOT) in (ROOT / "docs/reference/architecture.md").read_text(), (
         "run python -m feedbench.workflow.config_reference"
     )

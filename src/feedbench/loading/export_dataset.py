@@ -90,7 +90,7 @@ def open_dataset(
     cache_size: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> ExportDataset:
-    """Opens an export for a stock DataLoader and any transform of PIL images; docs/export.md has the details."""
+    """Opens an export for a stock DataLoader and any transform of PIL images."""
     remote = open_remote(path, split, cache_dir, cache_size, storage_options)
     folder = remote.folder if remote else Path(path).expanduser().resolve()
     description = read_description(folder)

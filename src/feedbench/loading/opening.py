@@ -70,7 +70,7 @@ def open_loader(
     cache_size: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Loader:
-    """Opens an export. What is left out follows the recommendation; docs/export.md describes each argument."""
+    """Opens an export. What is left out follows the recommendation."""
     remote = open_remote(path, split, cache_dir, cache_size, storage_options)
     folder = remote.folder if remote else Path(path).expanduser().resolve()
     description, recommended = read_description(folder), read_recommended(folder)

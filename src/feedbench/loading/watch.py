@@ -81,7 +81,7 @@ def watch(loader: Iterable[Any], log: str | os.PathLike[str] | None = None, *, b
             ...
 
     `log` is a file for `training.logs`, which all ranks can share. `batch_size` is needed only where neither the loader
-    nor its batches show it. docs/watch.md has the method and its limits.
+    nor its batches show it. docs/reference/watch.md has the method and its limits.
     """
     if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
         raise TypeError(f"watch takes a loader or another iterable of batches, not {type(loader).__name__}")

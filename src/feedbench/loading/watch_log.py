@@ -1,4 +1,4 @@
-"""What `watch` found on one rank, how it says so, and its log. docs/watch.md describes the format."""
+"""What `watch` found on one rank, how it says so, and its log. docs/reference/watch.md describes the format."""
 
 import json
 from collections.abc import Iterable, Mapping

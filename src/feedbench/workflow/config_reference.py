@@ -1,7 +1,7 @@
 """The parts of the docs that are made from the code.
 
 `python -m feedbench.workflow.config_reference`, in the checkout, rewrites config/config.yaml, the tables
-of docs/configuration.md and the graph of docs/architecture.md.
+of docs/reference/configuration.md and the graph of docs/reference/architecture.md.
 """
 
 import re
@@ -79,7 +79,7 @@ def _effort_table() -> str:
 
 if __name__ == "__main__":
     Path("config/config.yaml").write_text(commented_config(), encoding="utf-8")
-    page = Path("docs/configuration.md")
+    page = Path("docs/reference/configuration.md")
     page.write_text(page.read_text(encoding="utf-8").partition(KEYS_HEADING)[0] + keys_table(), encoding="utf-8")
-    page = Path("docs/architecture.md")
+    page = Path("docs/reference/architecture.md")
     page.write_text(re.sub(r"```mermaid\n.*?```\n", rule_graph(Path()), page.read_text(), count=1, flags=re.DOTALL))

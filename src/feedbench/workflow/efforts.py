@@ -1,4 +1,4 @@
-"""The one table of what `effort` presets. docs/configuration.md is made from it."""
+"""The one table of what `effort` presets. docs/reference/configuration.md is made from it."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar

@@ -1,4 +1,4 @@
-"""Draws the graph of the stages from the inputs that the rules declare, for docs/architecture.md."""
+"""Draws the graph of the stages from the inputs that the rules declare, for docs/reference/architecture.md."""
 
 import re
 from pathlib import Path

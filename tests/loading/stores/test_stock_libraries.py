@@ -1,4 +1,4 @@
-"""Each store opens with its own library and no code of ours, in the layout that docs/export.md gives."""
+"""Each store opens with its own library and no code of ours, in the layout that docs/reference/export.md gives."""
 
 import h5py
 import lmdb

@@ -13,7 +13,7 @@ from feedbench.workflow.config_reference import commented_config, keys_table
 def test_the_config_file_and_the_reference_match_the_model():
     cure = "run python -m feedbench.workflow.config_reference"
     assert (ROOT / "config/config.yaml").read_text(encoding="utf-8") == commented_config(), cure
-    assert (ROOT / "docs/configuration.md").read_text(encoding="utf-8").endswith(keys_table()), cure
+    assert (ROOT / "docs/reference/configuration.md").read_text(encoding="utf-8").endswith(keys_table()), cure
 
 
 def test_uncommenting_the_file_gives_the_defaults():

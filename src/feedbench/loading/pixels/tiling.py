@@ -1,4 +1,4 @@
-"""Rearranges a JPEG file into tiles that can be decoded apart, without changing a pixel. See docs/pixels.md."""
+"""Rearranges a JPEG file into tiles that can be decoded apart, without changing a pixel."""
 
 import io
 import struct

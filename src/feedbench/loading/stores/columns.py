@@ -1,6 +1,6 @@
 """What an export holds beside its shards: each sample's size in the source, and the columns of `source.keep`.
 
-`fields.json` describes them, and each split has `<split>.fields.npz`, in stored order. docs/export.md specifies both.
+`fields.json` describes them, and each split has `<split>.fields.npz`, in stored order.
 """
 
 from dataclasses import asdict, dataclass

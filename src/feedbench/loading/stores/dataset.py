@@ -1,6 +1,6 @@
 """A converted dataset: a folder of shards, a catalogue beside each, and `feedbench.json`, which describes them.
 
-The benchmarked samples and the exports have this one form. docs/export.md specifies it.
+The benchmarked samples and the exports have this one form. docs/reference/export.md specifies it.
 """
 
 import hashlib

@@ -161,7 +161,7 @@ def list_entries(source: Source) -> Listing:
     listing: Listing = _module(SOURCES[source.kind].module).list_entries(source)
     if listing.entries.empty:
         among = f" among {' and '.join(listing.left_out)}" if listing.left_out else ""
-        raise UserError(f"{source.path}: no images found{among}; docs/sources.md says what is read.")
+        raise UserError(f"{source.path}: no images found{among}; docs/reference/sources.md says what is read.")
     refuse_too_many(source, len(listing.entries))
     settled: Listing = _module("settling").settle(source, listing)
     return settled

@@ -1,4 +1,4 @@
-"""What a measured loader would deliver with other cores, beside a training loop. docs/models.md gives the reasons."""
+"""What a measured loader would deliver with other cores, beside a training loop."""
 
 import math
 from collections.abc import Mapping

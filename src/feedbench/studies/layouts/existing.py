@@ -21,7 +21,7 @@ _FILTERS = {
     hdf5plugin.BLOSC2_ID: "blosc2",
 }
 _BLOSC_CODECS = {1: ":lz4", 2: ":lz4hc", 3: ":snappy", 4: ":zlib", 5: ":zstd"}
-_LAYOUTS = "docs/layouts.md shows the three layouts"
+_LAYOUTS = "docs/reference/layouts.md shows the three layouts"
 
 
 def _codec(array: Any) -> tuple[str, int | None]:

@@ -1,4 +1,4 @@
-"""What the candidates will deliver once the user's own augmentation runs on top of them. docs/watch.md explains it."""
+"""What the candidates will deliver once the user's own augmentation runs on top of them."""
 
 import math
 from collections.abc import Mapping

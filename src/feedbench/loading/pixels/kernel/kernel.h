@@ -1,4 +1,4 @@
-/* What the parts of the kernel share. binding.py mirrors View and Job, and docs/pixels.md explains the whole. */
+/* What the parts of the kernel share. binding.py mirrors View and Job, and docs/reference/pixels.md explains the whole. */
 #ifndef KERNEL_H
 #define KERNEL_H
 

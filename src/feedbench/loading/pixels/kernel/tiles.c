@@ -1,7 +1,7 @@
 /* Cuts the tiles under a crop out of a tiled JPEG file, as a small JPEG file of their own.
  *
  * A tile is a restart interval: a run of MCUs in one row, which can be decoded by itself. The index, whose format
- * docs/pixels.md gives, says where each row starts. Within a row, the markers are quicker to count than to store.
+ * docs/reference/pixels.md gives, says where each row starts. Within a row, the markers are quicker to count than to store.
  * Nothing in the file is trusted.
  */
 #include "kernel.h"

@@ -1,4 +1,4 @@
-"""The user's own Dataset or DataLoader, which `loaders.baseline` names. docs/watch.md describes the contract."""
+"""The user's own Dataset or DataLoader, which `loaders.baseline` names."""
 
 import sys
 from collections.abc import Callable, Generator
