@@ -86,3 +86,14 @@ def test_the_file_system_is_the_last_deepest_mount_behind_any_link(tmp_path, mon
 def test_provenance_names_the_installed_libraries(tmp_path):
     row = hardware.provenance("node", tmp_path, ["numpy", "not-installed"])
     assert (row["machine"], row["versions"]) == ("node", f"numpy {np.__version__}")
+
+
+def test_arm_processors_are_told_apart_by_their_part_numbers(tmp_path):
+    def model(name, *cores):
+        (tmp_path / name).write_text("\n".join(f"processor\t: 0\n{core}\n" for core in cores))
+        return hardware.cpu_model(tmp_path / name)
+
+    n1, v1 = (f"BogoMIPS\t: 50.00\nCPU implementer\t: 0x41\nCPU part\t: {part}" for part in ("0xd0c", "0xd40"))
+    assert model("n1", n1, n1) == model("fewer", n1)
+    assert len({model("n1", n1, n1), model("v1", v1, v1), model("both", n1, v1)}) == 3
+    assert model("x86", *["cpu family\t: 25\nmodel name\t: AMD  EPYC 7763"] * 2) == "AMD EPYC 7763"

@@ -1,4 +1,4 @@
-"""What this machine is, and how much of it we may use."""
+"""What this machine is, and how much of it we may use. The loader imports this module, so it stays light."""
 
 import math
 import os
@@ -6,13 +6,12 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-
-import psutil
 
 from feedbench.digests import library_version
 from feedbench.files import nearest_existing
@@ -22,6 +21,8 @@ CACHEABLE_SHARE = 0.7
 """Of the memory, for the page cache. The training itself and the system need the rest."""
 NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "cifs", "smb3", "ceph", "wekafs", "9p", "virtiofs")
 _CGROUPS = Path("/sys/fs/cgroup")
+# What /proc/cpuinfo calls the processor on x86, POWER and RISC-V, and the two numbers that stand for it on Arm.
+_CPU_NAMES, _CPU_NUMBERS = ("model name", "cpu", "uarch"), ("CPU implementer", "CPU part")
 
 
 def _cgroup_values(controller: str, name: str, root: Path, membership: Path) -> list[list[str]]:
@@ -49,16 +50,22 @@ def usable_cores(root: Path = _CGROUPS, membership: Path = Path("/proc/self/cgro
 def usable_memory_bytes(root: Path = _CGROUPS, membership: Path = Path("/proc/self/cgroup")) -> int:
     names = ("memory.max", "memory.limit_in_bytes")
     limits = [words[0] for name in names for words in _cgroup_values("memory", name, root, membership)]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 @cache
-def cpu_model() -> str:
+def cpu_model(cpuinfo: Path = Path("/proc/cpuinfo")) -> str:
+    """Timings are cached under this name, so different processors must not share one."""
+    lines = []
     with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return " ".join(line.partition(":")[2].split())
-    return platform.processor() or platform.machine()
+        lines = [" ".join(line.split()).partition(":") for line in cpuinfo.read_text().splitlines()]
+    fields = dict.fromkeys((key.strip(), value.strip()) for key, _, value in lines)
+    names = [value for key, value in fields if key in _CPU_NAMES]
+    if not names and sys.platform == "darwin":
+        names = [subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()]
+    numbers = [f"{key.removeprefix('CPU ')} {value}" for key, value in fields if key in _CPU_NUMBERS]
+    return " ".join([*(names[:1] or [platform.machine()]), *numbers])
 
 
 @cache
@@ -85,6 +92,8 @@ def machine_label() -> str:
 
 def file_system(path: Path) -> str:
     """The type of the file system that holds the path, such as ext4 or nfs4."""
+    import psutil
+
     real = nearest_existing(path).resolve()
     mounts = [each for each in psutil.disk_partitions(all=True) if real.is_relative_to(each.mountpoint)]
     return max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype if mounts else "unknown"
