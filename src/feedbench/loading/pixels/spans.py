@@ -1,9 +1,12 @@
 """Where stored samples lie, in the form in which the kernel reads them."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+SLOT_SHARE = 0.036
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,28 @@ class Spans:
     """Each address is that of a path which ends in a zero byte, and the sample is that whole file."""
     uncached: bool = False
     """The memory maps a file with no read-ahead, so each sample is asked for as a whole before it is touched."""
+    slots: np.ndarray | None = None
+    """For each sample, the address and the capacity of writable memory for the entry points of a JPEG file. The kernel
+    fills and checks them. Until it has, it decodes the file to its end, and so finds damage anywhere in it."""
 
     def __getitem__(self, part: slice) -> "Spans":
-        return Spans(self.addresses[part], self.lengths[part], self.owner, self.files, self.uncached)
+        slots = None if self.slots is None else self.slots[part]
+        return Spans(self.addresses[part], self.lengths[part], self.owner, self.files, self.uncached, slots)
 
 
 def spans_of(contents: Sequence[np.ndarray]) -> Spans:
     """For contiguous arrays."""
     addresses = np.array([each.__array_interface__["data"][0] for each in contents], np.int64)
     return Spans(addresses, np.array([each.nbytes for each in contents], np.int64), contents)
+
+
+def spans_of_paths(paths: Sequence[str | bytes | os.PathLike[str]]) -> Spans:
+    names = [os.fsencode(path) for path in paths]
+    padded = np.array(names, f"S{max(map(len, names), default=0) + 1}")
+    addresses = padded.ctypes.data + padded.itemsize * np.arange(len(padded))
+    return Spans(addresses, np.zeros_like(addresses), padded, files=True)
+
+
+def slot_bytes(file_bytes: np.ndarray) -> np.ndarray:
+    """The capacity to give each file's slot. An entry point takes 8 bytes."""
+    return (np.asarray(file_bytes) * SLOT_SHARE).astype(np.int64) // 8 * 8

@@ -1,70 +1,7 @@
-/* Decodes and rearranges JPEG files with libjpeg-turbo. */
-#include <dlfcn.h>
-#include <setjmp.h>
-
-#include "kernel.h"
-#include "libjpeg.h"
+/* Decodes JPEG files with libjpeg-turbo. */
+#include "codec.h"
 
 #define FILES_PER_DECODER 64
-
-static struct {
-#define DECLARE(result, name, arguments) result(*name) arguments;
-    LIBJPEG_FUNCTIONS(DECLARE)
-    int version, later, decompress_bytes, compress_bytes;
-} lib;
-
-/* libjpeg's errors jump back to whoever last set `failure`. */
-typedef struct {
-    union {
-        Decompress in;
-        Compress out;
-        char room[STRUCTURE_ROOM];
-    };
-    Errors errors;
-    jmp_buf failure;
-} Codec;
-
-static void fail(void *codec) { longjmp(((Codec *)codec)->failure, 1); }
-
-/* A warning means damaged data, for which libjpeg would deliver grey. */
-static void warn(void *codec, int level) {
-    if (level < 0) fail(codec);
-}
-
-static void catch_errors(Codec *codec) {
-    codec->in.err = lib.std_error(&codec->errors);
-    codec->errors.error_exit = fail;
-    codec->errors.emit_message = warn;
-}
-
-static Problem explain(Codec *codec, char *message) {
-    codec->errors.format_message(codec, message);
-    return message;
-}
-
-/* Given a wrong version or size, libjpeg names the right one in its error. */
-static int expected_by(void (*create)(void *, int, size_t), int version) {
-    static Codec codec;
-    catch_errors(&codec);
-    if (!setjmp(codec.failure)) create(&codec, version, 0);
-    return codec.errors.msg_parm[0];
-}
-
-/* Finds libjpeg-turbo among the libraries that `module` needs. Returns the version of its interface, or 0. */
-EXPORT int attach_libjpeg(const char *module) {
-    void *handle = dlopen(module, RTLD_LAZY);
-    /* The original libjpeg lacks this function, and scales by other rules. */
-    if (!handle || !dlsym(handle, "jpeg_crop_scanline")) return 0;
-#define FIND(result, name, arguments) \
-    if (!(lib.name = (result(*) arguments)dlsym(handle, "jpeg_" #name))) return 0;
-    LIBJPEG_FUNCTIONS(FIND)
-    lib.version = expected_by(lib.CreateDecompress, 0);
-    lib.later = lib.version >= 70;
-    lib.decompress_bytes = expected_by(lib.CreateDecompress, lib.version);
-    lib.compress_bytes = expected_by(lib.CreateCompress, lib.version);
-    bool known = lib.version == 62 || lib.version == 70 || lib.version == 80;
-    return known && MAX(lib.decompress_bytes, lib.compress_bytes) <= STRUCTURE_ROOM ? lib.version : 0;
-}
 
 /* The planes as the file has them: no upsampling and no conversion of colour. Rows above `wanted` skip the inverse DCT.
  */
@@ -171,44 +108,4 @@ Problem decode_jpeg(Scratch *scratch, Jpeg jpeg, Region wanted, int shrink, bool
     Problem problem = decode(scratch, &codec->in, jpeg, wanted, shrink, as_planes, out);
     lib.abort(codec);
     return problem;
-}
-
-/* Codes a file's coefficients anew, with a restart marker after every `interval` MCUs and optimal Huffman tables.
- * Returns the new length; or 0, and a message. */
-EXPORT size_t add_restarts(const uint8_t *content, size_t length, int interval, uint8_t *target, unsigned long room,
-                           char *message) {
-    Codec *const codecs = calloc(2, sizeof(Codec)), *const from = codecs, *const to = codecs + 1;
-    strcpy(message, NO_MEMORY);
-    if (!codecs) return 0;
-    volatile size_t written = 0;
-    catch_errors(from);
-    catch_errors(to);
-    if (setjmp(from->failure)) {
-        explain(from, message);
-    } else if (setjmp(to->failure)) {
-        explain(to, message);
-    } else {
-        lib.CreateDecompress(from, lib.version, lib.decompress_bytes);
-        lib.CreateCompress(to, lib.version, lib.compress_bytes);
-        lib.mem_src(from, content, length);
-        lib.read_header(from, true);
-        void *coefficients = lib.read_coefficients(from);
-        lib.copy_critical_parameters(from, to);
-        CODING(to, lib.later)->optimize_coding = true;
-        RESTART_INTERVAL(CODING(to, lib.later), lib.later) = interval;
-        uint8_t *made = target;
-        lib.mem_dest(to, &made, &room);
-        lib.write_coefficients(to, coefficients);
-        lib.finish_compress(to);
-        if (made == target) {
-            written = room;
-        } else {
-            free(made);
-            strcpy(message, "the rearranged file is too large");
-        }
-    }
-    lib.destroy(to);
-    lib.destroy(from);
-    free(codecs);
-    return written;
 }
