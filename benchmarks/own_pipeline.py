@@ -16,7 +16,7 @@ from pathlib import Path
 from goals import MISSED, report, run_workflow
 
 from feedbench.files import read_json
-from feedbench.loading.watch_log import read_watch_log
+from feedbench.loading.watching.log import read_watch_log
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "own_pipeline"
 # Faster than any loader here, so that the loader sets the pace before and after.

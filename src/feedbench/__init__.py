@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from feedbench.loading.export_dataset import open_dataset
     from feedbench.loading.opening import open_loader
-    from feedbench.loading.recorder import Recorder
-    from feedbench.loading.watch import watch
+    from feedbench.loading.watching import Recorder, watch
 
 __all__ = ["Recorder", "open_dataset", "open_loader", "watch"]
 
 _HOMES = {
     "open_dataset": "feedbench.loading.export_dataset",
     "open_loader": "feedbench.loading.opening",
-    "Recorder": "feedbench.loading.recorder",
-    "watch": "feedbench.loading.watch",
+    "Recorder": "feedbench.loading.watching",
+    "watch": "feedbench.loading.watching",
 }
 
 

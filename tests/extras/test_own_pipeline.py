@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from workflows import ROOT, Workspace
 
 from feedbench.files import read_json
-from feedbench.loading.watch_log import read_watch_log
+from feedbench.loading.watching.log import read_watch_log
 from feedbench.plugins import load_function
 from feedbench.studies.loaders.baselines.user_probes import time_this_worker
 

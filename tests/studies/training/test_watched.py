@@ -4,10 +4,10 @@ import pytest
 from studies_in_process import StudiesInProcess
 
 from feedbench.files import read_json
-from feedbench.loading.watch_log import Watched
+from feedbench.loading.watching.log import Watched
 
 # 640 samples in 2 s of steps and 6 s of waiting.
-LOOP = Watched(10, 640, 2.0, 6.0, 0.0, "cuda", 0, 1, workers=4, cores=8, started=1.0, ended=9.0)
+LOOP = Watched(10, 640, 64, 2.0, 6.0, 0.0, "cuda", 0, 1, workers=4, cores=8, started=1.0, ended=9.0)
 
 
 @pytest.mark.parametrize("beside_runs", [False, True])

@@ -12,7 +12,7 @@ import pandas as pd
 
 from feedbench.errors import UserError
 from feedbench.files import files_under
-from feedbench.loading.watch_log import is_watch_log
+from feedbench.loading.watching.log import is_watch_log
 from feedbench.tables.user import UserTable, read_user_table
 from feedbench.tables.user_columns import Wanted
 from feedbench.tables.user_json import read_json_rows

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
-from feedbench.loading.watch_log import is_watch_log
+from feedbench.loading.watching.log import is_watch_log
 from feedbench.studies.training.config import LogColumns, TrainingConfig
 from feedbench.studies.training.log_files import RowNotes, folded, log_files, network_of, numbers_or_nan, open_log
 from feedbench.studies.training.unread_columns import hidden_series, models_in

@@ -9,7 +9,7 @@ import pandas as pd
 
 from feedbench.files import read_json, write_json
 from feedbench.fitting.memory_saving import best_measured
-from feedbench.loading.watch_log import is_watch_log, read_watch_log
+from feedbench.loading.watching.log import is_watch_log, read_watch_log
 from feedbench.notes import Notes
 from feedbench.studies.training.curve_tables import few_points_table, points_table, predictions_table
 from feedbench.studies.training.decisions import Fit, fit_series, fits_table

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from feedbench.loading.watch_log import Watched
+from feedbench.loading.watching.log import Watched
 from feedbench.notes import Notes
 from feedbench.studies.training.log_files import network_of
 from feedbench.tables.results import write_table

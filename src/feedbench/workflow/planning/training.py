@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from feedbench.digests import fingerprint
-from feedbench.loading.watch_log import is_watch_log
+from feedbench.loading.watching.log import is_watch_log
 from feedbench.studies.training.config import METHODS
 from feedbench.studies.training.log_files import RowNotes, log_files
 from feedbench.studies.training.settings import (

@@ -13,10 +13,10 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from feedbench.errors import UserError
-from feedbench.loading.batch_sizes import pictures_in, samples_in
 from feedbench.loading.engines.dataloader import Requests
 from feedbench.loading.engines.order import Ordering
 from feedbench.loading.engines.protocol import Batch, Batches, Engine, Settings
+from feedbench.loading.watching.batch_sizes import pictures_in, samples_in
 from feedbench.plugins import load_function, running_code_of
 from feedbench.studies.loaders.baselines.user_probes import WorkerInit, add_up, files_read, split_time, time_this_worker
 from feedbench.studies.loaders.trial import Row

@@ -3,10 +3,13 @@
 import gc
 import json
 import pickle
+import re
 import subprocess
 import sys
+import weakref
 from collections.abc import Iterator, Sized
 from inspect import getattr_static
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +18,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import feedbench
 from feedbench.errors import UserError
-from feedbench.loading.watch_log import is_watch_log, read_watch_log
+from feedbench.loading.watching.log import is_watch_log, read_watch_log
 
 BATCH = np.zeros((8, 3, 2, 2))
 
@@ -66,9 +69,9 @@ class Machine:
 def machine(monkeypatch):
     machine = Machine()
     clock = SimpleNamespace(perf_counter=lambda: machine.now, time=lambda: machine.now)
-    for module in ("watch", "watch_clocks", "watch_meter"):
-        monkeypatch.setattr(f"feedbench.loading.{module}.time", clock)
-    monkeypatch.setattr("feedbench.loading.watch_clocks.sys", SimpleNamespace(modules={"torch.cuda": machine}))
+    for module in ("clocks", "meter"):
+        monkeypatch.setattr(f"feedbench.loading.watching.{module}.time", clock)
+    monkeypatch.setattr("feedbench.loading.watching.clocks.sys", SimpleNamespace(modules={"torch.cuda": machine}))
     return machine
 
 
@@ -121,30 +124,91 @@ def test_batches_that_pile_up_at_the_start_or_come_in_bursts_do_not_hide_a_short
     assert loader.summary()["wait_share"] == pytest.approx(0.75)
 
 
-def test_the_last_batches_of_an_epoch_which_come_early_are_left_out(machine):
-    class Draining(list):
-        num_workers = 2
+class Epochs:
+    """Each batch comes after its own wait, in every epoch."""
 
-        def __iter__(self):
-            for number in range(len(self)):
-                machine.spend(0.3 * (number < len(self) - 4))
-                yield BATCH
+    def __init__(self, machine, waits):
+        self.machine, self.waits = machine, waits
 
-    loader = feedbench.watch(Draining(range(15)))
-    train(machine, loader, 0.1)
-    assert loader.summary()["wait_share"] == pytest.approx(0.75)
+    def __len__(self):
+        return len(self.waits)
 
-
-def test_a_pile_of_unknown_depth_is_left_out_too(machine):
-    def batches():
-        yield from [BATCH] * 20
-        for _ in range(20):
-            machine.spend(0.1)
+    def __iter__(self):
+        for wait_s in self.waits:
+            self.machine.spend(wait_s)
             yield BATCH
 
-    loader = feedbench.watch(batches())
-    train(machine, loader, 0.3)
-    assert loader.summary()["wait_share"] == pytest.approx(0.25)
+
+SHORT = {"three": [4, 0, 2], "six": [6, 0, 2, 0, 2, 0], "one": [3]}
+
+
+@pytest.mark.parametrize("epochs", [1, 4])
+@pytest.mark.parametrize("waits", SHORT.values(), ids=SHORT)
+def test_the_wait_for_the_first_batch_counts_in_short_epochs(machine, waits, epochs):
+    loader = feedbench.watch(Epochs(machine, waits))
+    for _ in range(epochs):
+        for _ in loader:
+            machine.spend(1)
+    assert loader.summary()["wait_share"] == pytest.approx(sum(waits) / (sum(waits) + len(waits)))
+
+
+def test_a_slow_first_step_does_not_count_in_a_short_epoch_either(machine):
+    loader = feedbench.watch(Epochs(machine, SHORT["six"]))
+    train(machine, loader, 1)
+    assert figures(loader) == pytest.approx([10 / 16, 3, 8])
+
+
+def test_a_loop_that_leaves_each_epoch_at_its_last_batch_is_measured_alike(machine):
+    loader = feedbench.watch(Epochs(machine, SHORT["three"]))
+    for _ in range(4):
+        batches = iter(loader)
+        machine.spend(50)
+        for _ in islice(batches, 3):
+            machine.spend(1)
+        machine.spend(70)
+        del batches
+    assert figures(loader) == pytest.approx([6 / 9, 24 / 9, 8])
+
+
+def test_a_loader_that_is_watched_anew_in_each_epoch_starts_up_only_once(machine, capsys):
+    loader = Epochs(machine, [30] + [0] * 29)
+    for _ in range(2):
+        for _ in feedbench.watch(loader):
+            machine.spend(1)
+    assert re.findall(r"data (\d+)%", capsys.readouterr().err) == ["0", "50"]
+
+
+def test_late_stalls_are_set_against_the_fed_stretch_before_them(machine):
+    loader = feedbench.watch(Epochs(machine, [0] * 110 + [0.45] * 200))
+    train(machine, loader, 1)
+    assert loader.summary()["wait_share"] == pytest.approx(90 / 390)
+
+
+def test_looks_leave_no_trace(machine, capsys):
+    loader = feedbench.watch(Epochs(machine, [9] + [1] * 19))
+    for epoch in range(2):
+        kept = iter(loader)
+        for _ in range(12):
+            next(iter(loader))
+        next(kept)
+        machine.spend(1000)
+        for number, _ in enumerate(loader):
+            machine.spend(3 if epoch or number else 500)
+    assert (loader.summary()["steps"], loader.summary()["wait_share"]) == (30, pytest.approx(38 / 128))
+    assert capsys.readouterr().err.count("\n") == 2
+
+
+def test_a_loop_that_stops_within_its_start_up_gets_no_figure(machine, capsys):
+    loader = feedbench.watch(Epochs(machine, [9] + [0] * 99))
+    train(machine, islice(loader, 8), 1)
+    assert figures(loader) == [None] * 3
+    assert "the first 10 steps are start-up" in capsys.readouterr().err
+
+
+def test_a_short_last_batch_counts_with_its_own_size(machine):
+    loader = feedbench.watch(DataLoader(range(10), batch_size=4))
+    train(machine, loader, 1)
+    assert (loader.summary()["samples"], loader.summary()["batch_size"]) == (10, 4)
 
 
 def test_a_single_stall_is_not_taken_for_the_start(machine):
@@ -155,19 +219,16 @@ def test_a_single_stall_is_not_taken_for_the_start(machine):
 
     loader = feedbench.watch(batches())
     train(machine, loader, 1)
-    assert loader.summary()["wait_share"] == pytest.approx(25 / 125)
+    assert loader.summary()["wait_share"] == pytest.approx(25 / (25 + 94))
 
 
 def test_epochs_add_up_and_their_restarts_are_named(machine, capsys):
-    class Epochs:
-        def __iter__(self):
-            return machine.batches(15, 0.1)
-
-    loader = feedbench.watch(Epochs())
+    loader = feedbench.watch(Epochs(machine, [5] + [0.1] * 19))
     for step_s in (0.1, 0.5):
-        train(machine, loader, step_s)
-    assert loader.summary()["wait_share"] == pytest.approx(0.25)
-    assert capsys.readouterr().err.endswith("restarting the loader for each epoch took a further 5 s.\n")
+        for _ in loader:
+            machine.spend(step_s)
+    assert loader.summary()["wait_share"] == pytest.approx((1 + 6.9) / (1 + 6.9 + 1 + 10))
+    assert capsys.readouterr().err.endswith("Restarting the loader for each epoch took 5 s in all.\n")
 
 
 def test_a_break_reports_and_leaves_the_rest_of_the_batches(machine, capsys):
@@ -214,12 +275,12 @@ class Stateful(list):
 def test_it_has_what_the_loader_has_and_no_more():
     loader = feedbench.watch(Stateful([1, 2]))
     loader.epoch = 3
+    assert figures(loader) == [None] * 3
     assert (len(loader), loader[1], list(loader), loader.state_dict()) == (2, 2, [1, 2], {"epoch": 3})
     assert getattr_static(loader, "state_dict")
     assert not hasattr(loader, "load_state_dict")
     assert not isinstance(loader, Iterator)
     assert pickle.loads(pickle.dumps(loader)).state_dict() == {"epoch": 3}
-    assert figures(loader) == [None] * 3
     stream = feedbench.watch(iter("ab"))
     assert not isinstance(stream, Sized)
     assert [next(stream, None) for _ in range(3)] == ["a", "b", None]
@@ -248,7 +309,7 @@ def test_a_killed_job_leaves_a_log_and_the_latest_run_counts(machine, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "line 1: the log has format version 2"),
+        ({"format_version": 3}, "line 1: the log has format version 3"),
         ({"step_s": 0}, "line 1: the row is damaged"),
         ({"wait_s": "long"}, "line 1: the row is damaged"),
         ({"format": "other"}, "no line is a whole row"),
@@ -283,22 +344,49 @@ assert "torch" not in sys.modules
     assert done.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize("split", [False, True])
-def test_a_loader_that_lightning_can_no_longer_split_gets_a_warning(monkeypatch, capsys, split):
-    monkeypatch.setitem(sys.modules, "lightning", None)
-    monkeypatch.setattr("feedbench.loading.watch_meter.rank_and_world_size", lambda: (0, 2))
-    list(feedbench.watch(DataLoader(range(8), sampler=DistributedSampler(range(8), 2, 0) if split else None)))
-    assert ("the same samples" in capsys.readouterr().err) != split
+def test_a_dataloader_stays_one_and_is_watched_when_it_is_rebuilt(machine):
+    loader = feedbench.watch(DataLoader(range(8), batch_size=2))
+    assert isinstance(loader, DataLoader)
+    assert isinstance(pickle.loads(pickle.dumps(loader)), DataLoader)
+    sampler = DistributedSampler(loader.dataset, 2, 1, shuffle=False)
+    rebuilt, seen = type(loader)(vars(loader)["dataset"], batch_size=2, sampler=sampler), []
+    for batch in rebuilt:
+        machine.spend(1)
+        seen += batch.tolist()
+    assert (seen, loader.summary()["samples"]) == ([1, 3, 5, 7], 4)
+
+
+@pytest.mark.parametrize("steps", [1, 3, 9])
+def test_a_dropped_loader_is_freed_at_once_with_its_workers(steps):
+    gc.disable()
+    try:
+        plain = DataLoader(range(4), num_workers=1, persistent_workers=True)
+        loader = feedbench.watch(plain)
+        list(islice(loader, steps))
+        alive, (worker,) = weakref.ref(plain), plain._iterator._workers
+        del plain, loader
+        assert (alive(), worker.is_alive()) == (None, False)
+    finally:
+        gc.enable()
+
+
+def test_a_log_of_version_1_is_read(tmp_path):
+    row = {"format": "feedbench.watch", "format_version": 1, "steps": 10, "samples": 640, "batch_size": 64}
+    times = {"step_s": 2.0, "wait_s": 6.0, "restart_s": 7.0, "started": 1.0, "ended": 9.0}
+    place = {"device": "cpu", "rank": 0, "world_size": 1, "workers": 4, "cores": 8}
+    (tmp_path / "log").write_text(json.dumps(row | times | place))
+    found = read_watch_log(tmp_path / "log")
+    assert (found.wait_share, found.demand_samples_per_s, found.batch_size) == (0.75, 320, 64)
 
 
 RANKS = """
 import os, sys, types
 import torch.distributed as dist
 import feedbench
-from feedbench.loading import watch_clocks
+from feedbench.loading.watching import clocks
 
 rank, now = int(os.fork() == 0), [0.0]
-watch_clocks.time = types.SimpleNamespace(perf_counter=lambda: now[0])
+clocks.time = types.SimpleNamespace(perf_counter=lambda: now[0])
 dist.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=rank, world_size=2)
 
 def batches():

@@ -10,7 +10,8 @@ from feedbench.errors import UserError, one_line
 from feedbench.units import format_seconds
 
 FORMAT = "feedbench.watch"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has the same keys, but left `restart_s` out of `wait_s`."""
 _RESTARTS_FROM = 0.05
 
 
@@ -20,11 +21,12 @@ class Watched:
 
     steps: int
     samples: int | None
-    """None if the batches did not show their size."""
+    batch_size: int | None
+    """This and `samples` are None if the batches did not show their size."""
     step_s: float
     wait_s: float
     restart_s: float
-    """The waits for the first batch of each epoch after the first."""
+    """The waits at the turn of an epoch: for its first batch, and for the loader to end."""
     device: str
     """Whose clock was used: cuda or cpu."""
     rank: int
@@ -48,12 +50,8 @@ class Watched:
         """The rate if no step had to wait."""
         return (self.samples or 0) / self.step_s
 
-    @property
-    def batch_size(self) -> int:
-        return round((self.samples or 0) / self.steps)
-
     def row(self) -> dict[str, Any]:
-        counted = ("samples_per_s", "demand_samples_per_s", "batch_size")
+        counted = ("samples_per_s", "demand_samples_per_s")
         return {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -74,7 +72,7 @@ class Watched:
             f"{_rate(amount / self.step_s)} {unit}{' per rank' * (self.world_size > 1)} (now {_rate(amount / seconds)})"
         )
         if self.restart_s >= _RESTARTS_FROM * seconds:
-            text += f", and restarting the loader for each epoch took a further {format_seconds(self.restart_s)}"
+            text += f". Restarting the loader for each epoch took {format_seconds(self.restart_s)} in all"
         return f"{text}."
 
 
@@ -115,9 +113,9 @@ def read_watch_log(path: Path) -> Watched:
 
 
 def _checked(row: dict[str, Any], place: str) -> Watched:
-    if row.get("format_version") != FORMAT_VERSION:
+    if row.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{place}: the log has format version {row.get('format_version')}, and this feedbench reads version "
+            f"{place}: the log has format version {row.get('format_version')}, and this feedbench reads up to "
             f"{FORMAT_VERSION}; upgrade feedbench."
         )
     try:

@@ -8,7 +8,7 @@ import json
 import sys
 from typing import Any
 
-from feedbench.loading.watch_log import Watched
+from feedbench.loading.watching.log import Watched
 
 
 def _distributed() -> Any:
@@ -19,13 +19,6 @@ def _distributed() -> Any:
 def rank_and_world_size() -> tuple[int, int]:
     distributed = _distributed()
     return (distributed.get_rank(), distributed.get_world_size()) if distributed else (0, 1)
-
-
-def misses_its_sampler(loader: Any) -> bool:
-    """These frameworks would have split a bare DataLoader among the ranks, but cannot see through a wrapper."""
-    sampler = type(getattr(loader, "sampler", None)).__name__
-    bare = type(loader).__name__ == "DataLoader" and sampler in ("RandomSampler", "SequentialSampler")
-    return bare and any(name in sys.modules for name in ("lightning", "pytorch_lightning", "accelerate"))
 
 
 class Meeting:
