@@ -40,7 +40,7 @@ TREE = {f"{split}/{CLASSES[label]}/{at:02d}.png": content for at, (split, label,
 
 
 def listing_of(path, **options):
-    return list_entries(Source(kind_of(path), str(path), 10**8, options))
+    return list_entries(Source(kind_of(path), str(path), 10**8, **options))
 
 
 def _as_bytes(content):

@@ -1,9 +1,12 @@
-"""Writing files so that nobody ever reads half of one."""
+"""Writing files so that nobody ever reads half of one, and locks for those who write the same ones."""
 
+import errno
+import fcntl
 import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +14,55 @@ from typing import Any
 
 from feedbench.errors import UserError
 from feedbench.units import format_bytes
+
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+def _flock(path: Path, wait: bool) -> int:
+    """The descriptor that holds the lock."""
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if os.fstat(descriptor).st_nlink:  # Else its last holder has deleted the file.
+                return descriptor
+        except BaseException:
+            os.close(descriptor)
+            raise
+        os.close(descriptor)
+
+
+def private_temporary_folder() -> Path:
+    """On a cluster, the temporary folder is the node's own, and the home folder is not."""
+    folder = Path(tempfile.gettempdir(), f"feedbench-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise UserError(f"{folder} belongs to another user; set TMPDIR to a folder of your own.")
+    return folder
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Holds the lock of this name against other threads and processes. The kernel frees it if its holder dies.
+
+    Without `wait`, a lock that is taken raises BlockingIOError. The file is made if need be, and its holder may delete
+    it. Some network file systems have no `flock`. A file in the temporary folder then stands in, so the lock holds
+    among this user's processes on this machine.
+    """
+    try:
+        descriptor = _flock(path, wait)
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
+        descriptor = _flock(private_temporary_folder() / f".lock-{name}", wait)
+    holder = os.getpid()
+    try:
+        yield
+    finally:
+        if os.getpid() == holder:  # Closing alone would leave the lock with a worker that was forked meanwhile.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 @contextmanager

@@ -54,8 +54,8 @@ def read_sample(folder: Path) -> tuple[pd.DataFrame, SampleFacts]:
     facts = read_json(folder / "sample.json")
     source = Source(**facts["source"])
     if source.remote:
-        options = {key: value for key, value in source.options.items() if key != "root"}
-        source = Source("folder", str(folder.absolute() / _DOWNLOADED), source.max_pixels, options)
+        downloaded = str(folder.absolute() / _DOWNLOADED)
+        source = replace(source, kind="folder", path=downloaded, root=None, copy="", storage_options={})
     source = replace(source, copy=str(folder)) if SOURCES[source.kind].row_groups else source
     return pd.read_parquet(folder / "sample.parquet"), SampleFacts(**{**facts, "source": source})
 

@@ -106,11 +106,10 @@ class Planner:
             "settings": own,
             "libraries": {library: self.site.environment or library_version(library) for library in names},
             "machine": self.site.machine if stage.timed else None,
+            "gpu_model": self.site.gpu_model if cost and cost.gpus else None,
             "root": self.site.cache_dir if stage.bulk else str(CACHE),
             "needs": _described(needs),
         }
-        if cost and cost.gpus:
-            keyed["gpu_model"] = self.site.gpu_model
         task = Task(stage.name, f"{readable(name)}-{digest(keyed)}", str(keyed["root"]))
         rest = {"unkeyed": unkeyed, "reads": _described(reads), "cost": asdict(cost or Cost())}
         write_json(task.description, {"format_version": CACHE_VERSION, **keyed, **rest, "site": asdict(self.site)})

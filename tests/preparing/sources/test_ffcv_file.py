@@ -62,7 +62,7 @@ def assert_reads_back(path, expected):
     assert [column.tolist() for column in columns[0]] == [expected[name]["number"] for name in numbers]
     assert [column.tolist() for column in columns[1]] == [expected[name]["text"] for name in texts]
     for name in pictures:
-        source = Source("ffcv", str(path), 10**6, {"columns": {"image": name}})
+        source = Source("ffcv", str(path), 10**6, columns={"image": name})
         read = map_pictures(source, list_entries(source).entries, lambda _, each: each)
         for ours, written in zip(read, expected[name]["picture"], strict=True):
             assert np.abs(ours.pixels.astype(int) - written).mean() <= (0 if ours.format == "raw" else 10)

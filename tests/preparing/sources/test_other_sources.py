@@ -18,7 +18,7 @@ PICTURES = np.stack([picture(seed, 20, 12) for seed in range(5)])
 
 
 def source_of(path, **options):
-    return Source(kind_of(path), str(path), 10**6, options)
+    return Source(kind_of(path), str(path), 10**6, **options)
 
 
 def read_all(source):

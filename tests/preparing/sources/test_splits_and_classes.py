@@ -173,7 +173,7 @@ def test_an_arrays_axes_may_be_in_another_order(tmp_path, order, matlab, keys):
     with h5py.File(path, "a") as file:
         file["x"].attrs.update({"MATLAB_class": b"uint8"} if matlab else {})
     rows = listing_of(path, **keys).entries
-    pictures = map_pictures(Source("hdf5", str(path), 10**6, keys), rows, lambda _, each: each.pixels)
+    pictures = map_pictures(Source("hdf5", str(path), 10**6, **keys), rows, lambda _, each: each.pixels)
     np.testing.assert_array_equal(list(pictures), PICTURES)
     assert rows["class_id"].tolist() == [0, 1] * 3
 

@@ -34,7 +34,7 @@ class Hdf5Store(RandomAccessStore):
         return list(keys)
 
     def write(self, shard: Shard, contents: Iterable[bytes]) -> None:
-        compression = shard.options.get("compression", "none")
+        compression = shard.options.get("compression") or "none"
         rows = shard.catalogue
         with create_file(shard.path) as file:
             for place, (key, content) in enumerate(zip(shard.texts("key"), contents, strict=True)):

@@ -6,7 +6,7 @@ from typing import Self
 
 from feedbench.preparing.annotations.config import FilterConfig
 from feedbench.preparing.sources.protocol import Source
-from feedbench.settings import Unkeyed, UnlessDefault
+from feedbench.settings import Unkeyed
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class ReadingSettings:
     """The user's own names for the fields."""
     content: str
     """A digest of what `path` holds, so that a change is noticed."""
-    time_unit: UnlessDefault[str | None] = None
-    text_encoding: UnlessDefault[str | None] = None
+    time_unit: str | None = None
+    text_encoding: str | None = None
 
 
 @dataclass(frozen=True)

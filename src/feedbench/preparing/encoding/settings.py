@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from feedbench.settings import UnlessDefault
-
 
 @dataclass(frozen=True)
 class PartSettings:
@@ -20,7 +18,7 @@ class PartSettings:
 class WriteOptions:
     """Each is set only for the stores that it concerns, so that changing it rewrites no other."""
 
-    compression: UnlessDefault[str | None] = None
+    compression: str | None = None
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,12 @@ from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm,
 from feedbench.preparing.listing import Summary, read_kept, read_listing, read_summary, rows_digest
 from feedbench.preparing.sample import without_rejected
 from feedbench.preparing.sources.order import mixed_order
-from feedbench.preparing.sources.pixel_values import REVISED
 from feedbench.preparing.sources.protocol import UNLABELLED, Entry, Source
-from feedbench.preparing.sources.splits import is_training
 from feedbench.settings import as_plain
 from feedbench.units import counted
 
 _SHARD_BYTES = 2e9
+_NOT_IN_THE_SHARDS = ("path", "max_pixels", "keep", "copy", "storage_options")
 
 
 def _shards(
@@ -69,8 +68,8 @@ def _gaps(rows: pd.DataFrame, summary: Summary, quarantined: int) -> Iterator[st
 def _loader_settings(defaults: LoaderDefaults) -> tuple[dict[str, Any], dict[str, Any]]:
     """For loader.json, and for the call of `open_loader`."""
     stored = as_plain(defaults)
-    stored |= stored.pop("crops", {})
-    arguments = {"transform": stored.pop("transform")} if "transform" in stored else {}
+    stored |= stored.pop("crops") or {}
+    arguments = {"transform": transform} if (transform := stored.pop("transform")) else {}
     if any("transform" in view for view in stored.get("views", [])):
         arguments["views"] = stored["views"]
         stored["views"] = [{key: view[key] for key in view if key != "transform"} for view in stored["views"]]
@@ -87,7 +86,7 @@ def choose_export(
     cores: int,
 ) -> tuple[Choice, Notes]:
     store, encoding = form.store, parse_encoding(form.encoding)
-    audited = pd.read_parquet(manifest / "manifest.parquet", columns=["width", "height", "status", "correction"])
+    audited = pd.read_parquet(manifest / "manifest.parquet", columns=["width", "height", "status"])
     rows = read_listing(listing, ["index", *Entry._fields]).join(audited)
     rows = without_rejected(rows[rows.pop("status") == "kept"], filtered)
     summary = read_summary(listing)
@@ -95,7 +94,6 @@ def choose_export(
         raise UserError(f"{settings.source.path}: the audit and the filter leave no image to train on.")
     notes = Notes(warnings=list(_gaps(rows, summary, int((audited["status"] != "kept").sum()))))
     guess = estimated_bytes(rows, encoding)
-    revised = rows.loc[rows.pop("correction").isin(REVISED), "index"].tolist()
     most = min(settings.shard_samples, max(1, int(_SHARD_BYTES * len(rows) / guess)))
     content: dict[str, Any] = {
         "store": store,
@@ -104,11 +102,8 @@ def choose_export(
         "options": settings.options[store],
         "seed": settings.seed,
     }
-    reading = {key: value for key, value in settings.source.options.items() if key != "keep"}
-    shaping = [DATASET_VERSION, as_plain(content), most, reading, rows_digest(rows)]
-    # These count only where they apply, so that every other export that was written without them is still found.
-    guessed_first = len(summary.splits) > 1 and not is_training(summary.splits[0]) and summary.splits[0]
-    identity = digest([*shaping, *filter(None, [revised, guessed_first])], 8)
+    reading = {key: value for key, value in as_plain(settings.source).items() if key not in _NOT_IN_THE_SHARDS}
+    identity = digest([DATASET_VERSION, as_plain(content), most, reading, summary.splits[0], rows_digest(rows)], 8)
     pictures = f"{store}-{encoding.name}-{identity}"
 
     shards, splits, stored = [], dict[str, list[str]](), dict[str, list[pd.DataFrame]]()

@@ -6,7 +6,7 @@ from typing import Any
 
 from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.preparing.sources.protocol import Source
-from feedbench.settings import Unkeyed, UnlessDefault
+from feedbench.settings import Unkeyed
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class LoaderDefaults:
     start_method: str | None
     hdf5: Hdf5Defaults
     ffcv: FfcvDefaults
-    crops: UnlessDefault[dict[str, Any] | None] = None
+    crops: dict[str, Any] | None = None
     """Those of `scale`, `ratio`, `flip`, `crop_pct` and `views` that are given."""
-    transform: UnlessDefault[str | None] = None
+    transform: str | None = None
     """An export names no code to run, so this and the views' transforms are only printed."""
 
 
@@ -61,9 +61,9 @@ class ExportSettings:
     """For every store, since the export's is not always known when it is planned."""
     limits: FormLimits
     loader: LoaderDefaults
-    url: UnlessDefault[str | None] = None
+    url: str | None = None
     """With this, the export's own folder lies there, and one in `parent` holds the shards that are in progress."""
-    storage_options: UnlessDefault[dict[str, Any]] = field(default_factory=dict)
+    storage_options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -43,10 +43,10 @@ def recognises(path: Location) -> bool:
 
 
 def _load(source: Source) -> _Record:
-    path, key = source.location, source.columns.get("path", "file_name")
+    path, key = source.location, source.own_columns.get("path", "file_name")
     # Outlines are most of such a file, so they are dropped as it is parsed.
     wanted = {"images", "annotations", "categories", "id", "image_id", "category_id", "name", "split", key}
-    wanted |= {*source.keep, *source.columns.values()}
+    wanted |= {*source.keep, *source.own_columns.values()}
     if storage.size_of(path) > MAX_JSON_BYTES:
         raise UserError(f"{path}: COCO JSON may hold at most 1 GiB; save its paths and labels as a Parquet table.")
     with storage.open_file(path) as file:
@@ -59,7 +59,7 @@ def _load(source: Source) -> _Record:
 
 def _classes(source: Source, notes: list[list[_Record]], names: dict[Any, str]) -> tuple[np.ndarray, list[str], str]:
     """The class numbers, the classes, and a doubt or ""."""
-    key = source.columns.get("label", "category_id")
+    key = source.own_columns.get("label", "category_id")
     own = [{note[key] for note in each if key in note} for each in notes]
     if not any(own) or (several := sum(len(each) > 1 for each in own)):
         cause = f"{counted(several, 'image')} with several categories" if any(own) else f"no {quoted(key)}"
@@ -77,7 +77,7 @@ def _classes(source: Source, notes: list[list[_Record]], names: dict[Any, str]) 
         f"The categories are numbered from 0 without gaps, so category {category} is class {number}. To keep their "
         "ids, set source.numbering to written."
         for category, number in moved[:1]
-        if "numbering" not in source.options
+        if not source.numbering
     )
     return ids[len(listed) :], [named.get(number, name) for number, name in enumerate(classes)], doubt
 
@@ -90,7 +90,7 @@ def _listing(source: Source, whole: _Record) -> Listing:
         named = {"category": names.get(note.get("category_id"))} if "category" in source.keep else {}
         by_image.setdefault(note["image_id"], []).append(note | named)
     notes = [by_image.get(image["id"], []) for image in images]
-    files = [str(image[source.columns.get("path", "file_name")]) for image in images]
+    files = [str(image[source.own_columns.get("path", "file_name")]) for image in images]
     rows, warnings = find_files(source, files)
     if (rows["size"] < 0).all():
         raise UserError(
@@ -98,7 +98,7 @@ def _listing(source: Source, whole: _Record) -> Listing:
             "source.root to their folder."
         )
     class_ids, classes, doubt = _classes(source, notes, names)
-    splits = pd.Series([str(image.get(source.columns.get("split", "split"), "")).lower() for image in images])
+    splits = pd.Series([str(image.get(source.own_columns.get("split", "split"), "")).lower() for image in images])
     entries = entries_of_files(source, rows.assign(class_id=class_ids, split=splits), classes)
     entries, assumed = (entries, []) if (splits != "").any() else with_splits_of_paths(source, entries)
     kept = {}

@@ -68,6 +68,6 @@ def doubts_about(source: Source, listing: Listing) -> list[str]:
     of_values = listing.labels_from and listing.classes and not listing.has_class_names
     return [
         *(_not_classes(listing) if of_values else ()),
-        *(_numbering(listing) if of_values and "numbering" not in source.options else ()),
+        *(_numbering(listing) if of_values and not source.numbering else ()),
         *_splits(listing),
     ]

@@ -40,7 +40,7 @@ def label_field(layout: Layout, own_name: str | None, key: str) -> Field | None:
 
 
 def _fields(source: Source) -> tuple[Layout, Field, Field | None]:
-    layout, names = read_layout(Path(source.path)), source.columns
+    layout, names = read_layout(Path(source.path)), source.own_columns
     images = [field for field in layout.fields if field.kind == Kind.IMAGE]
     image = layout.find(names["image"]) if "image" in names else images[0] if len(images) == 1 else layout.find("image")
     if image is None or image not in images:

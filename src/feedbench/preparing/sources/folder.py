@@ -106,7 +106,7 @@ def list_entries(source: Source) -> Listing:
 
 
 def _compare_with_imagefolder(walk: _Walk, layout: Layout, places: Places, classes: list[str]) -> list[str]:
-    if {"class_depth", "exclude", "numbering"} & walk.source.options.keys():
+    if walk.source.class_depth is not None or walk.source.exclude or walk.source.numbering:
         return []
     splits, stock = list(layout.splits), set(places.values())
     if not layout.stock:

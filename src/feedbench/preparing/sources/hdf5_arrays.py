@@ -56,7 +56,7 @@ def _is_stack(source: Source, dataset: h5py.Dataset) -> bool:
         return bool(h5py.check_vlen_dtype(dataset.dtype) == np.uint8)
     if len(shape) < 3 or math.prod(shape[1:]) == 1:
         return False
-    if "N" in (axes := source.options.get("axes", "")):
+    if "N" in (axes := source.axes or ""):
         return len(shape) == len(axes)
     return len(shape) == 4 or (len(shape) == 3 and shape[0] not in CHANNELS and shape[2] not in CHANNELS)
 
@@ -74,7 +74,7 @@ def _first_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def _named(source: Source, file: h5py.File, role: str) -> str | None:
-    name = source.columns.get(role)
+    name = source.own_columns.get(role)
     if name and not isinstance(file.get(name), h5py.Dataset):
         names = ", ".join(map(quoted, list(_first_datasets(file))[:12]))
         raise UserError(f"{source.path}: no dataset is named {quoted(name)} among {names}; mend source.columns.{role}.")

@@ -33,7 +33,7 @@ def _fuel_splits(file: h5py.File, array: ImageArray) -> np.ndarray | None:
 
 def row_splits(source: Source, file: h5py.File, array: ImageArray) -> tuple[np.ndarray | None, list[str]]:
     """Each row's split, if the file tells it, and a warning if it seems to tell it in a way that is not read."""
-    own, group = source.columns.get("split"), file[array.images].parent
+    own, group = source.own_columns.get("split"), file[array.images].parent
     if own is None and (fuel := _fuel_splits(file, array)) is not None:
         return fuel, []
     if own:

@@ -107,7 +107,7 @@ def _as_label(stored: object) -> object:
 def _list_datasets(source: Source, file: h5py.File) -> Listing:
     pictures, others, warnings = list[tuple[str, int, object]](), list[str](), list[str]()
     of_groups: dict[str, object] = {}
-    split_key = source.columns.get("split", "split")
+    split_key = source.own_columns.get("split", "split")
     attributes: dict[str, list[object]] = {name: [] for name in (split_key, *source.keep)}
 
     def visit(name: str) -> None:

@@ -21,7 +21,7 @@ def _one_picture(shape: tuple[int, ...]) -> str:
 
 def picture_axes(source: Source, dataset: h5py.Dataset) -> str:
     """For a dataset that is one picture. Empty for an image file's bytes."""
-    given: str = source.options.get("axes", "").replace("N", "")
+    given: str = (source.axes or "").replace("N", "")
     if dataset.ndim < 2:
         return ""
     return given if len(given) == dataset.ndim else _swapped_for_matlab(dataset, _one_picture(dataset.shape))
@@ -34,7 +34,7 @@ def usual_axes(dataset: h5py.Dataset) -> str:
 def stack_axes(source: Source, dataset: h5py.Dataset, label_counts: set[int]) -> str:
     """For an array of pictures. The samples are last where only that fits its channels, or the number of labels."""
     shape = dataset.shape
-    if given := source.options.get("axes"):
+    if given := source.axes:
         axes: str = given if "N" in given else f"N{given}"
         if len(axes) != len(shape):
             raise UserError(

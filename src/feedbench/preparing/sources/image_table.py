@@ -48,7 +48,7 @@ def read_image_table(
     if "label" in own or "label" in label_names(source):
         numbers = tuple(name for name in _NUMBER_NAMES if name not in source.keep)
         columns |= {"label": label_names(source)[1:], "class_number": numbers}
-    mapped = {role: name for role, name in own.items() if "labels" not in source.options or role == "label"}
+    mapped = {role: name for role, name in own.items() if not source.labels or role == "label"}
     columns |= {role: (name, *columns[role]) for role, name in own.items() if role in columns and role not in mapped}
     required = ["path"] if needs_paths else []
     return read_user_table(

@@ -28,7 +28,7 @@ def _array(path: Path, name: str | None) -> np.ndarray:
 
 
 def with_label_file(source: Source, listing: Listing, path: Path) -> Listing:
-    own, count = source.options.get("columns", {}), len(listing.entries)
+    own, count = source.columns, len(listing.entries)
     if format_of(path) == "hdf5" or path.suffix.lower() == ".npy":
         labels = labels_of_array(_array(path, own.get("label")), count, str(path))
         return joined(source, listing, Facts(pd.Series(labels).astype(str), path.name, None, {}))

@@ -30,8 +30,8 @@ def class_number(name: str) -> int | None:
 
 def label_names(source: Source) -> tuple[str, ...]:
     """What the label may be called, best first. A column of `source.keep` is the label only if the user says so."""
-    if "label" in source.columns:
-        return (source.columns["label"],)
+    if "label" in source.own_columns:
+        return (source.own_columns["label"],)
     kept = set(map(plain_name, source.keep))
     return tuple(name for name in LABEL_NAMES if plain_name(name) not in kept)
 
@@ -55,11 +55,11 @@ def number_classes(
     codes, values = pd.factorize(labels, use_na_sentinel=False)
     names = pd.Series(["" if pd.isna(value) else str(value) for value in values], dtype=str)
     missing = names.str.lower().isin(MISSING).to_numpy()
-    given, numbering = [class_number(name) for name in names[~missing]], source.options.get("numbering", numbering)
+    given, numbering = [class_number(name) for name in names[~missing]], source.numbering or numbering
     if given and None not in given and numbering != "sorted":
         numbers = np.full(len(names), UNLABELLED, np.int64)
         numbers[~missing] = np.array(given)
-        if set(given) == {-1, 1} and source.options.get("numbering") != "written":
+        if set(given) == {-1, 1} and source.numbering != "written":
             return np.where(missing, UNLABELLED, numbers > 0)[codes], list(SIGNS)
         if numbering == "dense":
             present = np.unique(numbers[numbers >= 0])

@@ -90,7 +90,7 @@ def find_layout(source: Source, counts: Counter[str]) -> Layout:
     """`counts` has the number of images that lie directly in each folder."""
     parts, warnings = {folder: folder.split("/") if folder else [] for folder in counts}, list[str]()
     at, splits = _find_splits(source, parts, counts, warnings)
-    layout, depth = Layout(splits or {"": ""}, warnings=warnings), source.options.get("class_depth")
+    layout, depth = Layout(splits or {"": ""}, warnings=warnings), source.class_depth
     groups = [
         {folder: own[:at] + own[at + 1 :] for folder, own in parts.items() if own[at : at + 1] == [split]}
         for split in splits
@@ -114,7 +114,7 @@ def level_doubts(source: Source, layout: Layout) -> list[str]:
         if split == 0 and label:
             inner.setdefault(label, set()).add(next(iter(layout.below[folder]), ""))
     several = sorted(label for label, names in inner.items() if len(names - {""}) > 1)
-    if "class_depth" in source.options or not several or 2 * sum("" in names for names in inner.values()) > len(inner):
+    if source.class_depth is not None or not several or 2 * sum("" in names for names in inner.values()) > len(inner):
         return []
     first, second, *_ = sorted(inner[several[0]] - {""})
     return [

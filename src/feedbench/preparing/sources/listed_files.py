@@ -22,7 +22,7 @@ from feedbench.units import counted
 
 
 def root_of(source: Source) -> Location:
-    return locate(source.options.get("root") or str(source.location.parent), source.storage_options)
+    return locate(source.root or str(source.location.parent), source.storage_options)
 
 
 def root_path_of(source: Source) -> str:

@@ -18,7 +18,7 @@ _IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
 
 def exclusion(source: Source) -> Callable[[str], object] | None:
     """Tells whether `source.exclude` leaves a path out."""
-    patterns = source.options.get("exclude")
+    patterns = source.exclude
     return re.compile("|".join(map(fnmatch.translate, patterns))).match if patterns else None
 
 

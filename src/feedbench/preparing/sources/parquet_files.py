@@ -66,7 +66,7 @@ def _image_columns(file: pq.ParquetFile) -> list[str]:
 
 
 def _image_column(source: Source, file: pq.ParquetFile, path: Location) -> str:
-    own = source.columns.get("image")
+    own = source.own_columns.get("image")
     found = [each for each in _image_columns(file) if own in (None, each, each.removesuffix(".bytes"))]
     found = [each for each in found if each.partition(".")[0].lower() == "image"] or found
     if len(found) != 1:
@@ -103,7 +103,7 @@ def _column(file: pq.ParquetFile, path: Location, names: tuple[str, ...], key: s
 
 
 def _label_column(source: Source, file: pq.ParquetFile, path: Location) -> str | None:
-    found = _column(file, path, label_names(source), "source.columns.label" if "label" in source.columns else None)
+    found = _column(file, path, label_names(source), "source.columns.label" if "label" in source.own_columns else None)
     named = [name for name in file.schema_arrow.names if _class_names(file, name) and name not in source.keep]
     return found or (named[0] if len(named) == 1 else None)
 
@@ -119,7 +119,7 @@ def _texts(file: pq.ParquetFile, column: str) -> pd.Series:
 
 
 def _splits(source: Source, file: pq.ParquetFile, path: Location, label: str | None) -> pd.Series | None:
-    own = source.columns.get("split")
+    own = source.own_columns.get("split")
     if column := _column(file, path, (own,) if own else _SPLIT_NAMES, None):
         return _texts(file, column).str.lower()
     for field in file.schema_arrow:

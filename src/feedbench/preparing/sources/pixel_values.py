@@ -14,7 +14,7 @@ from feedbench.units import counted
 DEEP, TRANSPARENT = "more than 8 bits", "transparency"
 PLANES, INVERTED, PACKED = "16-bit planes", "white is zero", "12 bits"
 REVISED = (PLANES, INVERTED, PACKED)
-"""The corrections of pictures that exports of format 1 hold wrongly. Such an export must not be reused."""
+"""The corrections of deep TIFF files. The audit names these rather than a turn of the same picture."""
 
 _ALPHA, _FLOATS, _ORDER = "alpha", "floats to 255", "band order"
 _DEPTHS = (8, 10, 12, 14, 16)

@@ -19,7 +19,6 @@ import pyarrow as pa
 from feedbench.buckets import Location, Url, locate
 from feedbench.errors import UserError
 from feedbench.preparing.sources import SOURCES, TAR_SUFFIXES, bucket, storage
-from feedbench.settings import UnlessDefault
 from feedbench.urls import is_url
 
 MAX_IMAGES = 20_000_000
@@ -45,15 +44,27 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
+    """Where the images are, and the keys under `source`, which config.py explains."""
+
     kind: str
     path: str
     max_pixels: int
-    options: dict[str, Any] = field(default_factory=dict)
-    """The other keys under `source`, and `text_encoding`. Only those that are set, so a new key changes no digest."""
-    copy: UnlessDefault[str] = ""
+    root: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    labels: str | None = None
+    splits: dict[str, list[str]] = field(default_factory=dict)
+    class_depth: int | None = None
+    numbering: str | None = None
+    exclude: list[str] = field(default_factory=list)
+    keep: list[str] = field(default_factory=list)
+    range: list[float] | None = None
+    axes: str | None = None
+    alpha: bool | None = None
+    text_encoding: str | None = None
+    copy: str = ""
     """A folder of the cache that holds the pictures in another form: compressed tars unpacked, or the benchmark's
     sample as its stock reader would cache it."""
-    storage_options: UnlessDefault[dict[str, Any]] = field(default_factory=dict)
+    storage_options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def location(self) -> Location:
@@ -61,31 +72,17 @@ class Source:
 
     @property
     def remote(self) -> bool:
-        return is_url(self.path) or is_url(self.options.get("root"))
+        return is_url(self.path) or is_url(self.root)
 
     @property
-    def columns(self) -> dict[str, str]:
-        """The user's names for its columns. With a second file, that of the label is about that file."""
-        given: dict[str, str] = self.options.get("columns", {})
-        return {role: own for role, own in given.items() if role != "label" or "labels" not in self.options}
-
-    @property
-    def keep(self) -> list[str]:
-        return list(self.options.get("keep", ()))
+    def own_columns(self) -> dict[str, str]:
+        """Those of `columns` that are in the source itself. With `labels`, the label's is in that file."""
+        return {role: own for role, own in self.columns.items() if role != "label" or not self.labels}
 
     @property
     def value_range(self) -> tuple[float, float] | None:
         """The values that mean black and white."""
-        given = self.options.get("range")
-        return (given[0], given[1]) if given else None
-
-    @property
-    def alpha(self) -> bool | None:
-        return self.options.get("alpha")
-
-    @property
-    def text_encoding(self) -> str | None:
-        return self.options.get("text_encoding")
+        return (self.range[0], self.range[1]) if self.range else None
 
 
 @dataclass(frozen=True)

@@ -35,15 +35,15 @@ def _without_excluded(source: Source, listing: Listing) -> Listing:
 
 
 def settle(source: Source, listing: Listing) -> Listing:
-    if "labels" in source.options:
-        listing = with_label_file(source, listing, Path(source.options["labels"]))
+    if source.labels:
+        listing = with_label_file(source, listing, Path(source.labels))
     listing = _without_excluded(source, listing)
     causes = "".join(f" {doubt}" for doubt in listing.doubts[:1])
     if missing := [name for name in source.keep if name not in listing.kept]:
         raise UserError(f"{source.path}: nothing is named {quoted(missing[0])}; mend source.keep.{causes}")
-    if "split" in source.columns and (listing.entries["split"] == "").all() and source.kind != "table":
+    if "split" in source.own_columns and (listing.entries["split"] == "").all() and source.kind != "table":
         raise UserError(
-            f"{source.path}: nothing is named {quoted(source.columns['split'])}; mend source.columns.split."
+            f"{source.path}: nothing is named {quoted(source.own_columns['split'])}; mend source.columns.split."
         )
     listing = replace(listing, entries=listing.entries.assign(split=renamed(source, listing.entries["split"])))
     warnings = [*listing.warnings, *listing.doubts, *doubts_about(source, listing)]

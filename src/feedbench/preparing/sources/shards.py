@@ -63,7 +63,7 @@ def stem_of(name: str) -> str:
 
 def shard_splits(source: Source, names: list[str]) -> list[str]:
     """The split of each: `val` for `data/imagenet-val-00001-of-00008.parquet`, and also for `val/0001.tar`."""
-    given = {own.lower() for owns in source.options.get("splits", {}).values() for own in owns}
+    given = {own.lower() for owns in source.splits.values() for own in owns}
     stems = [_NUMBERING.sub("", stem_of(posixpath.basename(name))) for name in names]
     words = []
     for name, stem in zip(names, stems, strict=True):
@@ -82,7 +82,7 @@ def shard_splits(source: Source, names: list[str]) -> list[str]:
 
 def exported_classes(source: Source, root: Location) -> list[str] | None:
     """The names of the classes, if the shards are an export of ours."""
-    if "label" in source.columns or not storage.is_file(root / DESCRIPTION):
+    if "label" in source.own_columns or not storage.is_file(root / DESCRIPTION):
         return None
     with storage.open_file(root / DESCRIPTION) as file:
         try:

@@ -69,7 +69,7 @@ class Sidecars:
         return {name: column for name, column in columns.items() if any(value is not None for value in column)}
 
     def facts(self) -> Facts:
-        source, own = self._source, self._source.columns
+        source, own = self._source, self._source.own_columns
         label = own.get("label", "" if "cls" in source.keep else "cls")
         texts = {name: found for name in (label, *source.keep) if name and (found := self._by_suffix(name))}
         usual = [] if label in texts else list(label_names(source))
@@ -113,7 +113,7 @@ def _metadata(source: Source, listing: Listing, tables: list[str], read: ReadFil
     sizes = []
     for path in tables:
         try:
-            table = read_image_table(source, source.location / path, source.columns, read(path))
+            table = read_image_table(source, source.location / path, source.own_columns, read(path))
             own, warnings = match_rows(table, listing.entries, posixpath.dirname(path))
             parts.append(facts_of(source, table))
         except UserError as error:
@@ -141,13 +141,13 @@ def with_labels_beside(
     else:
         sidecars = Sidecars(source, list(map(without_image_suffix, paths)) if others else [], set(others), read)
         facts, used = typed(sidecars.facts(), sidecars.texts), list(sidecars.used)
-    if facts.labels is None and "label" in source.columns and not listing.doubts:
+    if facts.labels is None and "label" in source.own_columns and not listing.doubts:
         listing.doubts.append(f"{source.path}: no file beside the images has the source.columns.label that you name.")
     elif facts.labels is None and tables and used and len(listing.classes) < 2 and not source.keep:
         cure = "Name it as source.columns.label, or name other columns under source.keep"
         listing.doubts.append(f"{tables[0]} has no label column, so all images are one class. {cure}.")
-    contested = facts.labels is not None and len(listing.classes) > 1 and "label" not in source.columns
-    if contested and facts.labels is not None and (source.options.get("class_depth") or _agree(listing, facts.labels)):
+    contested = facts.labels is not None and len(listing.classes) > 1 and "label" not in source.own_columns
+    if contested and facts.labels is not None and (source.class_depth or _agree(listing, facts.labels)):
         facts, contested = replace(facts, labels=None), False
     listing = joined(source, listing, facts)
     if contested and listing.labels_from == facts.labels_from:

@@ -41,7 +41,7 @@ def holds_out(names: Iterable[str]) -> bool:
 
 def given_splits(source: Source) -> dict[str, str]:
     """The role of each name under `source.splits`, in lower case."""
-    return {own.lower(): role for role, owns in source.options.get("splits", {}).items() for own in owns}
+    return {own.lower(): role for role, owns in source.splits.items() for own in owns}
 
 
 def split_folders(source: Source, names: Iterable[str]) -> dict[str, str]:

@@ -69,7 +69,7 @@ def _label_warnings(table: UserTable, class_ids: np.ndarray, classes: list[str])
 
 
 def list_entries(source: Source) -> Listing:
-    table = read_image_table(source, path := source.location, source.columns, _downloaded(path))
+    table = read_image_table(source, path := source.location, source.own_columns, _downloaded(path))
     refuse_too_many(source, len(table))
     table.refuse("path", (table.text("path") == "").to_numpy(), "expected the path of an image")
     facts = facts_of(source, table)

@@ -72,7 +72,7 @@ def _strays(source: Source, strays: list[str], kept: int) -> list[str]:
 def _class_doubts(source: Source, layout: Layout, places: Places, classes: list[str]) -> list[str]:
     doubts, first = [], {label for split, label in places.values() if split == 0}
     numbers = list(map(class_number, classes))
-    if "numbering" in source.options:
+    if source.numbering:
         return []
     if absent := [label for label in classes if label not in first]:
         doubts.append(
@@ -150,6 +150,6 @@ def list_tree(
     unused = sorted(set(others).difference(used, (file.path for file in last)))
     if (len(listing.classes) < 2 and not source.keep) and (hint := omissions.unread_labels(paths, unused)):
         listing.doubts.append(f"{source.path} is read as one class. {hint}")
-    if "labels" not in source.options and (listing.entries["split"] == "").all():
+    if not source.labels and (listing.entries["split"] == "").all():
         listing.warnings.extend(omissions.unread_splits(unused))
     return replace(listing, left_out=listing.left_out + omissions.other_files(unused))

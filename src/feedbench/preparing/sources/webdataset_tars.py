@@ -66,7 +66,7 @@ def _image_suffix(source: Source, members: dict[str, Member]) -> str | None:
     """Which member is the picture, where most samples have several, as with `jpg` and `mask.png`. Else None."""
     images = [_key_and_suffix(path) for path in members if _is_image(path)]
     counts, keys = Counter(suffix for _, suffix in images), len({key for key, _ in images})
-    if own := source.columns.get("image", "").lstrip("."):
+    if own := source.own_columns.get("image", "").lstrip("."):
         if own not in counts:
             raise UserError(f"{source.path}: no member ends in .{own}; mend source.columns.image.")
         return own
@@ -133,9 +133,9 @@ def list_entries(source: Source) -> Listing:
         return Listing(pd.DataFrame(), [], left_out=other_files(scan.unused))
     rows, names = pd.concat(scan.rows, ignore_index=True), exported_classes(source, shards.root)
     facts, suffix = typed(concatenated(source, scan.facts, list(map(len, scan.rows))), scan.texts), scan.suffix
-    if facts.labels is None and "label" in source.columns:
+    if facts.labels is None and "label" in source.own_columns:
         raise UserError(f"{source.path}: no suffix or key is {quoted(source.columns['label'])}; mend source.columns.")
-    if source.options.get("class_depth"):
+    if source.class_depth:
         facts, names = replace(facts, labels=rows["tar"], labels_from="the names of the tars"), None
     ids, classes = named_classes(source, facts.labels, len(rows), names)
     entries = rows.assign(class_id=ids, label=class_names(ids, classes))[list(Entry._fields)]
@@ -145,7 +145,7 @@ def list_entries(source: Source) -> Listing:
     )
     if scan.lost:
         listing.warnings.append(f"Left out: {counted(scan.lost, 'sample')} without a picture, or with .. in the name.")
-    if suffix and "image" not in source.columns:
+    if suffix and "image" not in source.own_columns:
         listing.warnings.append(f"Samples have several pictures, and .{suffix} is read; see source.columns.image.")
     if facts.labels is None and not source.keep:
         listing.doubts.append(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedbench.settings import Unkeyed, UnlessDefault
+from feedbench.settings import Unkeyed
 from feedbench.studies.workload.settings import ModelSettings
 
 LOOPBACK_NOTE = "The timings are of ranks on one machine (loopback), not of a network; set network.logs."
@@ -24,7 +24,7 @@ class CollectiveSettings:
     ranks: int
     grid: MessageGrid
     timeout_s: Unkeyed[float]
-    gpu: UnlessDefault[bool] = False
+    gpu: bool = False
     """Whether the plan expects it to run on a GPU."""
 
 
@@ -42,7 +42,7 @@ class GradientSettings:
     """The user's comes first."""
     seconds: float
     timeout_s: Unkeyed[float]
-    gpu: UnlessDefault[bool] = False
+    gpu: bool = False
     """Whether the plan expects it to run on a GPU."""
 
 
@@ -71,7 +71,7 @@ class FitSettings:
     preset: str | None
     per_node: int | None
     """None without logs, which alone need it."""
-    text_encoding: UnlessDefault[str | None] = None
+    text_encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -91,4 +91,4 @@ class PredictionSettings:
     per_node: int
     given_per_node: int | None
     """None if `per_node` is only this machine's count."""
-    text_encoding: UnlessDefault[str | None] = None
+    text_encoding: str | None = None

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from feedbench.plugins import source_digest
-from feedbench.settings import Unkeyed, UnlessDefault
+from feedbench.settings import Unkeyed
 from feedbench.studies.training.config import Method, TrainingConfig
 from feedbench.studies.workload.settings import BUILT_IN, CudaTuning, ModelSettings
 
@@ -66,7 +66,7 @@ class LogFitSettings(DecisionSettings):
     """A fingerprint of each path in the logs."""
     own_variants: bool
     """Whether the user set training.variants."""
-    text_encoding: UnlessDefault[str | None] = None
+    text_encoding: str | None = None
 
 
 def model_settings(training: TrainingConfig, gpu: bool = False) -> ModelSettings:

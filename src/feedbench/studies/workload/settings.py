@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from feedbench.settings import UnlessDefault
-
 BUILT_IN = "built-in convnet"
 BUILT_IN_NOTE = "Measured on feedbench's small built-in network, not on your model; set training.model."
 
@@ -28,7 +26,7 @@ class ModelSettings:
     """The checksums of the user's code, so that an edited model is profiled again."""
     input_shape: list[int]
     precision: str
-    tuning: UnlessDefault[CudaTuning | None] = None
+    tuning: CudaTuning | None = None
     """None where no GPU is planned."""
 
     @property

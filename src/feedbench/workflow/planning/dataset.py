@@ -87,7 +87,7 @@ class Sample:
 
 def _fingerprint(source: Source) -> str:
     own = shards_fingerprint(source) if SOURCES[source.kind].shards else fingerprint(Path(source.path))
-    return own + (fingerprint(Path(source.options["labels"])) if "labels" in source.options else "")
+    return own + (fingerprint(Path(source.labels)) if source.labels else "")
 
 
 def _kind_of(plan: Plan, path: Location) -> str:
@@ -146,14 +146,11 @@ def plan_dataset(plan: Plan) -> Dataset | None:
     else:
         plan.skipped |= dict.fromkeys(("audit", "convert", "loaders", "advice", "export"), "no `images` were given")
         return None
-    options = config.source.model_dump(mode="json", exclude={"max_pixels"}, exclude_defaults=True)
-    options |= config.model_dump(include={"text_encoding"}, exclude_defaults=True)
-    kind = _kind_of(plan, path)
-    if kind == "table" and config.annotations in (None, path):
+    source = Source(_kind_of(plan, path), str(path), **as_plain(config.source), text_encoding=config.text_encoding)
+    if source.kind == "table" and config.annotations in (None, path):
         # The table may hold its own records, and then several rows are one image.
         fields = {name: own for name, own in config.filter.columns.items() if name in RECORD_COLUMNS}
-        options |= {"columns": config.source.columns | fields} if fields else {}
-    source = Source(kind, str(path), config.source.max_pixels, options)
+        source = replace(source, columns=source.columns | fields)
     source = replace(source, storage_options=config.storage_options) if source.remote else source
     listing, account = _list_source(plan, source)
     summary = read_summary(listing.out)
