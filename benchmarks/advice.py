@@ -6,9 +6,7 @@ be that of search.py, whose measurements are then used again.
 
 import subprocess
 import sys
-import tempfile
 from contextlib import chdir
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,20 +14,8 @@ from typing import Any
 from goals import MISSED, confirmed_trial, fresh_row, report, run_workflow
 
 from feedbench.files import read_json
-from feedbench.measuring.hardware import usable_cores
-from feedbench.measuring.processes import run_fresh
-from feedbench.notes import Notes
-from feedbench.studies.advice.check import consume_afresh
-from feedbench.studies.advice.config import AdviceConfig
-from feedbench.studies.advice.demand import Demand
-from feedbench.studies.advice.forecast import checked_rows
-from feedbench.studies.advice.ladder import names_of
-from feedbench.studies.advice.ranks import Rank
-from feedbench.studies.advice.settings import Node
-from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.trial import Trial, label
 from feedbench.tables.results import read_table
-from feedbench.workflow.efforts import CHECK_SECONDS
 from feedbench.workflow.planner import closure
 from feedbench.workflow.tasks import Task
 
@@ -44,8 +30,7 @@ print(samples / (time.perf_counter() - started))
 """
 # An epoch of a few batches would time its own start, so the export repeats the images up to this count.
 EXPORTED = 4000
-PAIRS, CHECKS = 7, 3
-PYTHON_SHARE = AdviceConfig().python_share
+PAIRS = 7
 
 
 def repeated(images: Path, folder: Path) -> Path:
@@ -64,25 +49,6 @@ def trial_of(candidate: dict[str, Any]) -> Trial:
     return confirmed_trial(closure([tables]), candidate)
 
 
-def gap(candidate: dict[str, Any], load: float) -> float:
-    """The check's utilisation minus the forecast, for a consumer that wants about `load` times the loader's rate."""
-    trial, cores, gaps = trial_of(candidate), usable_cores(), []
-    ranking = read_table(Path("results/run/tables/ranking.csv")).to_dict("records")
-    job = Job(Demand(load * candidate["samples_per_s"], "assumed", "", True), Node(1, None, PYTHON_SHARE))
-    for _ in range(CHECKS):
-        with tempfile.TemporaryDirectory() as meeting:
-            place = (trial, candidate["workers"], candidate["batch_size"], Rank(0, 1, [], Path(meeting)))
-            consumer = partial(consume_afresh, *place, job.demand.samples_per_s, PYTHON_SHARE, CHECK_SECONDS.standard)
-            (consumed,) = run_fresh(consumer, timeout_s=120).values
-        row = trial.names | consumed | {"cores": cores, "ranks": 1, "measured_utilisation": consumed["utilisation"]}
-        found = checked_rows([row], {names_of(each): each for each in ranking}, job, Notes()).iloc[0]
-        gaps.append(
-            [100 * (consumed["utilisation"] - found[f"{name}_utilisation"]) for name in ("paired", "predicted")]
-        )
-    print("  paired (and with drift):", ", ".join(f"{paired:+.1f} ({whole:+.1f})" for paired, whole in gaps))
-    return float(max((paired for paired, _ in gaps), key=abs))
-
-
 def main() -> int:
     images, folder = (Path(argument).absolute() for argument in sys.argv[1:3])
     view = folder / "results/run"
@@ -95,15 +61,6 @@ def main() -> int:
         for kind in ("predicted", "paired"):
             points = 100 * (row.measured_utilisation - getattr(row, f"{kind}_utilisation"))
             report(f"In the workflow, measured minus {kind} utilisation in points, {name}", points, -5, 5)
-    with chdir(folder):
-        for role, load in (("baseline", 1.5), ("keeps_pixels", 1.5), ("keeps_pixels", 0.5)):
-            state = "starved" if load > 1 else "fed"
-            report(
-                f"Measured minus paired utilisation in points, at worst, {role}, {state}",
-                gap(answer[role], load),
-                -5,
-                5,
-            )
 
     form = {key: answer[key] for key in ("store", "encoding")}
     run_workflow(folder / "longer", "export", images=str(repeated(images, folder / "repeated")), export=form)

@@ -5,11 +5,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Generator
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import psutil
 import yaml
 
 from feedbench.files import read_json
@@ -45,6 +47,25 @@ def run_workflow(folder: Path, *targets: str, **config: Any) -> float:
     return time.perf_counter() - started
 
 
+def tree_memory_bytes(pid: int | None = None) -> int:
+    """The proportional set size of a process and its descendants, so that shared pages count once."""
+    process, total = psutil.Process(pid), 0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += each.memory_full_info().pss
+    return total
+
+
+def stored_trial(images: Path, folder: Path, store: str, encoding: str, engine: str) -> Trial:
+    """Converts a sample, unless `folder` already holds it."""
+    pattern = f"results/cache/pack_store/{store}-{encoding}-*/out/store"
+    if not any(folder.glob(pattern)):
+        loaders = {"stores": [store], "encodings": [encoding], "sample": 256}
+        run_workflow(folder, "results/run/tables/stores.csv", images=str(images.absolute()), loaders=loaders)
+    options: Any = {"pipeline": "train", "size": 224, "interpolation": "auto", "transform": None, "seed": 0}
+    return Trial(store, encoding, engine, options, {}, str(next(folder.absolute().glob(pattern))), [])
+
+
 def call_by_name(module: str, name: str, *arguments: Any) -> Any:
     """For a fresh process, so that only it imports the module."""
     return getattr(import_module(module), name)(*arguments)
@@ -65,10 +86,12 @@ def confirmed_trial(tasks: list[Task], candidate: Row) -> Trial:
     return next(each for each in trials if each.names.items() <= candidate.items())
 
 
-def in_turns(entrants: list[tuple[Trial, Setting]], turn: Turn, rounds: int) -> list[Row]:
-    """The warm rows of the first entrant, then of the second, and so on."""
-    call = partial(run_stage, "confirm", entrants, ["warm"], Rounds(turn, rounds, precision=0, limit_s=0, seed=0), 120)
-    with hosted(call, max(workers for _, (workers, _) in entrants)) as host:
+def in_turns(candidates: list[tuple[Trial, Setting]], turn: Turn, rounds: int) -> list[Row]:
+    """The warm rows of the first candidate, then of the second, and so on."""
+    call = partial(
+        run_stage, "confirm", candidates, ["warm"], Rounds(turn, rounds, precision=0, limit_s=0, seed=0), 120
+    )
+    with hosted(call, max(workers for _, (workers, _) in candidates)) as host:
         ((rows, _),) = host
     return list(rows)
 

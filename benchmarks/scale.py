@@ -17,11 +17,9 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-from goals import MISSED, command, report, run_workflow
+from goals import MISSED, command, report, run_workflow, tree_memory_bytes
 from PIL import Image
 from webdataset import TarWriter
-
-from feedbench.measuring.usage import tree_memory_bytes
 
 EXPORT = {"store": "hdf5_packed", "encoding": "jpeg-256-90"}
 SHARD_SAMPLES = 10_000

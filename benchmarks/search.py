@@ -13,7 +13,7 @@ import yaml
 from goals import MISSED, confirmed_trial, in_turns, report, run_workflow
 
 from feedbench.files import read_json
-from feedbench.measuring.intervals import turn_ratio
+from feedbench.measuring.intervals import ratio_of
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Setting, Trial, Turn, label
 from feedbench.tables.results import read_table
 from feedbench.workflow.planner import closure
@@ -50,8 +50,8 @@ def main() -> int:
         report("The best of all over the baseline", ranking["speedup"].iloc[0], low=18)
         report("The best within the source's disk", ranking.loc[small, "speedup"].iloc[0], low=6)
         _, grid = search(images, "grid", given.loaders)
-        rates = [row["samples_per_s"] for row in in_turns([staged, grid], Turn(0.1, 1), given.rounds)]
-        ratio = turn_ratio(rates[: given.rounds], rates[given.rounds :])
+        rows = in_turns([staged, grid], Turn(0.1, 1), given.rounds)
+        ratio = ratio_of(rows[: given.rounds], rows[given.rounds :])
         report(f"The search's winner over the grid's ({ratio.low:.2f} to {ratio.high:.2f})", ratio.median, low=0.95)
     return len(MISSED) > 0
 

@@ -6,12 +6,11 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from goals import finished
+from goals import finished, tree_memory_bytes
 
 from feedbench.measuring.hardware import usable_cores
-from feedbench.measuring.intervals import is_slower, turn_ratio
+from feedbench.measuring.intervals import is_slower, rate_of, ratio_of
 from feedbench.measuring.turns import Player, Room, take_turns
-from feedbench.measuring.usage import tree_memory_bytes
 from feedbench.studies.loaders import stages, timing
 from feedbench.studies.loaders.measurement import Runner, engine_maker, engine_settings
 from feedbench.studies.loaders.rivals import for_rounds, started
@@ -30,14 +29,14 @@ def verdicts(trial: Trial, runs: int, limit_s: float) -> Iterator[tuple[bool, bo
     """Whether the copies were called tied, whether the slowed one was called slower, and the rounds that it took."""
     whole = timing.endless
     timing.endless = lambda engine: (batch._replace(labels=batch.labels[: SETTING[1]]) for batch in whole(engine))
-    entrants = [(trial, SETTING), (trial, SETTING), (trial, (SETTING[0], SLOWED_SIZE))]
+    candidates = [(trial, SETTING), (trial, SETTING), (trial, (SETTING[0], SLOWED_SIZE))]
     for seed in range(runs):
         rounds = Rounds(TURN, efforts.CONFIRM_ROUNDS.standard, efforts.CONFIRM_PRECISION.standard, limit_s, seed)
-        ((rows, _),) = stages.confirm(entrants, ["warm"], rounds, TIMEOUT_S)
+        ((rows, _),) = stages.confirm(candidates, ["warm"], rounds, TIMEOUT_S)
         count = len(rows) // 3
-        *copies, slowed = ([row["samples_per_s"] for row in rows[at : at + count]] for at in (0, count, 2 * count))
-        second, best = copies if turn_ratio(*copies).median < 1 else copies[::-1]
-        yield not is_slower(turn_ratio(second, best)), is_slower(turn_ratio(slowed, best)), count
+        *copies, slowed = (rows[at : at + count] for at in (0, count, 2 * count))
+        second, best = copies if ratio_of(*copies).median < 1 else copies[::-1]
+        yield not is_slower(ratio_of(second, best)), is_slower(ratio_of(slowed, best)), count
 
 
 class PlainLoop:
@@ -69,9 +68,8 @@ def over_plain_loops(trials: list[Trial], runs: int) -> Iterator[tuple[str, floa
         for loop in loops.values():
             loop.end()
     for name in rivals:
-        own = [row["samples_per_s"] for number in range(TURNS_PER_LOOP) for row in rows[name, number]]
-        plain = sum(row["samples"] for row in rows[name, -1]) / sum(row["seconds"] for row in rows[name, -1])
-        yield name, turn_ratio(own, [plain] * len(own)).median
+        own = [row for number in range(TURNS_PER_LOOP) for row in rows[name, number]]
+        yield name, rate_of(own).median / rate_of(rows[name, -1]).median
 
 
 def start_afresh(trial: Trial) -> Iterator[tuple[float, int]]:

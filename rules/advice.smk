@@ -19,26 +19,6 @@ rule measure_quality:
         "../scripts/measure_quality.py"
 
 
-rule recommend_loader:
-    """Lays out the options from the least loss to the most speed, chooses one, and says why in three sentences."""
-    input:
-        loaders=needs("loaders", rules.tabulate_loaders),
-        quality=needs("quality", rules.measure_quality),
-        training=needs("training", rules.fit_training, rules.fit_training_logs),
-    output:
-        "results/cache/recommend_loader/{key}/done.json",
-    log:
-        "results/cache/recommend_loader/{key}/log.txt",
-    localrule: True
-    conda:
-        ENVIRONMENT
-    threads: planned_cores
-    resources:
-        **SHARED_MACHINE,
-    script:
-        "../scripts/recommend_loader.py"
-
-
 rule check_forecast:
     """Feeds the main options to stand-ins for a node's accelerators, and measures how long they wait."""
     input:
@@ -58,13 +38,33 @@ rule check_forecast:
         "../scripts/check_forecast.py"
 
 
+rule recommend_loader:
+    """Lays out the options from the least loss to the most speed, chooses one, and says why in three sentences."""
+    input:
+        loaders=needs("loaders", rules.tabulate_loaders),
+        quality=needs("quality", rules.measure_quality),
+        check=needs("check", rules.check_forecast),
+        training=needs("training", rules.fit_training, rules.fit_training_logs),
+    output:
+        "results/cache/recommend_loader/{key}/done.json",
+    log:
+        "results/cache/recommend_loader/{key}/log.txt",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: planned_cores
+    resources:
+        **SHARED_MACHINE,
+    script:
+        "../scripts/recommend_loader.py"
+
+
 rule make_forecast:
     """Forecasts what compute, the network, the loader and a bucket allow on each count of accelerators."""
     input:
         sample=needs("sample", rules.draw_sample),
         loaders=needs("loaders", rules.tabulate_loaders),
         recommendation=needs("recommendation", rules.recommend_loader),
-        check=needs("check", rules.check_forecast),
         network=needs("network", rules.predict_schedules),
         bucket=needs("bucket", rules.measure_bucket),
     output:

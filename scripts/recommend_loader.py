@@ -7,5 +7,5 @@ from feedbench.workflow.jobs import running
 snakemake: Any
 
 with running(snakemake, RecommendSettings) as job:
-    loaders, quality, training = job.input("loaders"), job.input("quality"), job.optional_input("training")
-    job.note(recommend_loader(job.settings, loaders=loaders, quality=quality, training=training, out=job.out))
+    loaders, quality, check = job.input("loaders"), job.input("quality"), job.input("check")
+    job.note(recommend_loader(job.settings, loaders, quality, check, job.optional_input("training"), out=job.out))

@@ -4,11 +4,11 @@ import json
 
 from rankings import BASELINE, ranked, repeats
 
+from feedbench.studies.advice.capacity import TrainingJob
 from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.pipeline import Pipeline
 from feedbench.studies.advice.recommendation import decide
 from feedbench.studies.advice.settings import Node
-from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.settings import Limits
 
 NODE = Node(accelerators=1, cores=None, python_share=0.0)
@@ -27,9 +27,11 @@ def given(rate, **watched):
     return Demand(rate, "measured" if watched else "assumed", "advice.demand", True, **watched)
 
 
-def advise(field=FIELD, demand=ASSUMED, node=NODE, goal="feed", pipeline=STOCK, change=lambda it: it, **limits):
+def advise(
+    field=FIELD, demand=ASSUMED, node=NODE, goal="feed", pipeline=STOCK, change=lambda it: it, checked=(), **limits
+):
     """As it is read back from recommendation.json."""
     ranking, rows = ranked(*(repeats(*each) for each in field.items()))
     quality = {"raw-256": {"psnr": 33.0, "detail_kept": 0.58}} if goal == "feed" else {}
-    found = decide(change(ranking), rows, Job(demand, node), Limits(**limits), goal, pipeline, quality)
+    found = decide(change(ranking), rows, TrainingJob(demand, node), Limits(**limits), goal, pipeline, quality, checked)
     return json.loads(json.dumps(found, allow_nan=False))

@@ -84,6 +84,7 @@ TINY_LOADERS = {
     "repeats": 2,
     "rounds": 2,
     "seconds": 0.01,
+    "remeasure": False,
 }
 
 

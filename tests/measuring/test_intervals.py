@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from feedbench.measuring.intervals import estimate, turn_ratio
+from feedbench.measuring.intervals import estimate, paired_ratio, rate_of, ratio_of
 
 
 def test_the_interval_is_students_on_the_logarithms():
@@ -37,6 +37,26 @@ def test_scatter_makes_a_run_unstable():
 
 
 def test_pairing_cancels_what_slowed_both():
-    ratio = turn_ratio([200, 100, 20], [100, 50, 10])
+    ratio = paired_ratio([200, 100, 20], [100, 50, 10])
     assert (ratio.low, ratio.median, ratio.high) == pytest.approx((2, 2, 2))
-    assert turn_ratio([1, 8, 99], [1, 2]).median == pytest.approx(2)
+    assert paired_ratio([1, 8, 99], [1, 2]).median == pytest.approx(2)
+
+
+def turns(*seconds, samples=100):
+    return [{"samples": samples, "seconds": each} for each in seconds]
+
+
+def test_a_stall_counts_with_its_whole_length():
+    stalling, steady = turns(0.1, 0.1, 0.1, 1.7), turns(0.25, 0.25, 0.25, 0.25, 9, samples=50)
+    assert rate_of(stalling).median == pytest.approx(400 / 2)
+    assert ratio_of(stalling, steady).median == pytest.approx(1)
+
+
+def test_a_round_that_was_slow_for_both_leaves_no_doubt_of_their_ratio():
+    ratio = ratio_of(turns(1, 3, 1), turns(2, 6, 2))
+    assert (ratio.low, ratio.median, ratio.high) == pytest.approx((2, 2, 2))
+
+
+def test_the_interval_of_a_rate_covers_the_true_one_19_times_in_20():
+    rates = [rate_of(turns(*each)) for each in np.random.default_rng(0).gamma(16, 1 / 16, (2000, 8))]
+    assert np.mean([rate.low <= 100 <= rate.high for rate in rates]) == pytest.approx(0.95, abs=0.015)

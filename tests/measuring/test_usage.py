@@ -3,9 +3,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-import pytest
-
-from feedbench.measuring.usage import MEMORY_KIND, TreeClock, tree_memory_bytes
+from feedbench.measuring.usage import TreeClock
 
 
 @contextmanager
@@ -14,16 +12,6 @@ def child(program):
     with subprocess.Popen([sys.executable, "-uc", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         yield process
-
-
-@pytest.mark.skipif(MEMORY_KIND != "pss", reason="needs the proportional set size")
-def test_memory_counts_shared_pages_once_and_each_workers_own():
-    program = (
-        "import os, sys\nshared = b'x' * 100_000_000\n"
-        "if not os.fork():\n    own = b'y' * 50_000_000\n    print()\nsys.stdin.read()"
-    )
-    with child(program) as process:
-        assert 150e6 < tree_memory_bytes(process.pid) < 190e6
 
 
 BUSY = "import time\nprint(); input()\nwhile time.process_time() < 0.4: pass\nprint(); input()"

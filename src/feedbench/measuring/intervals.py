@@ -1,8 +1,9 @@
-"""Medians with intervals. The repeat is the unit of statistics."""
+"""Medians and rates with intervals. The repeat, or the round of turns, is the unit of statistics."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -11,11 +12,14 @@ CONFIDENCE = 0.95
 UNSTABLE_ABOVE = 0.15
 # Two processes that do the same work can differ by this much for as long as they live.
 _SAME_WITHIN = 0.03
+Turns = Sequence[Mapping[Any, Any]]
+"""One rival's rows, one per round, with their `samples` and `seconds`."""
 
 
 @dataclass(frozen=True)
 class Estimate:
     median: float
+    """For turns, their rate."""
     low: float
     high: float
     spread: float
@@ -46,15 +50,36 @@ def estimate(values: Iterable[float]) -> Estimate:
     return Estimate(median, min(low, median), max(high, median), spread)
 
 
-def turn_estimate(values: Sequence[float]) -> Estimate:
-    """The geometric mean, inside its interval. Short turns are either disturbed or not, so their median would jump."""
-    found = estimate(values)
-    return replace(found, median=math.exp(np.mean(np.log(values))))
+def paired_ratio(values: Sequence[float], peers: Sequence[float]) -> Estimate:
+    """The geometric mean of the ratios of whole repeats. They began together, and one may have left early."""
+    ratios = [value / peer for value, peer in zip(values, peers, strict=False)]
+    return replace(estimate(ratios), median=math.exp(np.mean(np.log(ratios))))
 
 
-def turn_ratio(values: Sequence[float], peers: Sequence[float]) -> Estimate:
-    """Over the rounds in which both had a turn. They began together, and one may have left early."""
-    return turn_estimate([value / peer for value, peer in zip(values, peers, strict=False)])
+def _quotient(above: np.ndarray, below: np.ndarray) -> Estimate:
+    """Of the products of the columns' sums. The interval is the jackknife's, which leaves out one row at a time."""
+    count, value = len(above), float(above.sum(0).prod() / below.sum(0).prod())
+    if count < 2:
+        return Estimate(value, math.nan, math.nan, math.nan)
+    logs = np.log((above.sum(0) - above).prod(1) / (below.sum(0) - below).prod(1))
+    error = math.sqrt((count - 1) * logs.var())
+    half = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * error
+    return Estimate(value, value * math.exp(-half), value * math.exp(half), error * math.sqrt(count))
+
+
+def _columns(turns: Turns) -> np.ndarray:
+    return np.array([[row["samples"], row["seconds"]] for row in turns], float)
+
+
+def rate_of(turns: Turns) -> Estimate:
+    """All samples over all the time. A mean of the turns' rates would make light of a stall."""
+    return _quotient(*np.hsplit(_columns(turns), 2))
+
+
+def ratio_of(turns: Turns, peers: Turns) -> Estimate:
+    """One rate over the other, in the rounds in which both had a turn. One of them may have left early."""
+    rounds = min(len(turns), len(peers))
+    return _quotient(*np.stack([_columns(turns[:rounds]), _columns(peers[:rounds])[:, ::-1]]).transpose(2, 1, 0))
 
 
 def is_slower(ratio: Estimate) -> bool:

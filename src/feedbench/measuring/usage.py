@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,22 +10,6 @@ from pathlib import Path
 import psutil
 
 MEMORY_KIND = "pss" if sys.platform == "linux" else "rss"
-
-
-def _memory_bytes(process: psutil.Process) -> int:
-    with suppress(OSError):
-        for line in Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines():
-            if line.startswith("Pss:"):
-                return int(line.split()[1]) * 1024
-    with suppress(psutil.Error):
-        return int(process.memory_full_info().pss if MEMORY_KIND == "pss" else process.memory_info().rss)
-    return 0
-
-
-def tree_memory_bytes(pid: int | None = None) -> int:
-    """Proportional set size, so that shared pages count once. It stalls the processes: call it outside the clock."""
-    process = psutil.Process(pid)
-    return sum(_memory_bytes(each) for each in (process, *process.children(recursive=True)))
 
 
 def private_bytes(processes: list[psutil.Process]) -> int:
@@ -45,6 +30,13 @@ def idle_seconds() -> float:
     return float(sum(each.idle + getattr(each, "iowait", 0) for each in times))
 
 
+def python_threads_share() -> float:
+    """Of the processor time of this process's other threads, the share of those that Python runs."""
+    seconds = {each.id: each.user_time + each.system_time for each in psutil.Process().threads()}
+    seconds.pop(threading.get_native_id(), None)
+    return float(sum(seconds.get(each.native_id, 0) for each in threading.enumerate()) / (sum(seconds.values()) or 1))
+
+
 class TreeClock:
     """CPU seconds of this process and of the descendants that it has now. One that ends keeps its last count."""
 
@@ -57,3 +49,16 @@ class TreeClock:
             with suppress(psutil.Error):
                 self._children[child] = sum(child.cpu_times()[:2])
         return own + sum(self._children.values())
+
+    def running(self) -> int:
+        """How many workers are computing at this moment, and not waiting: the descendants, or else other threads."""
+        if self._children:
+            stats = [Path(f"/proc/{child.pid}/stat") for child in self._children]
+        else:
+            own = str(threading.get_native_id())
+            stats = [stat for stat in Path("/proc/self/task").glob("*/stat") if stat.parent.name != own]
+        count = 0
+        for stat in stats:
+            with suppress(OSError):
+                count += stat.read_bytes().rpartition(b") ")[2].startswith(b"R")
+        return count

@@ -11,7 +11,7 @@ from feedbench.presenting.summary import Outcome
 from feedbench.workflow.markers import Marker, read_marker
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import closure
-from feedbench.workflow.planning.advice import FORECAST, RECOMMEND
+from feedbench.workflow.planning.advice import CHECK, FORECAST, RECOMMEND
 from feedbench.workflow.planning.loaders import TABULATE
 from feedbench.workflow.tasks import Task
 from feedbench.workflow.view import EXPORT, export_is_current
@@ -19,7 +19,7 @@ from feedbench.workflow.view import EXPORT, export_is_current
 # Data first and the answer last, where the eye lands.
 _ORDER = ("audit", "annotations", "layouts", "training", "network", "convert", "loaders", "advice")
 # What these stages warn of bears on the answer itself.
-_DECIDING = (RECOMMEND.name, FORECAST.name, TABULATE.name)
+_DECIDING = (RECOMMEND.name, CHECK.name, FORECAST.name, TABULATE.name)
 
 
 def _markers(tasks: Iterable[Task]) -> list[Marker]:

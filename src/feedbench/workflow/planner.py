@@ -120,6 +120,11 @@ class Planner:
         """Counts the task as done for this run."""
         self._settled[task] = True
 
+    def reject(self, task: Task) -> None:
+        """Has the task run again. Call it before anything that needs the task is settled."""
+        clear(task)
+        self._settled[task] = False
+
     def settle(self, task: Task) -> bool:
         """Whether the task and all that it spawned are done. One that failed, is damaged or lost an input is cleared.
 

@@ -99,8 +99,12 @@ def test_a_loader_that_would_feed_worse_than_the_baseline_is_passed_over():
     # On 4 cores the baseline gives 4 / (4 ms + 0.22 ms) = 948 samples/s, and these threads 1 / (0.91 + 0.22 ms) = 888.
     field = {BASELINE: [500, 501, 499], ("folder", "original", "threads"): [550, 551, 549]}
     node = Node(accelerators=8, cores=32, python_share=0.2)
-    assert answer(field, node=node)["decision"] == "keep"
-    found = answer(field | {("lmdb", "original", "torch"): [540, 541, 539]}, node=node)
+
+    def in_python(ranking):
+        return ranking.assign(gil_share=(ranking["engine"] == "threads") * 1.0)
+
+    assert answer(field, node=node, change=in_python)["decision"] == "keep"
+    found = answer(field | {("lmdb", "original", "torch"): [540, 541, 539]}, node=node, change=in_python)
     assert (found["decision"], found["engine"]) == ("convert", "torch")
 
 

@@ -10,22 +10,22 @@ from rankings import BASELINE, ranked, repeats
 from feedbench.loading.stores import CATALOGUE_BYTES_PER_SAMPLE, MOST_OPEN_SHARDS, STORES
 from feedbench.notes import Notes
 from feedbench.presenting.figures.forecast import fig_forecast
+from feedbench.studies.advice.capacity import TrainingJob, capacity_of
+from feedbench.studies.advice.check import checked_rows
 from feedbench.studies.advice.demand import Demand, demand_of
 from feedbench.studies.advice.forecast import (
     bucket_cautions,
-    checked_rows,
     forecast_rows,
     network_caution,
     unfit_network,
     utilisation_curves,
 )
-from feedbench.studies.advice.memory import Samples, node_memory_bytes
+from feedbench.studies.advice.memory import DatasetSize, node_memory_bytes
 from feedbench.studies.advice.settings import DemandSettings, Node
-from feedbench.studies.advice.supply import Job, supply_of
 from feedbench.studies.bucket.settings import Link
 from feedbench.studies.loaders.own_augmentation import with_augmentation
 
-SAMPLES = Samples(whole=1000, per_shard=8192)
+SAMPLES = DatasetSize(whole=1000, per_shard=8192)
 NAMES = ("lmdb", "raw-256", "torch")
 
 
@@ -53,7 +53,7 @@ def test_a_bucket_limits_each_node_by_the_size_of_its_samples():
         demand, row = Demand(1000, "assumed", "", True), row_of(whole_bytes=1e8, **changes)
         return list(forecast_rows(row, demand, Node(4, 64, 0.0), [1, 4, 8], {}, SAMPLES, link))
 
-    # Samples of 100 kB at 200 MB/s are 2,000 a second for each node.
+    # DatasetSize of 100 kB at 200 MB/s are 2,000 a second for each node.
     rows = forecast(Link(export_bytes_per_s=2e8))
     assert [(row["limit"], row["utilisation"]) for row in rows] == [("compute", 1), ("bucket", 0.5), ("bucket", 0.5)]
     (caution,) = bucket_cautions(rows)
@@ -64,9 +64,9 @@ def test_a_bucket_limits_each_node_by_the_size_of_its_samples():
 
 def test_more_cores_do_not_help_a_loader_that_waits_for_the_disk():
     ranking, _ = ranked(repeats(("lmdb", "raw-256", "torch"), [400, 400], page_cache="cold"))
-    supply = supply_of({**ranking.iloc[0], "cpu_s_per_sample": 1e-4})
-    assert supply.rate(64, 4, 0) == pytest.approx(100)
-    assert supply.cores_for(900, 4, 0) == math.inf
+    capacity = capacity_of({**ranking.iloc[0], "cpu_s_per_sample": 1e-4})
+    assert capacity.rate(64, 4, 0) == pytest.approx(100)
+    assert capacity.cores_for(900, 4, 0) == math.inf
 
 
 def test_a_profile_on_a_cpu_does_not_forecast_the_network_of_accelerators():
@@ -83,19 +83,19 @@ def test_a_network_that_limits_the_utilisation_is_a_warning():
 
 
 def test_a_loader_is_capped_where_more_workers_were_shown_not_to_help():
-    supply = supply_of(row_of(cores=64, worker_cap=True))
-    assert (supply.rate(64, 1, 0), supply.rate(8, 8, 0)) == pytest.approx((1000, 500))
-    assert supply.obstacle(1) == "one process of this loader"
+    capacity = capacity_of(row_of(cores=64, worker_cap=True))
+    assert (capacity.rate(64, 1, 0), capacity.rate(8, 8, 0)) == pytest.approx((1000, 500))
+    assert capacity.obstacle(1) == "one process of this loader"
 
 
 @pytest.mark.parametrize("cpu_s", [1e-3, 5e-4])
 def test_one_worker_that_won_on_a_busy_machine_is_no_cap(cpu_s):
-    supply = supply_of(row_of(workers=1, cpu_s_per_sample=cpu_s, worker_cap=False))
-    assert supply.rate(512, 8, 0) == pytest.approx(64_000)
+    capacity = capacity_of(row_of(workers=1, cpu_s_per_sample=cpu_s, worker_cap=False))
+    assert capacity.rate(512, 8, 0) == pytest.approx(64_000)
 
 
 def test_on_a_busy_machine_the_loaders_own_processor_time_counts():
-    assert supply_of(row_of(cpu_s_per_sample=1e-3, free_cores=1.0)).rate(2, 1, 0) == pytest.approx(2000)
+    assert capacity_of(row_of(cpu_s_per_sample=1e-3, free_cores=1.0)).rate(2, 1, 0) == pytest.approx(2000)
 
 
 @pytest.mark.parametrize(
@@ -108,9 +108,9 @@ def test_on_a_busy_machine_the_loaders_own_processor_time_counts():
     ],
 )
 def test_the_memory_counts_the_shards_that_each_reading_process_holds_open(store, engine, shards, held):
-    row, samples = row_of(store=store, engine=engine, page_cache="cold"), Samples(shards * 8192, 8192)
+    row, samples = row_of(store=store, engine=engine, page_cache="cold"), DatasetSize(shards * 8192, 8192)
     rank = 1e9 + CATALOGUE_BYTES_PER_SAMPLE * samples.whole + held * STORES[store].open_shard_bytes
-    assert node_memory_bytes(row, Job(ASSUMED, Node(8, 128, 0.2)), samples) == 8 * rank
+    assert node_memory_bytes(row, TrainingJob(ASSUMED, Node(8, 128, 0.2)), samples) == 8 * rank
 
 
 def test_a_watched_loop_sets_the_demand_before_a_fitted_series(tmp_path):
@@ -131,7 +131,7 @@ def test_a_watched_loop_sets_the_demand_before_a_fitted_series(tmp_path):
 def test_the_check_tells_drift_from_a_wrong_forecast(free, explained):
     names, notes = dict(zip(("store", "encoding", "engine"), NAMES, strict=True)), Notes()
     row = names | {"cores": 2, "ranks": 1, "measured_utilisation": 0.62, "free_samples_per_s": free}
-    found = checked_rows([row], {NAMES: row_of()}, Job(given(1250), NODE), notes).iloc[0]
+    found = checked_rows([row], {NAMES: row_of()}, TrainingJob(given(1250), NODE), notes).iloc[0]
     assert found[["predicted_utilisation", "paired_utilisation"]].tolist() == pytest.approx([0.8, free / 1250])
     assert ("ran at 80% of its earlier rate" in notes.warnings[0]) == explained
 
@@ -139,7 +139,9 @@ def test_the_check_tells_drift_from_a_wrong_forecast(free, explained):
 def test_the_check_is_held_against_the_rate_without_the_added_augmentation():
     ranking = with_augmentation(ranked(repeats(BASELINE, [500, 500]), repeats(NAMES, [1000, 1000]))[0], 0.5)
     row = row_of() | {"ranks": 1, "measured_utilisation": 0.8, "free_samples_per_s": 1000}
-    found = checked_rows([row], {NAMES: ranking.query("store == 'lmdb'").iloc[0]}, Job(given(1250), NODE), Notes())
+    found = checked_rows(
+        [row], {NAMES: ranking.query("store == 'lmdb'").iloc[0]}, TrainingJob(given(1250), NODE), Notes()
+    )
     assert found.loc[0, ["predicted_utilisation", "as_forecast"]].tolist() == [pytest.approx(0.8), False]
 
 
@@ -149,7 +151,9 @@ def curves_for(job):
 
 
 def test_a_curve_rises_with_the_cores_and_is_assumed_beyond_the_measured_ones():
-    curves = curves_for(Job(given(1000), replace(NODE, accelerators=4, cores=6))).set_index("cores_per_accelerator")
+    curves = curves_for(TrainingJob(given(1000), replace(NODE, accelerators=4, cores=6))).set_index(
+        "cores_per_accelerator"
+    )
     # A core gives 500 samples/s.
     assert curves["utilisation"].tolist() == pytest.approx((curves.index / 2).map(lambda share: min(share, 1)).tolist())
     assert (curves["loader_basis"] == "fitted").tolist() == (curves.index <= 0.5).tolist()
@@ -159,8 +163,8 @@ def test_a_curve_rises_with_the_cores_and_is_assumed_beyond_the_measured_ones():
 def test_the_figure_names_a_network_that_undoes_the_gain(tmp_path):
     rows = forecast_rows(row_of(), ASSUMED, NODE, [1, 8], {8: {"efficiency": 0.5, "basis": "fitted"}}, SAMPLES)
     pd.DataFrame(rows).to_csv(tmp_path / "forecast.csv")
-    curves_for(Job(ASSUMED, NODE)).to_csv(tmp_path / "utilisation.csv")
-    checked_rows([], {}, Job(ASSUMED, NODE), Notes()).to_csv(tmp_path / "check.csv")
+    curves_for(TrainingJob(ASSUMED, NODE)).to_csv(tmp_path / "utilisation.csv")
+    checked_rows([], {}, TrainingJob(ASSUMED, NODE), Notes()).to_csv(tmp_path / "check.csv")
     assert fig_forecast(*(tmp_path / f"{name}.csv" for name in ("utilisation", "forecast", "check"))).get_label() == (
         "With 2 cores per accelerator, raw-256 allows 100% utilisation; on 8 accelerators the network allows only 50%"
     )

@@ -135,7 +135,8 @@ def test_a_gain_that_the_augmentation_would_eat_is_not_promised_nor_paid_for_in_
 
 def test_an_augmentation_of_unknown_cost_makes_the_gain_an_upper_bound():
     found = advise(LADDER, given(800), pipeline=OWN)
-    assert "for at most 1,000 samples/s" in found["sentences"][0]
+    # Equal work at 1,000, 1,030 and 970 samples/s.
+    assert "for at most 999 samples/s" in found["sentences"][0]
     assert "Set loaders.transform" in found["cautions"][0]
 
 
@@ -155,3 +156,33 @@ def test_the_export_follows_the_rung_also_within_a_named_store(tmp_path, store, 
     write_table(rows, tmp_path / "loaders.csv")
     settings = SimpleNamespace(store=store, encoding=None, limits=Limits())
     assert choose_form(settings, tmp_path, tmp_path)[0].encoding == encoding
+
+
+@pytest.mark.parametrize(("gil_share", "rung"), [(0, "every_pixel"), (1, "larger")])
+def test_only_pythons_own_threads_wait_for_the_training_loop(gil_share, rung):
+    # A sample takes 2 ms of a core and 0.1 ms of the loop: 8 / 2.1 ms = 3,810/s, or 1 / (2 / 8 + 0.1 ms) = 2,857/s.
+    node = replace(NODE, cores=8, python_share=0.3)
+    found = advise(LADDER, given(3000), node, change=lambda ranking: ranking.assign(gil_share=gil_share))
+    assert rung_of(found) == rung
+
+
+def check_of(encoding, measured, status="ok"):
+    names = {"store": "folder" if encoding == "original" else "lmdb", "encoding": encoding, "engine": "threads"}
+    return names | {"predicted_utilisation": 1.0, "measured_utilisation": measured, "status": status}
+
+
+@pytest.mark.parametrize(
+    ("free_cores", "checked", "doubt"),
+    [
+        (2, [check_of("raw-256", 0.5), check_of("original", 0.95)], None),
+        (2, [check_of("original", 0.38)], "reached 38% utilisation where 100% was forecast"),
+        (2, [check_of("original", None, "hung")], "could not run (hung)"),
+        (0.9, [], "only 0.9 of 2 cores"),
+    ],
+)
+def test_a_failed_check_or_a_busy_machine_opens_the_answer(free_cores, checked, doubt):
+    found = advise(LADDER, given(800), change=lambda ranking: ranking.assign(free_cores=free_cores), checked=checked)
+    assert (found["reliable"], len(found["cautions"])) == (not doubt, bool(doubt))
+    if doubt:
+        assert doubt in found["cautions"][0]
+        assert found["sentences"][0].startswith(found["cautions"][0])

@@ -12,6 +12,7 @@ def ranking(cores, **rates):
     baseline = cores / 0.004
     rows = [
         {"store": "source" if engine == "imagefolder" else "lmdb", "engine": engine, "stage": "confirm"}
+        | {"gil_share": 0.0}
         | {"workers": cores, "cores": cores, "samples_per_s": rate, "cpu_s_per_sample": cores / rate}
         | {"speedup": rate / baseline, "speedup_low": rate / baseline / 2}
         for engine, rate in (rates | {"imagefolder": baseline}).items()

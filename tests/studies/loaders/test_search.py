@@ -12,7 +12,7 @@ from feedbench.studies.loaders.decisions import best_setting, by_setting, open_s
 from feedbench.studies.loaders.factors import screened_candidates, screened_pairs
 from feedbench.studies.loaders.finalists import choose, with_combinations
 from feedbench.studies.loaders.results import bottlenecks, fit_rows
-from feedbench.studies.loaders.settings import Limits, Wishes
+from feedbench.studies.loaders.settings import FinalistRules, Limits
 from feedbench.studies.loaders.trial import CANDIDATE
 
 RAW, JPEG = ("lmdb", "raw-256", "threads"), ("lmdb", "jpeg-256-90", "threads")
@@ -81,9 +81,11 @@ def test_each_store_encoding_and_engine_is_screened_and_little_else(absent):
     assert ("lmdb" if absent else "hdf5_packed", "raw-256", "threads") in screened
 
 
-def finalists(rates, count=1, field=(), **wishes):
-    ranking, rows = ranked(*(repeats(each, [rate], "screen") for each, rate in rates.items()))
-    chosen = choose(with_combinations(ranking, rows, field), Wishes(count, Limits(), 336, **wishes))
+def finalists(rates, count=1, field=(), augment_share=0, gil_share=0, **rules):
+    ranking, rows = ranked(*(repeats(each, [rate], "screen", gil_share=gil_share) for each, rate in rates.items()))
+    chosen = choose(
+        with_combinations(ranking, rows, field), FinalistRules(count, Limits(), 336, **rules), augment_share
+    )
     return set(chosen[CANDIDATE].itertuples(index=False, name=None))
 
 
@@ -113,9 +115,16 @@ def test_an_engine_that_clearly_loses_is_not_tuned(rate, tuned):
     assert (rival in finalists(SCREENED | {rival: rate}, rival_share=0.6)) == tuned
 
 
-def test_under_the_users_own_augmentation_each_kind_of_copy_has_a_finalist_with_processes():
-    chosen = finalists(SCREENED, field=FIELD, own_augmentation=True)
-    assert chosen >= {("hdf5_packed", name, "torch") for name in ENCODINGS}
+@pytest.mark.parametrize(("share", "engine"), [(0.4, "torch"), (0.03, "threads"), (math.nan, "threads")])
+def test_only_a_real_augmentation_of_the_users_own_makes_processes_the_finalists(share, engine):
+    chosen = finalists(SCREENED, field=FIELD, augment_share=share, adds_augmentation=True)
+    assert chosen >= {("hdf5_packed", name, engine) for name in ENCODINGS}
+
+
+@pytest.mark.parametrize("gil_share", [0, 1])
+def test_slower_processes_are_kept_in_reserve_only_for_threads_that_run_python(gil_share):
+    chosen = finalists(SCREENED, gil_share=gil_share, rival_share=0.75)
+    assert (("hdf5_packed", "jpeg-256-90", "torch") in chosen) == bool(gil_share)
 
 
 def test_a_candidate_that_was_screened_later_is_levelled_by_the_baseline_beside_it():
@@ -168,7 +177,10 @@ def test_pairing_cancels_a_slow_round():
 
 def test_confirmed_rates_replace_a_lucky_screening():
     ranking, _ = ranked(repeats(RAW, [9999], "screen"), repeats(RAW, [100, 110, 121]))
-    assert ranking.loc[0, ["stage", "samples_per_s"]].tolist() == ["confirm", pytest.approx(110)]
+    assert ranking.loc[0, ["stage", "samples_per_s"]].tolist() == [
+        "confirm",
+        pytest.approx(3 / (1 / 100 + 1 / 110 + 1 / 121)),
+    ]
 
 
 def test_a_screened_rate_is_set_beside_the_baselines_screened_rate():

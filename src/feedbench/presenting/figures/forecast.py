@@ -11,8 +11,8 @@ from matplotlib.ticker import PercentFormatter
 
 from feedbench.presenting.figures.loaders import NOTHING
 from feedbench.presenting.figures.style import BLACK, RED, RUNG_COLOURS, empty, headline, narrow_panels, plain_log
+from feedbench.studies.advice.capacity import TARGET_UTILISATION
 from feedbench.studies.advice.ladder import TITLES
-from feedbench.studies.advice.supply import TARGET_UTILISATION
 from feedbench.studies.loaders.trial import CANDIDATE
 from feedbench.tables.results import read_table
 from feedbench.units import counted

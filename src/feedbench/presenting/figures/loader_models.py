@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -57,8 +56,13 @@ def _panels(
     return figure, zip(axes, fits.itertuples(), rows, strict=True)
 
 
-def _draw(axis: Axes, fit: Any, values: Any, curve: tuple[np.ndarray, np.ndarray], note: str) -> None:
-    style, middle = candidate_look(fit), values.agg(geometric_mean)
+def _rates(rows: pd.DataFrame, along: str) -> "pd.Series[float]":
+    sums = rows.groupby(along)[["samples", "seconds"]].sum()
+    return sums["samples"] / sums["seconds"]
+
+
+def _draw(axis: Axes, fit: Any, middle: Any, values: Any, curve: tuple[np.ndarray, np.ndarray], note: str) -> None:
+    style = candidate_look(fit)
     axis.errorbar(
         middle.index, middle, np.abs([middle - values.min(), values.max() - middle]), linestyle="", capsize=2, **style
     )
@@ -79,7 +83,7 @@ def fig_worker_scaling(ranking_csv: Path, loader_fits_csv: Path, loaders_csv: Pa
         curve = workers, np.fmin(fit.samples_per_s_per_worker * workers, fit.max_samples_per_s)
         note = f"saturates at {fit.saturation_workers:.1f}" if fit.saturation_workers > 0 else "no saturation shown"
         note = note if fit.points > 2 else "only two points"
-        _draw(axis, fit, rows.groupby("workers")["samples_per_s"], curve, note)
+        _draw(axis, fit, _rates(rows, "workers"), rows.groupby("workers")["samples_per_s"], curve, note)
         axis.set(xlabel="workers", ylabel="samples/s")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
     best = next(fits.itertuples())
@@ -99,7 +103,8 @@ def fig_batch_time(ranking_csv: Path, loader_fits_csv: Path, loaders_csv: Path) 
         sizes = np.array([0, rows["batch_size"].max() * 1.05])
         note = f"{format_seconds(fit.time_per_sample_s)} per sample\n+ {format_seconds(fit.time_fixed_s)} per batch"
         times = (1e3 * rows["batch_size"] / rows["samples_per_s"]).groupby(rows["batch_size"])
-        _draw(axis, fit, times, (sizes, 1e3 * (fit.time_per_sample_s * sizes + fit.time_fixed_s)), note)
+        rates, line = _rates(rows, "batch_size"), 1e3 * (fit.time_per_sample_s * sizes + fit.time_fixed_s)
+        _draw(axis, fit, 1e3 * rates.index.to_series() / rates, times, (sizes, line), note)
         axis.set(xlabel="batch size", ylabel="ms per batch")
     best: Any = next(fits.itertuples())
     return headline(

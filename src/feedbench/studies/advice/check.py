@@ -9,21 +9,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.files import read_json, write_json
+import pandas as pd
+
+from feedbench.files import read_json
 from feedbench.importing import quick_imports
 from feedbench.measuring import hardware
 from feedbench.measuring.processes import Outcome, run_fresh
 from feedbench.notes import Notes
-from feedbench.studies.advice.demand import Demand, demand_of
+from feedbench.studies.advice.capacity import Ranked, RankingRow, TrainingJob, capacity_of
+from feedbench.studies.advice.demand import demand_of
 from feedbench.studies.advice.ladder import Ladder, names_of
 from feedbench.studies.advice.ranks import ENDED, Rank
 from feedbench.studies.advice.settings import CheckSettings, Node
-from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.runs import MEASURED
-from feedbench.studies.loaders.trial import Row, Trial
+from feedbench.studies.loaders.trial import CANDIDATE, Row, Trial, label
 from feedbench.studies.workload.fallback import note_fallback
-from feedbench.tables.results import read_table
+from feedbench.tables.results import read_table, write_table
 from feedbench.terminal import progress
+
+TOLERANCE = 0.1
+"""A forecast of the utilisation that is further off than this has failed its check."""
+_CHECKED = [
+    *(*CANDIDATE, "ranks", "workers", "batch_size", "predicted_utilisation", "paired_utilisation"),
+    *("measured_utilisation", "drift", "as_forecast", "device", "status", "machine", "cpu", "cores"),
+    *("file_system", "versions"),
+]
 
 
 def consume_afresh(
@@ -64,24 +74,60 @@ def _check(settings: CheckSettings, finalist: dict[str, Any], demand: float, mac
     return row | found | {"loader_gpu_bytes": slowest["loader_gpu_bytes"], "status": "ok"}
 
 
-def _worth_checking(settings: CheckSettings, loaders: Path, demand: Demand) -> list[tuple[str, ...]]:
+def _worth_checking(
+    settings: CheckSettings, ranking: pd.DataFrame, rows: pd.DataFrame, job: TrainingJob
+) -> list[tuple[str, ...]]:
     """The ladder is that of this machine, so that describing another node measures nothing again."""
-    ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
-    job = Job(demand, Node(settings.accelerators, None, settings.python_share))
     ladder = Ladder(ranking, rows, job, settings.limits, settings.size, "feed")
     wanted = (ladder.best_converted(), ladder.fastest if settings.with_fastest else None, ladder.baseline)
     return list(dict.fromkeys(names_of(each) for each in wanted if each and each["stage"] == "confirm"))
 
 
+def _as_checked(candidate: RankingRow) -> RankingRow:
+    """The check runs a loader as it was timed, without any augmentation that was added by calculation."""
+    if not (augment_s := candidate.get("augment_s", 0)) > 0:
+        return candidate
+    rate = candidate["warm_samples_per_s"] * candidate["bare_samples_per_s"] / candidate["samples_per_s"]
+    cpu_s = candidate["cpu_s_per_sample"] - augment_s
+    gil_share = max(0, candidate["gil_share"] * candidate["cpu_s_per_sample"] - augment_s) / cpu_s
+    return {**candidate, "warm_samples_per_s": rate, "cpu_s_per_sample": cpu_s, "gil_share": gil_share, "augment_s": 0}
+
+
+def checked_rows(rows: list[Row], ranked: Ranked, job: TrainingJob, notes: Notes) -> pd.DataFrame:
+    """Sets beside each measured utilisation the forecast, and the forecast from the rate of that same moment."""
+    wanted = job.demand.samples_per_s
+    for row in rows:
+        candidate, name = ranked[names_of(row)], label(*names_of(row))
+        capacity = capacity_of(_as_checked(candidate), warm=True)
+        row["as_forecast"] = candidate["page_cache"] == "warm" and not candidate.get("augment_s", 0) > 0
+        node = (row["cores"], row["ranks"])
+        row["predicted_utilisation"] = min(capacity.rate(*node, job.python_s) / wanted, 1.0)
+        if (measured := row.get("measured_utilisation")) is None:
+            notes.warn(f"The forecast could not be checked for {name}: {row['status'].rstrip('.')}.")
+            continue
+        row["drift"] = row["free_samples_per_s"] / capacity.rate(*node, 0)
+        row["paired_utilisation"] = min(capacity.sped_up(row["drift"]).rate(*node, job.python_s) / wanted, 1.0)
+        if abs(measured - row["predicted_utilisation"]) > TOLERANCE:
+            drifted = abs(measured - row["paired_utilisation"]) <= TOLERANCE / 2
+            why = f" The loader itself then ran at {row['drift']:.0%} of its earlier rate, which explains that."
+            notes.warn(
+                f"The forecast gives {row['predicted_utilisation']:.0%} utilisation for {name}, but a simulated loop "
+                f"measured {measured:.0%}; see tables/forecast_check.csv.{why * drifted}"
+            )
+    return pd.DataFrame(rows, columns=_CHECKED)
+
+
 def check_forecast(
     settings: CheckSettings, loaders: Path, confirmed: Sequence[Path], training: Path | None, out: Path, machine: str
 ) -> Notes:
-    demand = demand_of(settings, training)
+    ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
+    job = TrainingJob(demand_of(settings, training), Node(settings.accelerators, None, settings.python_share))
     trials = {names_of(each["trial"]): each for folder in confirmed for each in read_json(folder / MEASURED)["trials"]}
-    wanted = progress(_worth_checking(settings, loaders, demand), "check")
-    checked = [_check(settings, trials[names], demand.samples_per_s, machine) for names in wanted]
-    write_json(out / "check.json", checked)
+    wanted = progress(_worth_checking(settings, ranking, rows, job), "check")
+    checked = [_check(settings, trials[names], job.demand.samples_per_s, machine) for names in wanted]
     notes = Notes(failed=any(row["status"] != "ok" for row in checked))
+    ranked = {names_of(each): each for each in ranking.to_dict("records")}
+    write_table(checked_rows(checked, ranked, job, notes), out / "forecast_check.csv")
     if devices := {row["device"] for row in checked if "device" in row}:
         note_fallback(notes, "the forecast's check", planned_gpu=settings.gpu, used_gpu="cuda" in devices)
     return notes

@@ -82,16 +82,15 @@ def consume(
 ) -> Iterator[dict[str, object] | None]:
     if rank.cores:
         os.sched_setaffinity(0, rank.cores)
-    engine = engine_maker(trial)(
-        engine_settings(trial, workers, batch_size, rank=rank.number, world_size=rank.world_size)
-    )
+    # As in `open_loader`, batches for a GPU are made in pinned memory, which saves copying them there.
+    device, place = own_device(rank), {"rank": rank.number, "world_size": rank.world_size}
+    engine = engine_maker(trial)(engine_settings(trial, workers, batch_size, pinned=device.type == "cuda", **place))
     warm_up(engine)
     work, free_bytes = None, 0
     if traits_of(trial.engine).on_gpu:
-        torch.cuda.set_device(own_device(rank))
-        work, free_bytes = DeviceWork(own_device(rank)), torch.cuda.mem_get_info()[0]
+        torch.cuda.set_device(device)
+        work, free_bytes = DeviceWork(device), torch.cuda.mem_get_info()[0]
     engine.start()  # Workers must fork before CUDA starts.
-    device = own_device(rank)
     with closing(endless(engine)) as made, closing(Delivery(device)(made)) as batches:
 
         def take() -> int:

@@ -10,10 +10,10 @@ from feedbench.errors import UserError
 from feedbench.files import read_json
 from feedbench.notes import Notes
 from feedbench.preparing.export.settings import ExportForm, ExportSettings, Tuning
+from feedbench.studies.advice.capacity import TrainingJob
 from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.ladder import Ladder
 from feedbench.studies.advice.settings import Node
-from feedbench.studies.advice.supply import Job
 from feedbench.studies.loaders.ranking import within_limits
 from feedbench.studies.loaders.settings import Limits
 from feedbench.studies.loaders.trial import SOURCE
@@ -49,7 +49,7 @@ def _best_matching(
     matching = within_limits(named, limits.disk_budget, limits.min_psnr)
     if matching.empty:
         raise UserError(f"config key export.{key}: no measured {value} is within the limits; name store and encoding.")
-    job = Job(Demand(**answer["demand"]), Node(**answer["node"]))
+    job = TrainingJob(Demand(**answer["demand"]), Node(**answer["node"]))
     # A form that was no finalist has only its brief timing, which must not cost the user pixels for all that.
     ladder = Ladder(matching.assign(stage="confirm"), rows, job, limits, answer["size"], answer["goal"])
     return _form_of(ladder.best_converted() or matching.iloc[0].to_dict())

@@ -1,4 +1,4 @@
-"""What compute, the network and the loader each allow on 1 to N accelerators, and the check of that."""
+"""What compute, the network and the loader each allow on 1 to N accelerators."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,11 +11,11 @@ import pandas as pd
 
 from feedbench.files import read_json
 from feedbench.notes import Notes
+from feedbench.studies.advice.capacity import TARGET_UTILISATION, Ranked, RankingRow, TrainingJob, capacity_of
 from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.ladder import names_of
-from feedbench.studies.advice.memory import Samples, node_memory_bytes
+from feedbench.studies.advice.memory import DatasetSize, node_memory_bytes
 from feedbench.studies.advice.settings import ForecastSettings, Node
-from feedbench.studies.advice.supply import TARGET_UTILISATION, Job, RankingRow, supply_of
 from feedbench.studies.bucket.settings import LINK_FILE, Link
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
@@ -27,15 +27,9 @@ _COLUMNS = [
     *("disk_bytes", "memory_bytes", "convert_s", "compute_basis", "network_basis", "loader_basis", "size_basis"),
     "bucket_samples_per_s",
 ]
-_CHECKED = [
-    *(*CANDIDATE, "ranks", "workers", "batch_size", "predicted_utilisation", "paired_utilisation"),
-    *("measured_utilisation", "drift", "as_forecast", "device", "status", "machine", "cpu", "cores"),
-    *("file_system", "versions"),
-]
 _CURVES = ["rung", "recommended", *CANDIDATE, "cores_per_accelerator", "utilisation", "loader_basis"]
 _ROLES = {"every_pixel": "keeps pixels", "larger": "larger copy", "smaller": "smaller copy", "fastest": "fastest"}
-_TOLERANCE, _NO_LINK = 0.1, Link()
-Ranked = Mapping[tuple[str, ...], RankingRow]
+_NO_LINK = Link()
 
 
 def _basis(candidate: RankingRow, cores: float) -> str:
@@ -55,15 +49,15 @@ def forecast_rows(
     node: Node,
     counts: list[int],
     scaling: Mapping[int, Row],
-    samples: Samples,
+    samples: DatasetSize,
     link: Link = _NO_LINK,
 ) -> Iterator[Row]:
     """`scaling` has the network's efficiency and its basis for the counts at which it is known."""
-    supply, wanted = supply_of(candidate), demand.samples_per_s
+    capacity, wanted = capacity_of(candidate), demand.samples_per_s
     cores, python_s = node.cores or candidate["cores"], node.python_share / wanted
     for count in counts:
         ranks, point = min(count, node.accelerators), scaling.get(count)
-        rates = {"compute": count * wanted, "loader": count * supply.rate(cores, ranks, python_s)}
+        rates = {"compute": count * wanted, "loader": count * capacity.rate(cores, ranks, python_s)}
         rates |= {"network": count * wanted * point["efficiency"]} if point else {}
         if math.isfinite(fetched := bucket_limit(candidate, link, samples.whole)):
             rates["bucket"] = count * fetched / ranks
@@ -76,9 +70,11 @@ def forecast_rows(
             "utilisation": rates[limit] / rates["compute"],
             "limit": limit,
             "cores_per_accelerator": cores / ranks,
-            "cores_needed_per_accelerator": supply.cores_for(TARGET_UTILISATION * wanted, ranks, python_s),
+            "cores_needed_per_accelerator": capacity.cores_for(TARGET_UTILISATION * wanted, ranks, python_s),
             "disk_bytes": candidate["whole_bytes"],
-            "memory_bytes": node_memory_bytes(candidate, Job(demand, replace(node, accelerators=ranks)), samples),
+            "memory_bytes": node_memory_bytes(
+                candidate, TrainingJob(demand, replace(node, accelerators=ranks)), samples
+            ),
             "convert_s": candidate["whole_convert_s"] / cores,
             "compute_basis": demand.basis,
             "network_basis": point["basis"] if point else "not modelled",
@@ -87,7 +83,7 @@ def forecast_rows(
         }
 
 
-def utilisation_curves(options: Sequence[RankingRow], ranked: Ranked, job: Job) -> pd.DataFrame:
+def utilisation_curves(options: Sequence[RankingRow], ranked: Ranked, job: TrainingJob) -> pd.DataFrame:
     """What each rung allows on a full node, from a quarter of a core per accelerator to beyond what any needs."""
     candidates, ranks = [ranked[names_of(option)] for option in options], job.node.accelerators
     given = [job.cores(each) / ranks for each in candidates]
@@ -98,7 +94,7 @@ def utilisation_curves(options: Sequence[RankingRow], ranked: Ranked, job: Job) 
         {
             **option,
             "cores_per_accelerator": share,
-            "utilisation": min(1, supply_of(candidate).rate(share * ranks, ranks, job.python_s) / wanted),
+            "utilisation": min(1, capacity_of(candidate).rate(share * ranks, ranks, job.python_s) / wanted),
             "loader_basis": _basis(candidate, share * ranks),
         }
         for option, candidate in zip(options, candidates, strict=True)
@@ -148,45 +144,11 @@ def _scaling(network: Path | None, demand: Demand, notes: Notes) -> dict[int, Ro
     return {point["ranks"]: point for point in scaling["points"] if point["efficiency"]} if scaling else {}
 
 
-def _as_checked(candidate: RankingRow) -> RankingRow:
-    """The check runs a loader as it was timed, without any augmentation that was added by calculation."""
-    if not (augment_s := candidate.get("augment_s", 0)) > 0:
-        return candidate
-    rate = candidate["warm_samples_per_s"] * candidate["bare_samples_per_s"] / candidate["samples_per_s"]
-    cpu_s = candidate["cpu_s_per_sample"] - augment_s
-    return {**candidate, "warm_samples_per_s": rate, "cpu_s_per_sample": cpu_s, "augment_s": 0}
-
-
-def checked_rows(rows: list[Row], ranked: Ranked, job: Job, notes: Notes) -> pd.DataFrame:
-    """Sets beside each measured utilisation the forecast, and the forecast from the rate of that same moment."""
-    wanted = job.demand.samples_per_s
-    for row in rows:
-        candidate, name = ranked[names_of(row)], label(*names_of(row))
-        supply = supply_of(_as_checked(candidate), warm=True)
-        row["as_forecast"] = candidate["page_cache"] == "warm" and not candidate.get("augment_s", 0) > 0
-        node = (row["cores"], row["ranks"])
-        row["predicted_utilisation"] = min(supply.rate(*node, job.python_s) / wanted, 1.0)
-        if (measured := row.get("measured_utilisation")) is None:
-            notes.warn(f"The forecast could not be checked for {name}: {row['status'].rstrip('.')}.")
-            continue
-        row["drift"] = row["free_samples_per_s"] / supply.rate(*node, 0)
-        row["paired_utilisation"] = min(supply.sped_up(row["drift"]).rate(*node, job.python_s) / wanted, 1.0)
-        if abs(measured - row["predicted_utilisation"]) > _TOLERANCE:
-            drifted = abs(measured - row["paired_utilisation"]) <= _TOLERANCE / 2
-            why = f" The loader itself then ran at {row['drift']:.0%} of its earlier rate, which explains that."
-            notes.warn(
-                f"The forecast gives {row['predicted_utilisation']:.0%} utilisation for {name}, but a simulated loop "
-                f"measured {measured:.0%}; see tables/forecast_check.csv.{why * drifted}"
-            )
-    return pd.DataFrame(rows, columns=_CHECKED)
-
-
 def make_forecast(
     settings: ForecastSettings,
     sample: Path,
     loaders: Path,
     recommendation: Path,
-    check: Path,
     network: Path | None,
     out: Path,
     bucket: Path | None = None,
@@ -194,7 +156,7 @@ def make_forecast(
     notes, answer = Notes(), read_json(recommendation / "recommendation.json")
     ranked = {names_of(each): each for each in read_table(loaders / "ranking.csv").to_dict("records")}
     link = Link(**read_json(bucket / LINK_FILE)) if bucket else _NO_LINK
-    job = Job(Demand(**answer["demand"]), settings.node)
+    job = TrainingJob(Demand(**answer["demand"]), settings.node)
     scaling = _scaling(network, job.demand, notes)
     if caution := network_caution(scaling):
         notes.warn(caution)
@@ -204,7 +166,7 @@ def make_forecast(
     for role, each in [*roles, ("baseline", answer["baseline"])]:
         if each:
             shown.setdefault(names_of(each), role)
-    samples = Samples(read_json(sample / "sample.json")["whole_count"], settings.shard_samples)
+    samples = DatasetSize(read_json(sample / "sample.json")["whole_count"], settings.shard_samples)
     rows = [
         {"role": role, **row}
         for names, role in shown.items()
@@ -214,6 +176,4 @@ def make_forecast(
     table = pd.DataFrame(rows, columns=_COLUMNS).assign(demand_source=job.demand.source, demo=answer["demo"])
     write_table(table, out / "forecast.csv")
     write_table(utilisation_curves(answer["options"], ranked, job), out / "utilisation.csv")
-    checked = checked_rows(read_json(check / "check.json"), ranked, job, notes)
-    write_table(checked, out / "forecast_check.csv")
     return notes

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.studies.advice.capacity import TARGET_UTILISATION, RankingRow, TrainingJob
 from feedbench.studies.advice.settings import Goal
-from feedbench.studies.advice.supply import TARGET_UTILISATION, Job, RankingRow
 from feedbench.studies.loaders.ranking import is_tied, simplest, within_limits
 from feedbench.studies.loaders.settings import Limits
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE
@@ -65,7 +65,7 @@ def _kept(candidate: RankingRow) -> tuple[float, float]:
 
 class Ladder:
     def __init__(
-        self, ranking: pd.DataFrame, rows: pd.DataFrame, job: Job, limits: Limits, size: int, goal: Goal
+        self, ranking: pd.DataFrame, rows: pd.DataFrame, job: TrainingJob, limits: Limits, size: int, goal: Goal
     ) -> None:
         self.job, self.goal, self._rows, self.limits = job, goal, rows, limits
         self.baseline: RankingRow | None = next(iter(ranking[ranking["store"] == SOURCE].to_dict("records")), None)

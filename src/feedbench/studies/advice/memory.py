@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from feedbench.loading.stores import CATALOGUE_BYTES_PER_SAMPLE, MOST_OPEN_SHARDS, STORES
-from feedbench.studies.advice.supply import Job, RankingRow
+from feedbench.studies.advice.capacity import RankingRow, TrainingJob
 from feedbench.studies.loaders.baselines import traits_of
 
 _RATED_SAMPLES = 8192
@@ -12,13 +12,13 @@ _RATED_SAMPLES = 8192
 
 
 @dataclass(frozen=True)
-class Samples:
+class DatasetSize:
     whole: int
     per_shard: int
     """The most in a shard of the export."""
 
 
-def _open_shards_bytes(candidate: RankingRow, samples: Samples) -> float:
+def _open_shards_bytes(candidate: RankingRow, samples: DatasetSize) -> float:
     """In one reading process, once an epoch has touched every shard."""
     kind = STORES[candidate["store"]]
     shards = 1 if kind.one_file else max(1, math.ceil(samples.whole / samples.per_shard))
@@ -26,7 +26,7 @@ def _open_shards_bytes(candidate: RankingRow, samples: Samples) -> float:
     return each * min(shards, 1 if kind.streams else MOST_OPEN_SHARDS)
 
 
-def node_memory_bytes(candidate: RankingRow, job: Job, samples: Samples) -> int:
+def node_memory_bytes(candidate: RankingRow, job: TrainingJob, samples: DatasetSize) -> int:
     """Each rank's loader with its catalogue and its open shards, and the page cache that a warm rate relies on."""
     rank = candidate["peak_memory_bytes"]
     if candidate["store"] in STORES:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from feedbench.studies.advice.capacity import RankingRow
 from feedbench.studies.advice.settings import Context
-from feedbench.studies.advice.supply import RankingRow
 from feedbench.studies.loaders.trial import SOURCE
 from feedbench.units import counted
 

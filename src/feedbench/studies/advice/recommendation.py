@@ -1,7 +1,7 @@
 """The stage that writes recommendation.json: the ladder, the rung to take within the user's limits, and why."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,15 @@ import pandas as pd
 from feedbench.files import write_json
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.notes import Notes
+from feedbench.studies.advice.capacity import RankingRow, TrainingJob
+from feedbench.studies.advice.cautions import doubt_of, gpu_cautions, job_cautions
 from feedbench.studies.advice.demand import demand_of
-from feedbench.studies.advice.gpu_cautions import gpu_cautions
 from feedbench.studies.advice.ladder import TITLES, Ladder, Rung, names_of
 from feedbench.studies.advice.pipeline import Pipeline, pipeline_of
-from feedbench.studies.advice.settings import Goal, RecommendSettings
-from feedbench.studies.advice.supply import Job, RankingRow
+from feedbench.studies.advice.settings import DOUBTED, Goal, RecommendSettings
 from feedbench.studies.advice.wording import Quality, Wording, binding_limit
 from feedbench.studies.loaders.settings import Limits
-from feedbench.studies.loaders.trial import USER
+from feedbench.studies.loaders.trial import USER, Row
 from feedbench.tables.results import read_table
 
 RECOMMENDATION_VERSION = 1
@@ -62,33 +62,16 @@ def _option(rung: Rung, ladder: Ladder, choice: RankingRow | None, quality: Qual
     }
 
 
-def _cautions(ladder: Ladder, pipeline: Pipeline, own_workers: int | None) -> Iterator[str]:
-    demand = ladder.job.demand
-    if demand.on_cpu:
-        yield "The demand comes from training on the CPU. An accelerator will want more: set advice.demand."
-    if pipeline.upper_bound:
-        yield (
-            "Your loader's decoding could not be told from its augmentation, so the speed-ups leave the augmentation "
-            "out and may be far too high. Set loaders.transform to time every candidate with it."
-        )
-    if ladder.baseline and ladder.contradicted(own_workers):
-        cure = "check advice.cores_per_node and advice.accelerators_per_node, and measure on a training node"
-        cure = cure if pipeline.own_loader else "set loaders.baseline to measure your own pipeline"
-        yield (
-            f"Your watched job reached {demand.utilisation:.0%} utilisation, but the baseline is forecast to allow "
-            f"{ladder.job.utilisation(ladder.baseline):.0%}. Something that was not measured holds it back, and may "
-            f"eat the gain: {cure}."
-        )
-
-
 def decide(
     ranking: pd.DataFrame,
     rows: pd.DataFrame,
-    job: Job,
+    job: TrainingJob,
     limits: Limits,
     goal: Goal,
     pipeline: Pipeline,
     quality: Quality,
+    checked: Sequence[Row] = (),
+    remeasure: bool = True,
 ) -> dict[str, Any]:
     ladder = Ladder(ranking, rows, job, limits, pipeline.size, goal)
     baseline, best = ladder.baseline, ladder.best_converted()
@@ -101,6 +84,11 @@ def decide(
         decision, sentences = "keep", wording.keep(baseline, best, will_do)
     else:
         decision, sentences, choice = "convert", wording.convert(best), best
+    cautions = [*job_cautions(ladder, pipeline, own_workers), *(gpu_cautions(choice, rows) if choice else ())]
+    if doubt := doubt_of(ranking, checked, choice):
+        cure = "the next run measures again" if remeasure else "`feedbench clean --timings` has it measured again"
+        cautions.insert(0, f"Do not rely on this answer, since {doubt}; {cure}.")
+        sentences[0] = f"{cautions[0]} {sentences[0]}"
     faithful = next((rung.candidate for rung in ladder.rungs if rung.name == "every_pixel"), None)
     return {
         "format_version": RECOMMENDATION_VERSION,
@@ -108,7 +96,8 @@ def decide(
         **_described(choice),
         "sentences": sentences,
         "covers": pipeline.covers(baseline) if baseline else None,
-        "cautions": [*_cautions(ladder, pipeline, own_workers), *(gpu_cautions(choice, rows) if choice else ())],
+        "cautions": cautions,
+        "reliable": not doubt,
         "binding_limit": binding,
         "best_converted": _described(best) if best else None,
         "keeps_pixels": _described(faithful) if faithful else None,
@@ -123,14 +112,18 @@ def decide(
 
 
 def recommend_loader(
-    settings: RecommendSettings, loaders: Path, quality: Path, training: Path | None, out: Path
+    settings: RecommendSettings, loaders: Path, quality: Path, check: Path, training: Path | None, out: Path
 ) -> Notes:
     ranking, rows, bottlenecks = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders", "bottlenecks"))
     context, own_loader = settings.context, bool((ranking["engine"] == USER).any())
     pipeline = pipeline_of(context, bottlenecks, own_loader)
     losses = read_table(quality / "quality.csv")
     by_encoding = {row["encoding"]: row for row in losses[losses["pipeline"] == context.pipeline].to_dict("records")}
-    job = Job(demand_of(settings, training), settings.node)
-    answer = decide(ranking, rows, job, settings.limits, settings.goal, pipeline, by_encoding)
+    job = TrainingJob(demand_of(settings, training), settings.node)
+    checked: Any = read_table(check / "forecast_check.csv").to_dict("records")
+    limits, goal = settings.limits, settings.goal
+    answer = decide(ranking, rows, job, limits, goal, pipeline, by_encoding, checked, settings.remeasure)
+    if not answer["reliable"]:
+        (out / DOUBTED).touch()
     write_json(out / "recommendation.json", answer | asdict(context))
     return Notes(findings=answer["sentences"], warnings=answer["cautions"])

@@ -7,6 +7,8 @@ from feedbench.settings import Unkeyed
 from feedbench.studies.loaders.settings import Limits
 
 Goal = Literal["feed", "fastest"]
+DOUBTED = "doubted"
+"""A file beside recommendation.json that says that its timings cannot be trusted."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class RecommendSettings(DemandSettings):
     limits: Limits
     context: Context
     goal: Goal
+    remeasure: bool
 
 
 @dataclass(frozen=True)

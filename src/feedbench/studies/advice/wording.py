@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.studies.advice.capacity import FEEDS_FROM, RankingRow, capacity_of, was_crowded_out
 from feedbench.studies.advice.ladder import TITLES, Ladder, names_of
 from feedbench.studies.advice.pipeline import Pipeline
-from feedbench.studies.advice.supply import MARGIN, RankingRow, supply_of
 from feedbench.studies.loaders.ranking import within_limits
 from feedbench.studies.loaders.settings import Limits
 from feedbench.studies.loaders.trial import SOURCE
@@ -141,8 +141,8 @@ class Wording:
         ladder = self.ladder
         if ladder.baseline and not ladder.job.demand.own and ladder.job.feeds(ladder.baseline):
             return "the baseline keeps up, but do not rely on that until you have measured it"
-        close = ladder.baseline and 1 <= ladder.job.headroom(ladder.baseline) < MARGIN
-        lead = f"the baseline keeps up with less than {MARGIN - 1:.0%} to spare, and " * bool(close)
+        close = ladder.baseline and 1 <= ladder.job.headroom(ladder.baseline) < FEEDS_FROM
+        lead = f"the baseline keeps up with less than {FEEDS_FROM - 1:.0%} to spare, and " * bool(close)
         if _lossless(choice):
             return f"{lead}you can keep every pixel"
         rung = next(rung for rung in ladder.rungs if names_of(rung.candidate) == names_of(choice))
@@ -164,7 +164,7 @@ class Wording:
         if job.feeds(faithful):
             return f"to keep the original pixels, use {_form(faithful)}{over}, at {self._rate(faithful)}"
         allows = f"allows {job.utilisation(faithful):.0%} utilisation"
-        allows = f"keeps up with less than {MARGIN - 1:.0%} to spare" if job.utilisation(faithful) >= 1 else allows
+        allows = f"keeps up with less than {FEEDS_FROM - 1:.0%} to spare" if job.utilisation(faithful) >= 1 else allows
         more = f", and would do with {_cores(needed)}" if math.isfinite(needed) else ""
         return f"to keep the original pixels, use {_form(faithful)}{over}, which {allows}{more}"
 
@@ -185,14 +185,15 @@ class Wording:
             before = f", against {job.utilisation(baseline):.0%} with {peer}"
         scaled = f", assuming that the rates scale up from the {counted(measured, 'core')} measured"
         scaled += " and the disk keeps pace" * (
-            candidate["page_cache"] == "cold" and not supply_of(candidate).node_limits
+            candidate["page_cache"] == "cold" and not capacity_of(candidate).node_limits
         )
         basis = "your figure" if demand.own and demand.basis == "assumed" else demand.basis
         hedge = "at most " * (self.pipeline.upper_bound and candidate is not baseline)
+        idle = " on an idle machine" * was_crowded_out(candidate)
         return (
             f"With {counted(cores, 'core')} for {counted(accelerators, 'accelerator')} at "
             f"{demand.samples_per_s:,.0f} samples/s{' each' * (accelerators > 1)} ({demand.source}; {basis}), the "
-            f"loader is forecast to allow {hedge}{job.utilisation(candidate):.0%} utilisation{before}"
+            f"loader is forecast to allow {hedge}{job.utilisation(candidate):.0%} utilisation{idle}{before}"
             f"{scaled * (cores > measured)}{self._cure(candidate)}.{self._augmentation(candidate)}"
         )
 
@@ -202,9 +203,8 @@ class Wording:
             return ""
         if math.isfinite(needed := job.cores_needed(candidate)):
             return f"; {_cores(needed)} would feed it"
-        return (
-            f"; more cores alone would not feed it, as {supply_of(candidate).obstacle(job.node.accelerators)} limits it"
-        )
+        obstacle = capacity_of(candidate).obstacle(job.node.accelerators)
+        return f"; more cores alone would not feed it, as {obstacle} limits it"
 
     def _augmentation(self, candidate: RankingRow) -> str:
         baseline, fastest, share = self.ladder.baseline, self.ladder.fastest, self.pipeline.augment_share

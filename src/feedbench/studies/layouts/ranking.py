@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from feedbench.measuring.intervals import is_slower, turn_ratio
+from feedbench.measuring.intervals import is_slower, paired_ratio
 from feedbench.studies.layouts.choices import GOALS
 
 # A smaller file is offered if it keeps this much of the best speed and saves this much of the disk.
@@ -33,7 +33,7 @@ def best_per_file(table: pd.DataFrame, goal: str) -> pd.DataFrame:
 
 def _tied(row: Any, other: Any) -> bool:
     if row["side_by_side"] == other["side_by_side"] and min(len(row["rates"]), len(other["rates"])) > 1:
-        return not any(is_slower(turn_ratio(one["rates"], two["rates"])) for one, two in ((row, other), (other, row)))
+        return not any(is_slower(paired_ratio(one["rates"], two["rates"])) for one, two in ((row, other), (other, row)))
     overlap = other[_HIGH] >= row[_LOW] and other[_LOW] <= row[_HIGH]
     return bool(overlap or 1 / TIED_WITHIN <= other["samples_per_s"] / row["samples_per_s"] <= TIED_WITHIN)
 

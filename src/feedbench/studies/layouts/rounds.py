@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from feedbench.measuring import page_cache
-from feedbench.measuring.intervals import is_slower, turn_estimate, turn_ratio
+from feedbench.measuring.intervals import estimate, is_slower, paired_ratio
 from feedbench.measuring.turns import Player, Room, Row, take_turns
 from feedbench.studies.layouts.choices import GOALS
 from feedbench.studies.layouts.passes import KEPT_BYTES, Reader, Trial
@@ -29,9 +29,9 @@ class Repeats:
 
 def _undecided(rates: Mapping[Key, Sequence[float]]) -> Iterator[Key]:
     """The fastest, and the other files that are neither shown to be slower nor closely known."""
-    best = max(rates, key=lambda key: turn_estimate(rates[key]).median)
+    best = max(rates, key=lambda key: estimate(rates[key]).median)
     for key, own in rates.items():
-        ratio = turn_ratio(own, rates[best])
+        ratio = paired_ratio(own, rates[best])
         # A few repeats give wide intervals, but half the rate does not come from noise.
         if key[0] != best[0] and ratio.median > 0.5 and not is_slower(ratio) and ratio.half_width > _PRECISION:
             yield from (best, key)

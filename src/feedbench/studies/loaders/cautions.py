@@ -21,6 +21,15 @@ def _never_cold(good: pd.DataFrame, ranking: pd.DataFrame) -> "pd.Series[bool]":
     return ~ranking["store"].isin(good.loc[good["page_cache"] == "cold", "store"])
 
 
+def busy_machine(ranking: pd.DataFrame) -> str | None:
+    """What other programs did to the finalists' timings, if anything."""
+    finalists = ranking[ranking["stage"] == "confirm"]
+    if not (finalists["free_cores"] / finalists["cores"]).astype(float).mean() < QUIET_SHARE:
+        return None
+    free, cores = finalists["free_cores"].mean(), finalists["cores"].max()
+    return f"other programs left the loaders only {free:.1f} of {cores:.0f} cores"
+
+
 def cautions(rows: pd.DataFrame, ranking: pd.DataFrame, page_cache: Sequence[str]) -> Iterator[str]:
     # What is not installed is no fault of this run, and the report lists it by itself.
     troubled = rows[~rows["status"].astype(str).str.startswith(("ok", "not measured"))]
@@ -31,12 +40,8 @@ def cautions(rows: pd.DataFrame, ranking: pd.DataFrame, page_cache: Sequence[str
         return
     if len(unstable := finalists[finalists["unstable"].astype(bool)]):
         yield f"The rate is not known within 15% for {_named(unstable)}. Use an idle machine, or effort=thorough."
-    warm = finalists[finalists["page_cache"] == "warm"]
-    if (warm["free_cores"] / warm["cores"]).mean() < QUIET_SHARE:
-        yield (
-            f"Other programs left the loaders only {warm['free_cores'].mean():.1f} of {warm['cores'].max():.0f} cores, "
-            "so the rates are too low. Measure again on an idle machine, after `feedbench clean --timings`."
-        )
+    if busy := busy_machine(ranking):
+        yield f"The rates are too low, since {busy}. Measure on an idle machine."
     if len(hardware := good[["cpu", "cores"]].drop_duplicates()) > 1:
         kinds = "; ".join(f"{cpu} with {cores} cores" for cpu, cores in hardware.itertuples(index=False))
         yield f"The rows come from different hardware ({kinds}), and should not be ranked together. Set `machine`."

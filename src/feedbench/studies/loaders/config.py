@@ -118,6 +118,8 @@ class LoadersConfig(Section):
     """The least length of a warm turn. Default: by effort."""
     whole_epochs: bool = False
     """Make each turn exactly one epoch over the sample, as in a plain training loop."""
+    remeasure: bool = True
+    """Measure again in the next run, if other programs kept the machine busy or the check of the forecast failed."""
     timeout_s: PositiveFloat = 180
     """A candidate that delivers nothing for this long counts as hanging."""
     start_method: Literal["fork", "spawn", "forkserver"] | None = None

@@ -126,7 +126,8 @@ class Runner:
 
     def start(self) -> Step[None]:
         engine, setup_s = self._engine()
-        file_bytes, self._stream = warm_up(engine), Stream(engine, self._turn)
+        users_code = self._trial.engine == USER or any(view.transform for view in self._settings.full_views)
+        file_bytes, self._stream = warm_up(engine), Stream(engine, self._turn, may_wait=users_code)
         self._started = {"file_bytes": file_bytes, "first_batch_s": setup_s + (yield from self._stream.start())}
 
     def warm_turn(self) -> Step[Row | None]:

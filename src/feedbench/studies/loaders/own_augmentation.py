@@ -1,7 +1,7 @@
 """What the candidates will deliver once the user's own augmentation runs on top of them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -14,7 +14,12 @@ _RATES = ("samples_per_s", "low", "high", "warm_samples_per_s")
 _SPEEDUPS = ("speedup", "speedup_low", "speedup_high")
 _BATCH_RATES = ("batches_per_s", "batches_per_s_sd")
 # A pipeline that only crops, flips and normalises leaves about 3%.
-_NEEDS_PROCESSES_FROM = 0.1
+NEEDS_PROCESSES_FROM = 0.1
+
+
+def augment_share_of(profiles: Iterable[Row]) -> float:
+    """Of the time of the user's own loader. NaN if there is none, or if its augmentation cannot be told apart."""
+    return next((each["augment_share"] for each in profiles if each.get("augment_share") is not None), math.nan)
 
 
 def _augmented(row: Mapping[Any, Any], augment_s: float) -> Row:
@@ -25,14 +30,16 @@ def _augmented(row: Mapping[Any, Any], augment_s: float) -> Row:
     def slowed(rate: float) -> float:
         return min(1 / (1 / rate + added_s), most) if rate > 0 else rate
 
-    bare = row["samples_per_s"]
+    bare, cpu_s = row["samples_per_s"], row["cpu_s_per_sample"]
+    in_python_s = row["gil_share"] * cpu_s + augment_s * traits_of(row["engine"]).shares_the_gil
     # A speed-up was measured against the baseline of its own rounds.
     baseline = bare / row["speedup"]
     return {
         **{name: slowed(row[name]) for name in _RATES},
         **{name: slowed(row[name] * baseline) / baseline for name in _SPEEDUPS},
         **{name: row[name] * slowed(bare) / bare for name in _BATCH_RATES},
-        "cpu_s_per_sample": row["cpu_s_per_sample"] + augment_s,
+        "cpu_s_per_sample": cpu_s + augment_s,
+        "gil_share": in_python_s / (cpu_s + augment_s),
         "augment_s": augment_s,
     }
 
@@ -47,7 +54,7 @@ def with_augmentation(ranking: pd.DataFrame, augment_share: float) -> pd.DataFra
     rows = ranking.assign(bare_samples_per_s=ranking["samples_per_s"], augment_s=0.0).to_dict("records")
     (baseline,) = (row for row in rows if row["store"] == SOURCE)
     able = [row for row in rows if row is not baseline and traits_of(row["engine"]).takes_transform]
-    if augment_share >= _NEEDS_PROCESSES_FROM:
+    if augment_share >= NEEDS_PROCESSES_FROM:
         able = [row for row in able if not traits_of(row["engine"]).shares_the_gil] or able
     rows = [baseline, *(row | _augmented(row, augment_share * baseline["cpu_s_per_sample"]) for row in able)]
     return pd.DataFrame(sorted(rows, key=lambda row: (-STAGES.index(row["stage"]), -row["samples_per_s"])))

@@ -4,12 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from feedbench.loading.engines import ENGINES
 from feedbench.loading.stores import STORES
 from feedbench.measuring.hardware import CACHEABLE_SHARE
-from feedbench.measuring.intervals import UNSTABLE_ABOVE, Estimate, is_slower, turn_estimate, turn_ratio
+from feedbench.measuring.intervals import UNSTABLE_ABOVE, Estimate, is_slower, rate_of, ratio_of
+from feedbench.studies.loaders.baselines import traits_of
 from feedbench.studies.loaders.decisions import best_setting, by_setting, worker_cap
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, USER
 
@@ -22,8 +24,18 @@ COLUMNS = [
     *("batches_per_s_sd", "speedup", "speedup_low", "speedup_high", "tied_with_best", "unstable", "shuffle_quality"),
     *("first_batch_s", "cpu_s_per_sample", "peak_memory_bytes", "warm_samples_per_s", "whole_bytes", "fits_in_memory"),
     *("psnr_min", "pixel_share", "whole_convert_s", "machine", "cores"),
-    *("speedup_cache", "drift", "worker_cap", "free_cores", "verified"),
+    *("speedup_cache", "drift", "worker_cap", "free_cores", "verified", "gil_share"),
 ]
+
+
+def _turns(rows: pd.DataFrame) -> list[dict[Any, Any]]:
+    return rows[["samples", "seconds"]].to_dict("records")
+
+
+def rates_by(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """`samples_per_s` over all the turns that share these columns."""
+    sums = rows.astype({"samples": float, "seconds": float}).groupby(keys, as_index=False)[["samples", "seconds"]].sum()
+    return sums.assign(samples_per_s=sums["samples"] / sums["seconds"])
 
 
 def _own(rows: pd.DataFrame, candidate: Mapping[Any, Any]) -> pd.DataFrame:
@@ -35,8 +47,8 @@ def confirmed_ratio(
 ) -> Estimate | None:
     """The first candidate's rate over the second's, paired by the rounds that both completed."""
     done = rows[(rows["stage"] == "confirm") & (rows["page_cache"] == page_cache)]
-    rates = [_own(done, each)["samples_per_s"].tolist() for each in (first, second)]
-    return turn_ratio(*rates) if min(map(len, rates)) >= 2 else None
+    turns = [_turns(_own(done, each)) for each in (first, second)]
+    return ratio_of(*turns) if min(map(len, turns)) >= 2 else None
 
 
 def is_tied(rows: pd.DataFrame, candidate: Mapping[Any, Any], best: Mapping[Any, Any]) -> bool:
@@ -56,7 +68,7 @@ def _latest(rows: pd.DataFrame, page_cache: str) -> pd.DataFrame:
 
 
 def _rate(rows: pd.DataFrame) -> float:
-    return turn_estimate(rows["samples_per_s"].tolist()).median if len(rows) else math.nan
+    return rate_of(_turns(rows)).median if len(rows) else math.nan
 
 
 def drift_of(rows: pd.DataFrame) -> "pd.Series[float]":
@@ -70,15 +82,17 @@ def _summary(rows: pd.DataFrame, fits_in_memory: bool) -> dict[Any, Any]:
     caches = set(rows["page_cache"])
     cache = "warm" if "warm" in caches and (fits_in_memory or "cold" not in caches) else "cold"
     deciding, tuned = _latest(rows, cache), rows[(rows["stage"] == "tune") & (rows["page_cache"] == cache)]
-    rate, first = turn_estimate(deciding["samples_per_s"].tolist()), deciding.iloc[0]
+    rate, first = rate_of(_turns(deciding)), deciding.iloc[0]
     return {
         **first[[*CANDIDATE, "stage", "workers", "batch_size", "page_cache", "machine", "cores", "drift"]].to_dict(),
         **deciding[["first_batch_s", "peak_memory_bytes"]].median().to_dict(),
-        **deciding[["cpu_s_per_sample", "free_cores"]].mean().to_dict(),
+        "cpu_s_per_sample": np.average(deciding["cpu_s_per_sample"], weights=deciding["samples"]),
+        "free_cores": np.average(deciding["free_cores"], weights=deciding["seconds"]),
+        "gil_share": deciding["gil_share"].astype(float).mean() if traits_of(first["engine"]).shares_the_gil else 0.0,
         "samples_per_s": rate.median,
         "low": rate.low,
         "high": rate.high,
-        "batches_per_s": turn_estimate(deciding["batches_per_s"].tolist()).median,
+        "batches_per_s": np.average(deciding["batches_per_s"], weights=deciding["seconds"]),
         "batches_per_s_sd": deciding["batches_per_s"].std(),
         "unstable": len(deciding) > 1 and rate.half_width > UNSTABLE_ABOVE,
         "shuffle_quality": rows["shuffle_quality"].median() if rows["shuffle_quality"].notna().any() else math.nan,

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 import pandas as pd
@@ -15,12 +14,12 @@ from feedbench.fitting.loaders import fit_batch_time, fit_worker_scaling, held_o
 from feedbench.notes import Notes
 from feedbench.preparing.encoding.settings import StoreTableSettings
 from feedbench.preparing.encoding.store_table import list_stores
-from feedbench.studies.loaders.cautions import cautions
+from feedbench.studies.loaders.cautions import busy_machine, cautions
 from feedbench.studies.loaders.decisions import QUIET_SHARE, by_setting, worker_cap
-from feedbench.studies.loaders.own_augmentation import with_augmentation
-from feedbench.studies.loaders.ranking import rank
+from feedbench.studies.loaders.own_augmentation import augment_share_of, with_augmentation
+from feedbench.studies.loaders.ranking import rank, rates_by
 from feedbench.studies.loaders.runs import MEASURED
-from feedbench.studies.loaders.settings import TableSettings
+from feedbench.studies.loaders.settings import BUSY, TableSettings
 from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import format_bytes
@@ -31,7 +30,7 @@ _COLUMNS = [
     *("samples_per_s", "batches_per_s", "first_batch_s", "cpu_s_per_sample", "peak_memory_bytes", "status"),
     *("shuffle_quality", "samples", "seconds", "memory_kind", "jpeg_decoder", "free_cores", "baseline_samples_per_s"),
     *("machine", "cpu", "cores", "file_system", "mount", "versions", "format_version", "batch_times_s"),
-    "ffcv_pinned_bytes",
+    *("ffcv_pinned_bytes", "gil_share"),
 ]
 _WHOLE_NUMBERS = ("workers", "batch_size", "repeat", "peak_memory_bytes", "samples", "cores", "format_version")
 _FITS = [
@@ -79,7 +78,7 @@ def fit_rows(rows: pd.DataFrame) -> Iterator[Row]:
     tuned = rows[(rows["stage"] == "tune") & (rows["status"] == "ok")]
     for key, own in tuned.groupby([*CANDIDATE, "page_cache"], sort=False):
         names = dict(zip([*CANDIDATE, "page_cache"], key, strict=True))
-        points = own.groupby(["workers", "batch_size"], as_index=False)[["samples_per_s"]].agg(geometric_mean)
+        points = rates_by(own, ["workers", "batch_size"])
         line = _longest_line(points, "batch_size", "workers")
         if len(line) > 1:
             sizes = line["batch_size"].to_numpy(float)
@@ -158,8 +157,8 @@ def tabulate_loaders(settings: TableSettings, measured: Sequence[Path], stores: 
     rows, profiles = read_measured(measured, [asdict(each) for each in settings.missing])
     ranking = ranking_of(rows, sizes_of(measured, stores, sample), sample, settings.memory_bytes)
     steps, work = bottlenecks(ranking, profiles), settings.work | {"demo": settings.demo}
-    if not work["transform"] and len(shares := steps["augment_share"].dropna()):
-        ranking = with_augmentation(ranking, shares.iloc[0])
+    if not work["transform"] and (ranking["store"] == SOURCE).any() and (share := augment_share_of(profiles)) >= 0:
+        ranking = with_augmentation(ranking, share)
 
     times = rows.loc[rows["status"] == "ok", [*_SETTING, "batch_times_s"]].explode("batch_times_s")
     times = times.assign(batch=times.groupby(level=0).cumcount(), seconds=times.pop("batch_times_s").astype(float))
@@ -171,6 +170,8 @@ def tabulate_loaders(settings: TableSettings, measured: Sequence[Path], stores: 
     write_table(pd.DataFrame(fit_rows(rows), columns=_FITS).astype(whole), out / "loader_fits.csv")
     write_table(steps, out / "bottlenecks.csv")
 
+    if busy_machine(ranking):
+        (out / BUSY).touch()
     notes = Notes(warnings=list(cautions(rows, ranking, settings.page_cache)))
     if ranking.empty:
         notes.fail("No loader could be measured; tables/loaders.csv says why.")

@@ -70,16 +70,16 @@ def _import_the_usual(trial: Trial) -> None:
 
 
 @contextmanager
-def started(entrants: Mapping[K, tuple[Trial, Setting, Turn]], timeout_s: float) -> Iterator[dict[K, Rival]]:
+def started(candidates: Mapping[K, tuple[Trial, Setting, Turn]], timeout_s: float) -> Iterator[dict[K, Rival]]:
     """They import their libraries at the same time. All have ended when the block has."""
-    for trial, *_ in entrants.values():
+    for trial, *_ in candidates.values():
         # A broken library fails again in its rival, and becomes that one's status.
         with suppress(Exception):
             _import_the_usual(trial)
     with ExitStack() as stack:
         rivals = {}
-        for key, entrant in entrants.items():
-            rivals[key] = Rival(*entrant, timeout_s)
+        for key, candidate in candidates.items():
+            rivals[key] = Rival(*candidate, timeout_s)
             stack.enter_context(rivals[key].player)
         yield rivals
 

@@ -26,7 +26,7 @@ MEASURED = "measured.json"
 
 
 @dataclass(frozen=True)
-class Entrant:
+class CandidateTask:
     settings: MeasureSettings
     data: Path
     """Its pack or, for the baseline, the sample."""
@@ -73,10 +73,10 @@ def _failed(rows: Sequence[Row]) -> bool:
     return any(not row["status"].startswith(("ok", "unsupported")) for row in rows)
 
 
-def _keep(entrant: Entrant, stage: str, rows: list[Row], profile: Row, machine: str) -> None:
-    trial, libraries = entrant.trial, entrant.settings.entry.libraries
+def _keep(task: CandidateTask, stage: str, rows: list[Row], profile: Row, machine: str) -> None:
+    trial, libraries = task.trial, task.settings.entry.libraries
     shared = {"stage": stage, **trial.names, **_provenance(trial, libraries, machine)}
-    with entrant.result() as (out, notes):
+    with task.result() as (out, notes):
         notes.failed = _failed(rows)
         measured = {
             "trials": [{"trial": asdict(trial), "libraries": libraries}],
@@ -86,11 +86,11 @@ def _keep(entrant: Entrant, stage: str, rows: list[Row], profile: Row, machine: 
         write_json(out / MEASURED, measured)
 
 
-def _measure(stage: str, entrants: Sequence[Entrant], machine: str, *more: Any) -> None:
-    for entrant in entrants:
-        if entrant.status != "ok":
-            _keep(entrant, stage, [{"status": entrant.status}], {}, machine)
-    waiting = dict(enumerate(each for each in entrants if each.status == "ok"))
+def _measure(stage: str, tasks: Sequence[CandidateTask], machine: str, *more: Any) -> None:
+    for task in tasks:
+        if task.status != "ok":
+            _keep(task, stage, [{"status": task.status}], {}, machine)
+    waiting = dict(enumerate(each for each in tasks if each.status == "ok"))
     if not waiting:
         return
     jobs, timeout_s = [each.job for each in waiting.values()], waiting[0].settings.timeout_s
@@ -98,16 +98,16 @@ def _measure(stage: str, entrants: Sequence[Entrant], machine: str, *more: Any) 
     with hosted(partial(run_stage, stage, jobs, *more, timeout_s), workers) as host:
         for place, rows, profile in host:
             _keep(waiting.pop(place), stage, rows, profile, machine)
-    for entrant in waiting.values():
-        _keep(entrant, stage, [{"status": host.status}], {}, machine)
+    for task in waiting.values():
+        _keep(task, stage, [{"status": host.status}], {}, machine)
 
 
-def screen_loaders(waiting: Sequence[Entrant], everyone: Sequence[Entrant], machine: str) -> None:
+def screen_loaders(waiting: Sequence[CandidateTask], everyone: Sequence[CandidateTask], machine: str) -> None:
     baseline = next((each.job for each in everyone if each.trial.store == SOURCE), None)
     _measure("screen", waiting, machine, baseline)
 
 
-def tune_loaders(waiting: Sequence[Entrant], machine: str) -> None:
+def tune_loaders(waiting: Sequence[CandidateTask], machine: str) -> None:
     _measure("tune", waiting, machine)
 
 

@@ -7,9 +7,12 @@ from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.settings import Unkeyed
 from feedbench.studies.loaders.trial import Candidate, Number, Sweep, Turn
 
+BUSY = "busy"
+"""A file beside the tables that says that other programs disturbed their timings."""
+
 
 @dataclass(frozen=True)
-class Entry:
+class PlannedCandidate:
     """A candidate, with all else that shapes its rates."""
 
     candidate: Candidate
@@ -22,7 +25,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class MeasureSettings:
-    entry: Entry
+    entry: PlannedCandidate
     sweep: Sweep
     timeout_s: Unkeyed[float]
 
@@ -45,7 +48,7 @@ class Rounds:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class FinalistRules:
     """What the finalists must cover."""
 
     count: int
@@ -57,15 +60,15 @@ class Wishes:
     """An engine below this share of the best rate in the same encoding loses, however it is tuned."""
     every_batch_size: bool = True
     """Otherwise only the baseline and the fastest try other batch sizes than the first."""
-    own_augmentation: bool = False
-    """The user's own augmentation will run on top, which only worker processes do at full speed."""
+    adds_augmentation: bool = False
+    """The candidates run without the augmentation of the user's own loader, if that has one."""
 
 
 @dataclass(frozen=True)
 class ChoiceSettings:
-    wishes: Wishes
+    rules: FinalistRules
     memory_bytes: int
-    field: list[Entry]
+    field: list[PlannedCandidate]
     """Every candidate that can run, measured or not."""
     sweeps: dict[str, Sweep]
     """How to tune a finalist, by its engine. It is empty after a grid search, which has tuned them all."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from feedbench.importing import quick_imports
 from feedbench.measuring.hardware import usable_cores
-from feedbench.measuring.intervals import turn_estimate
+from feedbench.measuring.intervals import rate_of
 from feedbench.studies.loaders.baselines import load_baseline, traits_of
 from feedbench.studies.loaders.decisions import best_setting, by_setting, open_settings, widest_interval
 from feedbench.studies.loaders.rivals import Rival, for_rounds, race, started
@@ -30,8 +30,8 @@ def _time(rivals: Mapping[Any, Rival], sweep: Sweep, going_on: Any) -> None:
 
 
 def _warm_rate(rows: Sequence[Row]) -> float | None:
-    rates = [row["samples_per_s"] for row in rows if row.get("page_cache") == "warm"]
-    return turn_estimate(rates).median if rates else None
+    warm = [row for row in rows if row.get("page_cache") == "warm"]
+    return rate_of(warm).median if warm else None
 
 
 def screen(
@@ -41,19 +41,21 @@ def screen(
     for start in range(0, len(candidates), _SCREENED_AT_ONCE):
         group = dict(list(enumerate(candidates))[start : start + _SCREENED_AT_ONCE])
         anchor = next((key for key, each in group.items() if each == baseline), -1)
-        entrants = {**group, anchor: baseline} if baseline else group
+        timed = {**group, anchor: baseline} if baseline else group
         # Those that import for long do so while the others are verified.
-        order = sorted(entrants, key=lambda key: traits_of(entrants[key][0].engine).compiled)
-        wanted = {key: (entrants[key][0], entrants[key][1].settings[0], entrants[key][1].turn) for key in order}
+        order = sorted(timed, key=lambda key: traits_of(timed[key][0].engine).compiled)
+        wanted = {key: (timed[key][0], timed[key][1].settings[0], timed[key][1].turn) for key in order}
         with started(wanted, timeout_s) as rivals:
             for key in order:
                 if key in group:
                     rivals[key].verify()
             sweep = candidates[start][1]
             _time(rivals, sweep, for_rounds(sweep.rounds))
+            # The share of the user's own augmentation decides which engines become finalists.
+            profiles = {key: rivals[key].player.ask("profile") for key in group if group[key][0].engine == USER}
         beside = {"baseline_samples_per_s": _warm_rate(rivals[anchor].rows()) if baseline else None}
         for key in group:
-            yield key, [row | beside for row in rivals[key].rows()], {}
+            yield key, [row | beside for row in rivals[key].rows()], profiles.get(key) or {}
 
 
 def _undecided(sweep: Sweep, turns: dict[Setting, list[Row]]) -> list[Setting]:
@@ -77,7 +79,8 @@ def _tune(trial: Trial, sweep: Sweep, timeout_s: float) -> tuple[list[Row], Row]
         cache = "warm" if any(row.get("page_cache") == "warm" for row in rows) else "cold"
         alive = [row for rival in rivals.values() if rival.player.ready() for row in rival.rows()]
         turns = by_setting(row for row in alive if row["page_cache"] == cache)
-        profile = rivals[best_setting(turns, usable_cores())].player.ask("profile") if turns else None
+        wanted = turns and (sweep.verify or trial.engine != USER)  # Screening has profiled the user's own loader.
+        profile = rivals[best_setting(turns, usable_cores())].player.ask("profile") if wanted else None
     return rows, profile or {}
 
 

@@ -1,5 +1,6 @@
 """The clocks around an engine. A generator here yields None as a sign of life, and returns its result."""
 
+from collections import deque
 from collections.abc import Generator
 from itertools import count
 from typing import TypeVar
@@ -9,7 +10,7 @@ import torch
 from feedbench.loading.engines.protocol import Batch, Batches, Engine
 from feedbench.measuring import page_cache
 from feedbench.measuring.turns import running_s
-from feedbench.measuring.usage import TreeClock, idle_seconds
+from feedbench.measuring.usage import TreeClock, idle_seconds, python_threads_share
 from feedbench.studies.loaders.trial import Row, Turn
 
 T = TypeVar("T")
@@ -17,6 +18,8 @@ Step = Generator[None, None, T]
 _EPOCH_SAMPLES = 50_000
 _ALIVE_S = 0.5
 _READ_WHOLE_BYTES = 2**31
+# A loader that is always waiting for something takes this many turns in a row, and then one is thrown away.
+_UNBROKEN_TURNS = 4
 
 
 def endless(engine: Engine) -> Batches:
@@ -51,13 +54,13 @@ class _Clock:
         self._cpu, self._started_s = cpu, started_s
         self._cpu_s, self._idle_s, self._watched_s = cpu.seconds(), idle_seconds(), running_s()
         self.arrivals: list[float] = []
-        self._samples, self._alive_s = 0, 0.0
+        self.samples, self._alive_s = 0, 0.0
 
     def tick(self, samples: int) -> bool:
         """Whether it is time for a sign of life."""
         now = running_s() - self._started_s
         self.arrivals.append(now)
-        self._samples += samples
+        self.samples += samples
         due = now - self._alive_s > _ALIVE_S
         self._alive_s = now if due else self._alive_s
         return due
@@ -66,21 +69,27 @@ class _Clock:
         seconds, watched_s = self.arrivals[-1], running_s() - self._watched_s
         used, idle = (self._cpu.seconds() - self._cpu_s) / watched_s, (idle_seconds() - self._idle_s) / watched_s
         return {
-            "samples": self._samples,
+            "samples": self.samples,
             "seconds": seconds,
-            "samples_per_s": self._samples / seconds,
+            "samples_per_s": self.samples / seconds,
             "batches_per_s": len(self.arrivals) / seconds,
-            "cpu_s_per_sample": used * seconds / self._samples,
+            "cpu_s_per_sample": used * seconds / self.samples,
             "free_cores": used + idle,
             "batch_times_s": [b - a for a, b in zip([0.0, *self.arrivals], self.arrivals, strict=False)],
         }
 
 
 class Stream:
-    """Warm turns. On a clock that stands still while the process is frozen, they are one unbroken stream of batches."""
+    """Warm turns. On a clock that stands still while the process is frozen, they are one unbroken stream of batches.
 
-    def __init__(self, engine: Engine, turn: Turn) -> None:
-        self._engine, self._turn = engine, turn
+    A worker's wait for a server goes on elapsing while it is frozen. So a loader that `may_wait` runs on until all its
+    workers are computing, and keeps those turns for the next rounds. The stock loaders wait for one file at a time,
+    which is too short to matter.
+    """
+
+    def __init__(self, engine: Engine, turn: Turn, may_wait: bool = False) -> None:
+        self._engine, self._turn, self._may_wait = engine, turn, may_wait
+        self._rows, self._waiting = deque[Row](), False
         # Workers deliver in order and nearly at once, so only a batch from each of them gives a true rate.
         self._workers = max(engine.settings.workers, 1)
         self._batches = endless(engine)
@@ -99,15 +108,24 @@ class Stream:
         self._ended_s = running_s()
         return first_s - started_s
 
-    def take_turn(self) -> Step[Row]:
-        clock, least = _Clock(self._cpu, self._ended_s), max(1, self._turn.prefetches * self._engine.in_flight)
+    def _timed(self, prefetches: int) -> Step[Row]:
+        clock, least = _Clock(self._cpu, self._ended_s), max(1, prefetches * self._engine.in_flight)
         while (
             (taken := len(clock.arrivals)) < least or taken % self._workers or clock.arrivals[-1] < self._turn.seconds
         ):
             if clock.tick(arrived(next(self._batches))):
                 yield
         self._ended_s += clock.arrivals[-1]
-        return clock.row()
+        self._waiting = self._may_wait and self._cpu.running() < self._engine.settings.workers
+        return clock.row() | {"gil_share": python_threads_share()}
+
+    def take_turn(self) -> Step[Row]:
+        if not self._rows:
+            if self._waiting:
+                yield from self._timed(max(1, self._turn.prefetches))
+            while not self._rows or (self._waiting and len(self._rows) < _UNBROKEN_TURNS):
+                self._rows.append((yield from self._timed(self._turn.prefetches)))
+        return self._rows.popleft()
 
     def close(self) -> None:
         self._batches.close()
@@ -127,8 +145,10 @@ def one_pass(engine: Engine, number: int, cold: bool) -> Step[Row | None]:
     elif not page_cache.evict(files):
         return None
     cpu = TreeClock()
-    clock = _Clock(cpu, running_s())
+    clock, gil_share = _Clock(cpu, running_s()), None
     for batch in engine.epoch(number):
         if clock.tick(arrived(batch)):
             yield
-    return clock.row() | {"first_batch_s": start_s + clock.arrivals[0]}
+        if gil_share is None and 2 * clock.samples >= engine.count:
+            gil_share = python_threads_share()  # The threads end with the epoch.
+    return clock.row() | {"first_batch_s": start_s + clock.arrivals[0], "gil_share": gil_share}

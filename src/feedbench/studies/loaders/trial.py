@@ -17,7 +17,7 @@ Number = int | float
 """Stays the type that it was when settings are read back, since 2 and 2.0 give different digests."""
 
 # A gain this small is not worth more workers, another batch size or a less simple store.
-MARGIN = 0.03
+LEAST_GAIN = 0.03
 GEOMETRY = ("scale", "ratio", "flip", "crop_pct", "views")
 """The options that are present only if the user gave them."""
 

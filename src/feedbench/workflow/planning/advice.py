@@ -2,6 +2,7 @@
 
 from feedbench.plugins import source_digest
 from feedbench.studies.advice.settings import (
+    DOUBTED,
     CheckSettings,
     Context,
     ForecastSettings,
@@ -15,13 +16,14 @@ from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Needs
 from feedbench.workflow.planning.convert import CODECS, ENCODE
+from feedbench.workflow.planning.finalists import CONFIRM, measure_again
 from feedbench.workflow.planning.loaders import LoaderStudy
 from feedbench.workflow.tasks import Cost, Stage, Task
 
 QUALITY = Stage("measure_quality", libraries=CODECS)
-RECOMMEND = Stage("recommend_loader", version=4)
-CHECK = Stage("check_forecast", version=2, timed=True)
-FORECAST = Stage("make_forecast", version=3)
+RECOMMEND = Stage("recommend_loader", version=5)
+CHECK = Stage("check_forecast", version=3, timed=True)
+FORECAST = Stage("make_forecast", version=4)
 
 # Agreement is a share of crops, whose interval narrows more slowly than that of their detail.
 _LEAST_PROBED = 256
@@ -69,11 +71,6 @@ def plan_advice(
         len(measured.views or ()),
     )
     limits, quality = Limits(given.disk_budget, given.min_psnr), plan_quality(plan, loaders.sample)
-    wishes = RecommendSettings(given.demand, given.network, node, limits, context, given.goal)
-    answer = plan.add(
-        RECOMMEND, "answer", wishes, {"loaders": loaders.tables, "quality": quality, "training": training}
-    )
-
     seconds = config.by_effort(efforts.CHECK_SECONDS)
     consumer = CheckSettings(
         demand=given.demand,
@@ -98,6 +95,12 @@ def plan_advice(
             gpus=min(accelerators, plan.site.gpus),
         ),
     )
+    wanted = RecommendSettings(given.demand, given.network, node, limits, context, given.goal, measured.remeasure)
+    needs: Needs = {"loaders": loaders.tables, "quality": quality, "check": check, "training": training}
+    answer = plan.add(RECOMMEND, "answer", wanted, needs)
+    if measured.remeasure and answer.marker.exists() and (answer.out / DOUBTED).exists():
+        # Either of the two may have been disturbed.
+        measure_again(plan, check, CONFIRM, CHECK)
     forecast = plan.add(
         FORECAST,
         "forecast",
@@ -106,13 +109,12 @@ def plan_advice(
             "sample": loaders.sample,
             "loaders": loaders.tables,
             "recommendation": answer,
-            "check": check,
             "network": None if config.demo else network,
             "bucket": bucket,
         },
     )
     plan.publish("advice", forecast, "tables/forecast.csv", "Forecast")
-    plan.publish("advice", forecast, "tables/forecast_check.csv", "The forecast beside a simulated training loop")
+    plan.publish("advice", check, "tables/forecast_check.csv", "The forecast beside a simulated training loop")
     plan.publish("advice", forecast, "tables/utilisation.csv")
     plan.publish("advice", answer, "recommendation.json")
     plan.figure("advice", "forecast", f"{plan.site.machine}.")

@@ -5,16 +5,29 @@ from dataclasses import replace
 
 from feedbench.preparing.encoding.settings import PackSettings
 from feedbench.studies.loaders.baselines import traits_of
-from feedbench.studies.loaders.runs import Entrant
-from feedbench.studies.loaders.settings import ChoiceSettings, ConfirmSettings, Entry, Finalist, MeasureSettings
+from feedbench.studies.loaders.runs import CandidateTask
+from feedbench.studies.loaders.settings import (
+    ChoiceSettings,
+    ConfirmSettings,
+    Finalist,
+    MeasureSettings,
+    PlannedCandidate,
+)
 from feedbench.studies.loaders.trial import SOURCE
 from feedbench.workflow.members import Member, Members, add_together
-from feedbench.workflow.planner import Needs, Planner, cost_of, needs_of, settings_of
+from feedbench.workflow.planner import Needs, Planner, closure, cost_of, needs_of, settings_of
 from feedbench.workflow.planning.convert import add_pack
 from feedbench.workflow.tasks import Cost, Stage, Task
 
-TUNE = Stage("tune_loader", version=2, timed=True)
-CONFIRM = Stage("confirm_finalists", version=2, timed=True)
+TUNE = Stage("tune_loader", version=3, timed=True)
+CONFIRM = Stage("confirm_finalists", version=3, timed=True)
+
+
+def measure_again(planner: Planner, result: Task, *stages: Stage) -> None:
+    """Clears the timings of these stages that led to the result."""
+    for task in closure([result]):
+        if task.stage in [stage.name for stage in stages]:
+            planner.reject(task)
 
 
 def add_measurement(planner: Planner, stage: Stage, settings: MeasureSettings, needs: Needs) -> Task:
@@ -27,16 +40,16 @@ def add_measurement(planner: Planner, stage: Stage, settings: MeasureSettings, n
     return planner.add(stage, "-".join(candidate.names.values()), settings, needs, cost, settings.entry.libraries)
 
 
-def entrants(members: Sequence[Member[MeasureSettings]]) -> list[Entrant]:
+def candidate_tasks(members: Sequence[Member[MeasureSettings]]) -> list[CandidateTask]:
     return [
-        Entrant(
+        CandidateTask(
             each.settings, each.optional_input("pack") or each.input("sample"), each.inputs("references"), each.result
         )
         for each in members
     ]
 
 
-def _needs(planner: Planner, entry: Entry, screened: Sequence[Task]) -> Needs:
+def _needs(planner: Planner, entry: PlannedCandidate, screened: Sequence[Task]) -> Needs:
     """Those of a screened candidate with the same encoding, with a new pack unless it also has the same store."""
     wanted, alike = entry.candidate, {}
     for task in screened:
@@ -58,7 +71,7 @@ def plan_tuning(planner: Planner, choice: ChoiceSettings, finalists: Sequence[Fi
     for each in finalists:
         entry = entries[each.store, each.encoding, each.engine]
         sweep = replace(choice.sweeps[each.engine], page_cache=[each.page_cache], verify=not each.screened)
-        if not (each.leads or choice.wishes.every_batch_size):
+        if not (each.leads or choice.rules.every_batch_size):
             sweep = replace(sweep, settings=[own for own in sweep.settings if own[1] == sweep.settings[0][1]])
         settings = MeasureSettings(entry, replace(sweep, cold_rounds=sweep.rounds), choice.timeout_s)
         members.append(add_measurement(planner, TUNE, settings, _needs(planner, entry, screened)))

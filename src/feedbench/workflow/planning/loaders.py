@@ -15,14 +15,15 @@ from feedbench.plugins import imported_libraries, source_digest
 from feedbench.studies.loaders.baselines import baseline_for, traits_of
 from feedbench.studies.loaders.factors import Names, screened_candidates
 from feedbench.studies.loaders.settings import (
+    BUSY,
     ChoiceSettings,
-    Entry,
+    FinalistRules,
     Limits,
     MeasureSettings,
+    PlannedCandidate,
     Rounds,
     TableSettings,
     Unmeasured,
-    Wishes,
 )
 from feedbench.studies.loaders.trial import GEOMETRY, SOURCE, USER, Candidate, Sweep, Turn
 from feedbench.units import counted, format_seconds
@@ -40,13 +41,13 @@ from feedbench.workflow.planning.convert import (
     write_options,
 )
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
-from feedbench.workflow.planning.finalists import TUNE, add_measurement
+from feedbench.workflow.planning.finalists import CONFIRM, TUNE, add_measurement, measure_again
 from feedbench.workflow.tasks import Cost, Stage, Task
 
 DESCRIBE = Stage("describe_source", libraries=("pillow",))
-SCREEN = Stage("screen_loader", version=2, timed=True)
-CHOOSE = Stage("choose_finalists", version=2)
-TABULATE = Stage("tabulate_loaders", version=2)
+SCREEN = Stage("screen_loader", version=3, timed=True)
+CHOOSE = Stage("choose_finalists", version=3)
+TABULATE = Stage("tabulate_loaders", version=3)
 
 _CANDIDATE = TypeAdapter(Candidate)
 _ALWAYS = {"pipeline", "size", "interpolation", "transform"}
@@ -95,7 +96,7 @@ def _tuning(plan: Plan, sample: Sample, engine: str) -> Sweep:
     return Sweep(settings, caches, turn, rounds, given.repeats or _UNDECIDED_ROUNDS * rounds, cold_rounds)
 
 
-def _entry(plan: Plan, store: str, encoding: str, engine: str) -> Entry:
+def _entry(plan: Plan, store: str, encoding: str, engine: str) -> PlannedCandidate:
     """Holds only the settings that reach this candidate, so that no other setting measures it again."""
     given, traits = plan.config.loaders, traits_of(engine)
     shaping = type(given)() if engine == USER else given
@@ -110,7 +111,7 @@ def _entry(plan: Plan, store: str, encoding: str, engine: str) -> Entry:
     functions = [function, shaping.transform, *(view.transform for view in shaping.views or [])]
     code = [checksum for each in functions if each for checksum in source_digest(each)]
     code += [code_path()] if traits.renders else []
-    return Entry(candidate, list(dict.fromkeys(libraries)), code, write_options(plan.config, store))
+    return PlannedCandidate(candidate, list(dict.fromkeys(libraries)), code, write_options(plan.config, store))
 
 
 def _field(plan: Plan, pairs: list[tuple[str, str]]) -> list[Names]:
@@ -165,13 +166,13 @@ def _choice(plan: Plan, sample: Sample, baseline: str, memory_bytes: int) -> Cho
     field = [names for names in field if not _problem(plan, names)]
     turn = replace(_tuning(plan, sample, baseline).turn, prefetches=config.by_effort(efforts.CONFIRM_PREFETCHES))
     return ChoiceSettings(
-        Wishes(
+        FinalistRules(
             count=given.finalists or config.by_effort(efforts.FINALISTS),
             limits=Limits(config.advice.disk_budget, config.advice.min_psnr),
             larger_from=round(1.5 * given.size),
             rival_share=0 if "engines" in given.model_fields_set else config.by_effort(efforts.RIVAL_SHARE),
             every_batch_size=bool(given.batch_sizes) or config.effort == "thorough",
-            own_augmentation=baseline == USER and not given.transform,
+            adds_augmentation=baseline == USER and not given.transform,
         ),
         memory_bytes,
         [_entry(plan, *names) for names in field],
@@ -205,6 +206,9 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     finalists = plan.add(CHOOSE, "finalists", _choice(plan, sample, baseline, memory), needs)
     shown = TableSettings(missing, sweep.page_cache, _work(plan, sample), config.demo, memory)
     tables = plan.add(TABULATE, "loaders", shown, needs | {"finalists": finalists})
+
+    if given.remeasure and tables.marker.exists() and (tables.out / BUSY).exists():
+        measure_again(plan, tables, SCREEN, TUNE, CONFIRM)
 
     plan.publish("loaders", tables, "tables/ranking.csv", "Every measured candidate at its best setting")
     plan.publish("loaders", tables, "tables/loader_fits.csv", "Fitted loader models")

@@ -23,7 +23,7 @@ from feedbench.studies.loaders.trial import Row
 
 
 @dataclass
-class Pipeline:
+class UserLoader:
     reference: str
     loader: DataLoader[Any]
     """Theirs, or a default one around their Dataset. It is never run, but rebuilt with each setting."""
@@ -53,25 +53,25 @@ def _start_method(given: str | None = None) -> str:
 class UserEngine(Engine):
     """Keeps their Dataset, `collate_fn`, `worker_init_fn` and `prefetch_factor`, and sets the rest."""
 
-    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
-        super().__init__(pipeline.most_samples if pipeline.indices is None else len(pipeline.indices), settings)
-        self._pipeline, self._requests = pipeline, Requests()
+    def __init__(self, user: UserLoader, settings: Settings) -> None:
+        super().__init__(user.most_samples if user.indices is None else len(user.indices), settings)
+        self._user, self._requests = user, Requests()
         self._loader: DataLoader[Any] | None = None
-        self._prefetch = pipeline.loader.prefetch_factor or 2
+        self._prefetch = user.loader.prefetch_factor or 2
 
     @property
     def in_flight(self) -> int:
         return max(1, self._prefetch * self.settings.workers)
 
     def files(self) -> list[Path]:
-        return self._pipeline.files
+        return self._user.files
 
     def _running(self, worker_init: WorkerInit = None) -> DataLoader[Any]:
         if self._loader is not None:
             return self._loader
-        own, settings = self._pipeline.loader, self.settings
+        own, settings = self._user.loader, self.settings
         options: dict[str, Any] = {"collate_fn": own.collate_fn, "worker_init_fn": worker_init or own.worker_init_fn}
-        if self._pipeline.indices is not None:
+        if self._user.indices is not None:
             options["batch_sampler"] = self._requests
         elif isinstance(own.dataset, IterableDataset):
             options["batch_size"] = None if own.batch_sampler is None else settings.batch_size
@@ -91,10 +91,10 @@ class UserEngine(Engine):
 
     def _delivered(self, number: int, cycles: int) -> Generator[tuple[Any, int], None, None]:
         """Their batches, each with its number of samples."""
-        pipeline, settings, loader = self._pipeline, self.settings, self._running()
-        with running_code_of(pipeline.reference, "failed"):
-            if pipeline.indices is not None:
-                draws = pipeline.indices[Ordering(self.count).part(settings, number, cycles).draws % self.count]
+        user, settings, loader = self._user, self.settings, self._running()
+        with running_code_of(user.reference, "failed"):
+            if user.indices is not None:
+                draws = user.indices[Ordering(self.count).part(settings, number, cycles).draws % self.count]
                 self._requests.items = [each.tolist() for each in settings.batched(draws)]
                 yield from zip(loader, map(len, self._requests.items), strict=True)
                 return
@@ -123,17 +123,15 @@ class UserEngine(Engine):
 
     def profile(self, seconds: float) -> Row:
         """Where its time goes while all its workers run, and the settings that their DataLoader has today."""
-        own = self._pipeline.loader
-        timed = UserEngine(self._pipeline, replace(self.settings, workers=max(1, self.settings.workers)))
+        own = self._user.loader
+        timed = UserEngine(self._user, replace(self.settings, workers=max(1, self.settings.workers)))
         timed._running(partial(time_this_worker, own.worker_init_fn))
         batches = ((batch[1], size) for epoch in range(sys.maxsize) for batch, size in timed._delivered(epoch, 20))
         try:
             row = split_time(add_up(batches, timed.in_flight, seconds))
         finally:
             timed.stop()
-        return row | (
-            {"own_workers": own.num_workers, "own_batch_size": own.batch_size} if self._pipeline.theirs else {}
-        )
+        return row | ({"own_workers": own.num_workers, "own_batch_size": own.batch_size} if self._user.theirs else {})
 
 
 def maker(reference: str, samples: int) -> Callable[[Settings], UserEngine]:
@@ -148,7 +146,7 @@ def maker(reference: str, samples: int) -> Callable[[Settings], UserEngine]:
             "or DataLoader, the one that you train on."
         )
     theirs = isinstance(made, DataLoader)
-    pipeline = Pipeline(reference, made if theirs else DataLoader(made), theirs, samples)
-    if pipeline.indices is not None and not len(pipeline.indices):
+    user = UserLoader(reference, made if theirs else DataLoader(made), theirs, samples)
+    if user.indices is not None and not len(user.indices):
         raise UserError(f'config key loaders.baseline: "{reference}" returned no samples; check the paths in it.')
-    return partial(UserEngine, pipeline)
+    return partial(UserEngine, user)
