@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -124,6 +124,8 @@ def _cut_short(outcome: Outcome, room: int) -> list[str]:
 
 
 def summarise(outcome: Outcome) -> str:
+    first = outcome.answer["sentences"][0] if outcome.answer else ""
+    outcome = replace(outcome, warnings=[text for text in outcome.warnings if not first.startswith(text)])
     skipped = [
         f"Skipped {', '.join(name for name, why in outcome.skipped.items() if why == reason)}: {reason}."
         for reason in dict.fromkeys(outcome.skipped.values())
