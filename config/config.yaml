@@ -157,6 +157,8 @@ version: 1
 #   seconds: null
 #   # Make each turn exactly one epoch over the sample, as in a plain training loop.
 #   whole_epochs: false
+#   # Measure again in the next run, if other programs kept the machine busy or the check of the forecast failed.
+#   remeasure: true
 #   # A candidate that delivers nothing for this long counts as hanging.
 #   timeout_s: 180.0
 #   # How DataLoader workers start. Default: fork on Linux, else spawn.
