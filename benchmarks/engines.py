@@ -28,7 +28,7 @@ from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel.binding import load_kernel
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.measuring.hardware import usable_cores
 
 GOALS = {
@@ -72,7 +72,7 @@ def python_seconds(folder: Path, batch_size: int) -> float:
         waited[0] += time.thread_time()
         return finished
 
-    batches = make_engine("threads", StoredSplit(folder), Settings(batch_size, CORES)).epoch(0, 1000)
+    batches = make_engine("threads", ExportSamples(folder), Settings(batch_size, CORES)).epoch(0, 1000)
     deque(islice(batches, 1024 // batch_size), maxlen=0)
     with mock.patch.object(kernel, "await_job", counted):
         started = time.thread_time()
@@ -103,9 +103,9 @@ def rate_beside_python(engine: Engine, hold_s: float) -> float:
 def decode_barely(folder: Path, core: int) -> float:
     """One core's rate with simplejpeg and OpenCV, from bytes in memory, with no batch, thread, flip or antialiasing."""
     cv2.setNumThreads(0)
-    split, target = StoredSplit(folder), np.empty((224, 224, 3), np.uint8)
+    split, target = ExportSamples(folder), np.empty((224, 224, 3), np.uint8)
     renderer = Renderer(split, [View()], core, mapped=True)
-    orders = renderer.orders(np.random.default_rng(core).permutation(20 * len(split)), 0)
+    orders = renderer.plan(np.random.default_rng(core).permutation(20 * len(split)), 0)
     columns = split.formats[orders.positions], orders.samples[:, 1:].tolist(), orders.boxes[:, 0].astype(int).tolist()
     work = list(zip(renderer.read(orders), *columns, strict=True))
     started, count = time.perf_counter(), 0
@@ -117,7 +117,7 @@ def decode_barely(folder: Path, core: int) -> float:
 
 
 def at_its_best(name: str, folder: Path) -> Engine:
-    engines = [make_engine(name, StoredSplit(folder), Settings(size, CORES)) for size in (32, 128)]
+    engines = [make_engine(name, ExportSamples(folder), Settings(size, CORES)) for size in (32, 128)]
     for engine in engines:
         engine.start()
     return max(engines, key=partial(rate, seconds=0.4))

@@ -14,7 +14,7 @@ from torchvision import transforms
 
 from feedbench.loading.engines.rendering import Renderer
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.preparing.encoding.codec import psnr
 
 
@@ -27,9 +27,9 @@ def predictions(model: torch.nn.Module, pictures: np.ndarray) -> torch.Tensor:
 
 def stored(packs: Path, encoding: str) -> tuple[list[bytes], np.ndarray]:
     """The files, and what `eval` makes of them."""
-    split = StoredSplit(next(packs.glob(f"hdf5_packed-{encoding}-*/out/store")))
+    split = ExportSamples(next(packs.glob(f"hdf5_packed-{encoding}-*/out/store")))
     renderer, pictures = Renderer(split, [View(pipeline="eval")], 0), np.empty((len(split), 224, 224, 3), np.uint8)
-    orders = renderer.orders(np.arange(len(split)), 0)
+    orders = renderer.plan(np.arange(len(split)), 0)
     renderer.fill([pictures], orders)
     return [content.tobytes() for content in renderer.read(orders)], pictures
 

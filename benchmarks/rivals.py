@@ -24,9 +24,9 @@ from torchvision.transforms import v2
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.engines.rendering import Renderer
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores.litdata import stock_dataset
 from feedbench.loading.stores.protocol import as_array
-from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.hardware import usable_cores
 from feedbench.studies.loaders.timing import endless
 
@@ -36,7 +36,7 @@ BATCH, CORES, ROUNDS, SECONDS, REPEATS = 32, usable_cores(), 3, 0.5, 100
 AUGMENT = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])
 
 
-def plain_dali(split: StoredSplit) -> Iterator[Any]:
+def plain_dali(split: ExportSamples) -> Iterator[Any]:
     """The CPU form of the ImageNet pipeline in DALI's documentation."""
     from nvidia.dali import fn, pipeline_def
 
@@ -56,23 +56,23 @@ def by_torchvision(rows: list[dict[str, Any]]) -> torch.Tensor:
     return torch.stack([AUGMENT(decode_image(file, ImageReadMode.RGB)) for file in files])
 
 
-def by_our_pixels(split: StoredSplit, rows: list[dict[str, Any]]) -> torch.Tensor:
+def by_our_pixels(split: ExportSamples, rows: list[dict[str, Any]]) -> torch.Tensor:
     """A collate function that does the engines' work on the pixels, so that only the reading differs."""
     renderer, by_index = Renderer(split, Settings(BATCH, 1).full_views, 0), np.argsort(split.indices)
     positions = by_index[np.searchsorted(split.indices, [row["index"] for row in rows], sorter=by_index)]
     pixels = torch.empty(renderer.shapes(len(rows))[0], dtype=torch.uint8)
-    renderer.fill([pixels.numpy()], renderer.orders(positions, 0), [as_array(row["image"]) for row in rows])
+    renderer.fill([pixels.numpy()], renderer.plan(positions, 0), [as_array(row["image"]) for row in rows])
     return pixels
 
 
-def plain_litdata(split: StoredSplit, collate: Callable[..., Any]) -> Iterable[Any]:
+def plain_litdata(split: ExportSamples, collate: Callable[..., Any]) -> Iterable[Any]:
     from litdata import StreamingDataLoader
 
     dataset = stock_dataset(split.shards[0].path, shuffle=True, subsample=float(REPEATS))
     return StreamingDataLoader(dataset, batch_size=BATCH, num_workers=CORES, collate_fn=collate)
 
 
-def plain_lance(split: StoredSplit, collate: Callable[..., Any]) -> Iterable[Any]:
+def plain_lance(split: ExportSamples, collate: Callable[..., Any]) -> Iterable[Any]:
     from lance.torch.data import SafeLanceDataset, get_safe_loader
 
     dataset = SafeLanceDataset(str(split.shards[0].path))
@@ -80,7 +80,7 @@ def plain_lance(split: StoredSplit, collate: Callable[..., Any]) -> Iterable[Any
     return get_safe_loader(dataset, BATCH, CORES, sampler=sampler, collate_fn=collate)  # type: ignore[no-any-return]
 
 
-def plain_turboloader(split: StoredSplit, archive: Path) -> Iterator[Any]:
+def plain_turboloader(split: ExportSamples, archive: Path) -> Iterator[Any]:
     """The tar file holds each picture four times, so that the ends of epochs weigh little."""
     with tarfile.open(archive, "w") as file:
         for number, picture in enumerate(4 * split.files()):
@@ -92,7 +92,7 @@ def plain_turboloader(split: StoredSplit, archive: Path) -> Iterator[Any]:
     return (images for images, _ in chain.from_iterable(repeat(loader)))
 
 
-def our_row(name: str, split: StoredSplit) -> Iterator[Any]:
+def our_row(name: str, split: ExportSamples) -> Iterator[Any]:
     engine = make_engine("torch" if name == "lance" else name, split, Settings(BATCH, CORES))
     return (batch.images for batch in endless(engine))
 
@@ -110,7 +110,7 @@ def rate(batches: Iterator[Any]) -> float:
 
 def compare(folder: Path, encoding: str) -> None:
     packs = folder / "results/cache/pack_store"
-    splits = {name: StoredSplit(next(packs.glob(f"{store}-{encoding}-*/out/store"))) for name, store in OURS.items()}
+    splits = {name: ExportSamples(next(packs.glob(f"{store}-{encoding}-*/out/store"))) for name, store in OURS.items()}
     loaders: dict[str, Iterable[Any]] = {name: our_row(name, split) for name, split in splits.items()}
     loaders |= {"plain dali": plain_dali(splits["dali"])}
     for name, plain in (("litdata", plain_litdata), ("lance", plain_lance)):

@@ -4,13 +4,13 @@ import numpy as np
 
 from feedbench.digests import library_version
 from feedbench.loading.encoding_names import parse_encoding
-from feedbench.loading.engines import ENGINES
+from feedbench.loading.engines import ENGINES, store_engines
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.extras import EXTRAS
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import Description
-from feedbench.loading.stores.split import StoredSplit
 from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.references import reference_of, write_references
 from feedbench.preparing.encoding.settings import WriteOptions
@@ -57,7 +57,7 @@ def convert(images, store, encoding, folder, **options):
 
 def engine_of(folder, name, batch_size=5, workers=2, hdf5=None, **settings):
     return make_engine(
-        name, StoredSplit(folder, options=hdf5), Settings(batch_size, workers, **{"size": 32, **settings})
+        name, ExportSamples(folder, options=hdf5), Settings(batch_size, workers, **{"size": 32, **settings})
     )
 
 
@@ -75,6 +75,6 @@ def verified(engine, references):
 
 def engines_of(store):
     """The engines that every environment can test, and FFCV if it is installed. tests/extras/ has the others."""
-    kinds = {name: ENGINES[name] for name in STORES[store].engines}
+    kinds = {name: ENGINES[name] for name in store_engines(store)}
     plain = [name for name, kind in kinds.items() if store in EXTRAS or not set(kind.requires) & set(EXTRAS)]
     return [name for name in plain if all(map(library_version, kinds[name].requires))]

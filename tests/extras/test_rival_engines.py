@@ -13,7 +13,7 @@ from PIL import Image
 import feedbench
 from feedbench.errors import UserError
 from feedbench.files import write_json
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
 from tests.loading.engines.test_engines import (  # noqa: F401
     indices,
     test_an_abandoned_iterator_leaves_no_thread_or_process,
@@ -101,7 +101,7 @@ def test_the_index_for_dali_is_the_one_that_its_own_tool_writes(stores, tmp_path
 
     from feedbench.loading.engines.dali import write_indexes
 
-    (archive,), (index,) = write_indexes(StoredSplit(stores["webdataset"]), np.arange(10, 20), tmp_path)
+    (archive,), (index,) = write_indexes(ExportSamples(stores["webdataset"]), np.arange(10, 20), tmp_path)
     with IndexCreator(archive, str(tmp_path / "stock"), verbose=False) as creator:
         creator.create_index()
     ours, theirs = ((tmp_path / each).read_text().splitlines() for each in (index, "stock"))

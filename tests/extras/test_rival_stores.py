@@ -10,6 +10,7 @@ from conversions import convert, engine_of, verified
 
 import feedbench
 from feedbench.errors import UserError
+from feedbench.loading.engines import store_engines
 from tests.loading.stores import test_every_store as shared
 
 new_stores = pytest.mark.parametrize("store", ["lance", "litdata"])
@@ -22,7 +23,7 @@ STOCK = {
 @pytest.fixture(autouse=True)
 def _without_spawned_workers(monkeypatch):
     """They take seconds to start, and test_rival_engines.py covers them."""
-    monkeypatch.setattr(shared, "engines_of", lambda store: [shared.STORES[store].engines[-1]])
+    monkeypatch.setattr(shared, "engines_of", lambda store: [store_engines(store)[0]])
 
 
 @new_stores
@@ -56,7 +57,7 @@ def test_the_stock_library_alone_reads_it_and_a_lost_file_is_noticed(store, imag
     printed = subprocess.run([sys.executable, "-c", script, shard], capture_output=True, check=True).stdout
     files = enumerate(sorted(images.glob("*/*")))
     assert json.loads(printed) == [[zlib.crc32(file.read_bytes()), index // 8, index] for index, file in files]
-    assert verified(engine_of(folder, shared.STORES[store].engines[-1], pipeline="eval"), folder) > 0.1
+    assert verified(engine_of(folder, store_engines(store)[0], pipeline="eval"), folder) > 0.1
     max((file for file in shard.rglob("*") if file.is_file()), key=lambda file: file.stat().st_size).unlink()
     with pytest.raises(UserError, match="is damaged"):
         list(feedbench.open_loader(folder))

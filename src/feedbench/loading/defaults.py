@@ -8,11 +8,10 @@ import torch
 from feedbench.digests import library_version
 from feedbench.errors import UserError, one_line
 from feedbench.files import read_json
-from feedbench.loading.engines import engine_kind
+from feedbench.loading.engines import engine_kind, store_engines
 from feedbench.loading.engines.choice import obstacle
 from feedbench.loading.engines.settings import Settings
 from feedbench.loading.ranks import own_cores
-from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import LOADER_SETTINGS, LOADER_VERSION
 
 
@@ -39,7 +38,7 @@ def default_workers(recommended: dict[str, Any], world_size: int) -> int:
 
 def default_engine(store: str, recommended: dict[str, Any], settings: Settings, crops: bool) -> str:
     """The recommended one. The simplest reads the same files where that is missing or cannot do what is asked."""
-    simplest = STORES[store].engines[-1]
+    simplest = store_engines(store)[0]
     name: str = recommended.get("engine", simplest)
     kind = engine_kind(name)
     present = all(map(library_version, kind.requires)) and (not kind.on_gpu or torch.cuda.is_available())

@@ -11,14 +11,14 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset
 
-from feedbench.errors import UserError
+from feedbench.errors import UserError, one_line
 from feedbench.loading.fields import Fields
-from feedbench.loading.integrity import Guard, ShardGuard
-from feedbench.loading.pixels.decoding import decode_picture
+from feedbench.loading.integrity import ShardGuard
 from feedbench.loading.ranks import settle_rank
 from feedbench.loading.remote.location import open_remote
+from feedbench.loading.samples.export import ExportSamples
+from feedbench.loading.samples.protocol import Samples
 from feedbench.loading.stores.dataset import read_description
-from feedbench.loading.stores.split import StoredSplit
 
 PictureTransform = Callable[[Image.Image], Any]
 
@@ -28,46 +28,42 @@ class ExportDataset(Dataset[tuple[Any, ...]]):
 
     def __init__(
         self,
-        split: StoredSplit,
-        guard: Guard,
+        samples: Samples,
         transform: PictureTransform | None = None,
         fields: Fields | None = None,
     ) -> None:
-        self._split, self._guard, self._fields = split, guard, fields
+        self._samples, self._fields = samples, fields
         self.transform = transform
         self.target_transform: Callable[[int], Any] | None = None
-        self.classes = split.description.classes
+        self.classes = samples.classes
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        self.indices = split.indices
+        self.indices = samples.indices
         """The manifest index of each item."""
 
     @cached_property
     def targets(self) -> list[int]:
-        return list(self._split.labels.tolist())
+        return list(self._samples.labels.tolist())
 
     @cached_property
     def samples(self) -> list[tuple[str, int]]:
         """Each item's path in the source, and its label."""
-        return list(zip(self._split.paths(np.arange(len(self))), self.targets, strict=True))
+        return list(zip(self._samples.paths(np.arange(len(self))), self.targets, strict=True))
 
     def __len__(self) -> int:
-        return len(self._split)
+        return len(self._samples)
 
     def _pixels(self, position: int) -> np.ndarray:
-        split = self._split
-        ((number, place),) = split.locate(np.array([position]))
-        if self._guard.before_read(number):
-            split.close()
-        with split.naming(number, place):
-            content = split.reader(number, mapped=True)(place)
-            if split.kind.file_per_sample and len(content) != split.shards[number].catalogue["nbytes"][place]:
-                raise ValueError("its file has changed since the export")
-            width, height = int(split.widths[position]), int(split.heights[position])
-            return decode_picture(content, split.formats[position], width, height)
+        samples = self._samples
+        samples.check_one(position)
+        content = next(samples.read(np.array([position]), mapped=True))
+        try:
+            return samples.decode(position, content)
+        except (ValueError, OSError) as error:
+            raise samples.unreadable(position, one_line(error)) from error
 
     def __getitem__(self, item: int) -> tuple[Any, ...]:
         position = range(len(self))[item]
-        image, label = Image.fromarray(self._pixels(position)), int(self._split.labels[position])
+        image, label = Image.fromarray(self._pixels(position)), int(self._samples.labels[position])
         whole = np.array([[0, 0, *image.size, 0]])
         sample = (
             self.transform(image) if self.transform else image,
@@ -98,7 +94,7 @@ def open_dataset(
         remote.fetch_all()
     guard = remote or ShardGuard(folder, description, description.split_named(split, folder), checksums)
     guard.check(*settle_rank(None, None))
-    stored = StoredSplit(folder, split)
+    stored = ExportSamples(folder, split, guard=guard)
     wanted = None if fields is None else Fields(stored, fields)
     if wanted and "padding" in wanted.names:
         raise UserError("open_dataset has no field padding, since your sampler pads; ask for index to tell repeats.")
@@ -108,4 +104,4 @@ def open_dataset(
             "shuffling sampler is slow; use open_loader, or export to a store with random access",
             stacklevel=2,
         )
-    return ExportDataset(stored, guard, transform, wanted)
+    return ExportDataset(stored, transform, wanted)

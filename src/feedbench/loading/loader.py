@@ -16,14 +16,13 @@ from feedbench.errors import UserError
 from feedbench.loading.arguments import whole
 from feedbench.loading.defaults import default_workers
 from feedbench.loading.devices import Delivery
-from feedbench.loading.engines.order import Part, Progress, shuffle_quality_of
+from feedbench.loading.engines.order import Progress, Share, shuffle_quality_of
 from feedbench.loading.engines.protocol import OrderedEngine, Settings
 from feedbench.loading.export_dataset import ExportDataset
 from feedbench.loading.fields import Fields
-from feedbench.loading.integrity import Guard
 from feedbench.loading.position import Passage, Position
 from feedbench.loading.ranks import in_process_group, settle_rank
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.protocol import Samples
 
 _Items = Generator[tuple[Any, ...], None, None]
 
@@ -39,20 +38,18 @@ class Job:
     recommended: dict[str, Any]
     as_list: bool
     """A batch's images are a list with a tensor for each view."""
-    make: Callable[[str, StoredSplit, Settings, bool], OrderedEngine]
+    make: Callable[[str, Samples, Settings, bool], OrderedEngine]
 
 
 class Loader:
     """Yields `(images, labels)`, and with `fields` also a dict. Images are (batch, 3, height, width), channels last."""
 
-    def __init__(
-        self, split: StoredSplit, guard: Guard, job: Job, fields: Fields | None, delivery: Delivery | None
-    ) -> None:
-        self._split, self._guard, self._job, self._fields, self._delivery = split, guard, job, fields, delivery
+    def __init__(self, samples: Samples, job: Job, fields: Fields | None, delivery: Delivery | None) -> None:
+        self._samples, self._job, self._fields, self._delivery = samples, job, fields, delivery
         self._position = Position()
         self._running: WeakSet[_Items] = WeakSet()
         self._made: tuple[tuple[int, int, int], OrderedEngine] | None = None
-        self.classes = split.description.classes
+        self.classes = samples.classes
         """The class names, by label."""
         self.batch_size, self.drop_last = job.settings.batch_size, job.settings.drop_last
         # Making an engine now refuses what it cannot do. Half of a rank may still be waiting for its process group.
@@ -62,15 +59,15 @@ class Loader:
     def _engine_for(self, rank: int, world_size: int) -> OrderedEngine:
         job, key = self._job, (os.getpid(), rank, world_size)
         if self._made is None or self._made[0] != key:
-            if self.drop_last and len(self._split) < world_size * self.batch_size:
+            if self.drop_last and len(self._samples) < world_size * self.batch_size:
                 raise UserError(
-                    f"{self._split.folder}: drop_last leaves no batch, since {len(self._split):,} samples do not fill "
-                    f"{world_size} x {self.batch_size}; lower batch_size, or leave drop_last out."
+                    f"{self._samples.source}: drop_last leaves no batch, since {len(self._samples):,} samples do not "
+                    f"fill {world_size} x {self.batch_size}; lower batch_size, or leave drop_last out."
                 )
             workers = default_workers(job.recommended, world_size) if job.workers is None else job.workers
             settings = replace(job.settings, workers=workers, rank=rank, world_size=world_size)
             crops = bool(self._fields and "crop" in self._fields.names)
-            self._made = key, job.make(job.engine, self._split, settings, crops)
+            self._made = key, job.make(job.engine, self._samples, settings, crops)
         return self._made[1]
 
     @property
@@ -101,9 +98,9 @@ class Loader:
         """The manifest index of each of this rank's samples: as delivered if unshuffled, and else in stored order."""
         engine = self._engine
         if engine.settings.world_size == 1:
-            return self._split.indices
-        draws = engine.ordering.part(engine.settings, self._position.current_epoch).draws % engine.count
-        own: np.ndarray = self._split.indices[np.sort(draws) if engine.settings.shuffle else draws]
+            return self._samples.indices
+        draws = engine.ordering.share(engine.settings, self._position.current_epoch).draws % engine.count
+        own: np.ndarray = self._samples.indices[np.sort(draws) if engine.settings.shuffle else draws]
         return own
 
     @property
@@ -114,12 +111,12 @@ class Loader:
     @property
     def fetched_bytes(self) -> int:
         """What this loader has downloaded, for an export at a URL."""
-        return self._guard.fetched_bytes
+        return self._samples.fetched_bytes
 
     @cached_property
     def dataset(self) -> ExportDataset:
         """The whole split, as `open_dataset` gives it. `weights` follow its order."""
-        return ExportDataset(self._split, self._guard)
+        return ExportDataset(self._samples)
 
     @property
     def sampler(self) -> "Sampler":
@@ -132,7 +129,7 @@ class Loader:
     def _order(self) -> dict[str, Any]:
         engine, weights = self._engine, self._job.settings.weights
         return {
-            "samples": f"{len(self._split)} (checksum {zlib.crc32(self._split.indices.data):08x})",
+            "samples": f"{len(self._samples)} (checksum {zlib.crc32(self._samples.indices.data):08x})",
             "order": engine.ordering.name(engine.settings),
             "weights": None if weights is None else f"given (checksum {zlib.crc32(weights.astype('f4').data):08x})",
             **{name: getattr(engine.settings, name) for name in ("seed", "drop_last", "pad")},
@@ -146,16 +143,16 @@ class Loader:
         """The next iteration goes on with the first batch that had not been delivered."""
         self._position.load(state, self._order())
 
-    def _items(self, engine: OrderedEngine, part: Part) -> _Items:
+    def _items(self, engine: OrderedEngine, share: Share) -> _Items:
         """Views are tuples here, which `Delivery` looks into."""
-        with closing(engine.deliver(part)) as batches:
+        with closing(engine.deliver(share)) as batches:
             for images, labels, _, other_views, places, boxes in batches:
                 item = (images, *other_views) if self._job.as_list else images, labels
                 if self._fields is None or places is None:
                     yield item
                     continue
                 own = boxes if boxes is None or self._job.as_list else boxes[:, 0]
-                yield *item, self._fields.of(part.draws[places] % engine.count, places >= part.real, own)
+                yield *item, self._fields.of(share.draws[places] % engine.count, places >= share.real, own)
 
     def _as_delivered(self, item: tuple[Any, ...]) -> tuple[Any, ...]:
         if not self._job.as_list:
@@ -173,7 +170,7 @@ class Loader:
                 "init_process_group before iterating, or give rank and world_size",
                 stacklevel=3,
             )
-        if self._guard.check(settings.rank, settings.world_size):
+        if self._samples.check(settings.rank, settings.world_size):
             self.close()
         return engine, self._position.begin()
 
@@ -185,13 +182,13 @@ class Loader:
         settings = engine.settings
         passage.divide(Progress(settings.world_size, self.batch_size, engine.ordering.lanes(settings), 0))
         while not passage.finished:
-            part = engine.ordering.part(settings, passage.epoch, progress=passage.progress)
-            with closing(self._items(engine, part)) as made:
+            share = engine.ordering.share(settings, passage.epoch, progress=passage.progress)
+            with closing(self._items(engine, share)) as made:
                 items = self._delivery(made) if self._delivery else made
                 self._running |= {made, items}
                 with closing(items):
                     for item in items:
-                        passage.count_batch(part.longest)
+                        passage.count_batch(share.longest)
                         yield self._as_delivered(item)
             # After a close() in mid-epoch, the loop starts the workers again.
             passage.finished |= made in self._running
@@ -223,6 +220,6 @@ class Sampler:
     def __iter__(self) -> Iterator[int]:
         """This rank's places in `dataset`, as the current epoch delivers them."""
         engine = self._loader._engine
-        part = engine.ordering.part(engine.settings, self._loader._position.current_epoch)
-        for places in engine.ordering.waiting(engine.settings, part):
-            yield from (part.draws[places] % engine.count).tolist()
+        share = engine.ordering.share(engine.settings, self._loader._position.current_epoch)
+        for places in engine.ordering.waiting(engine.settings, share):
+            yield from (share.draws[places] % engine.count).tolist()

@@ -20,12 +20,12 @@ from feedbench.loading.fields import Fields
 from feedbench.loading.integrity import ShardGuard
 from feedbench.loading.loader import Job, Loader
 from feedbench.loading.remote.location import open_remote
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores.dataset import read_description
-from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.hardware import CACHEABLE_SHARE, usable_memory_bytes
 
 
-def _warn_of_enlarging(split: StoredSplit, settings: Settings) -> None:
+def _warn_of_enlarging(split: ExportSamples, settings: Settings) -> None:
     for height, width in {view.size for view in settings.full_views}:
         if np.mean((split.heights < height) | (split.widths < width)) > 0.5:
             stored = f"{np.median(split.heights):.0f} x {np.median(split.widths):.0f}"
@@ -106,7 +106,7 @@ def open_loader(
     guard = remote or ShardGuard(folder, description, split, checksums)
     uncached = sum(entry.bytes for entry in description.splits[split]) > CACHEABLE_SHARE * usable_memory_bytes()
     options = {**recommended.get("hdf5", {}), "uncached": uncached}
-    stored = remote.split(options) if remote else StoredSplit(folder, split, options)
+    stored = remote.split(options) if remote else ExportSamples(folder, split, options, guard)
     wanted = None if fields is None else Fields(stored, fields)
     engine = engine or default_engine(description.store, recommended, settings, bool(wanted and "crop" in wanted.names))
     # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
@@ -130,6 +130,6 @@ def open_loader(
     pin = pin and place.type == "cpu"
     direct = place.type == "cpu" and not pin and (by_engine or values is None)
     delivery = None if direct else Delivery(place, None if by_engine else values, pin)
-    loader = Loader(stored, guard, job, wanted, delivery)
+    loader = Loader(stored, job, wanted, delivery)
     _warn_of_enlarging(stored, settings)
     return loader

@@ -13,7 +13,7 @@ from pictures import make_class_folders
 from PIL import Image
 
 from feedbench.errors import UserError
-from feedbench.loading.engines import ENGINES
+from feedbench.loading.engines import ENGINES, store_engines
 from feedbench.loading.engines.protocol import Settings, UnsupportedError
 from feedbench.loading.stores import STORES
 from feedbench.studies.loaders.baselines import baseline_for, load_baseline, traits_of
@@ -48,7 +48,7 @@ def test_an_unknown_engine_is_refused(stores):
 
 def test_an_entry_in_the_registry_is_all_that_an_engine_needs(stores, monkeypatch):
     monkeypatch.setitem(ENGINES, "other", replace(ENGINES["threads"], reads=("ffcv",)))
-    assert [store for store, kind in STORES.items() if "other" in kind.engines] == ["ffcv"]
+    assert [store for store in STORES if "other" in store_engines(store)] == ["ffcv"]
     assert sorted(indices(engine_of(stores["ffcv"], "other").epoch(0))) == list(range(27))
 
 

@@ -23,7 +23,7 @@ from feedbench.loading.pixels.kernel.binding import missing_kernel
 from feedbench.loading.pixels.normalising import value_table
 from feedbench.loading.pixels.tiling import SIGNATURE
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.preparing.encoding.codec import psnr
 
 pytestmark = pytest.mark.skipif(bool(missing_kernel()), reason=missing_kernel())
@@ -40,9 +40,9 @@ def pictures(tmp_path_factory):
 
 
 def rendered(folder, views=VIEWS, epoch=0, table=None, batch_size=5):
-    split = StoredSplit(folder)
+    split = ExportSamples(folder)
     renderer = Renderer(split, views, 0, mapped=True, table=table)
-    workers, orders = Workers(renderer, 3), renderer.orders(np.arange(len(split)), epoch)
+    workers, orders = Workers(renderer, 3), renderer.plan(np.arange(len(split)), epoch)
     targets = [np.zeros(shape, renderer.dtype) for shape in renderer.shapes(len(split))]
     try:
         parts = [slice(start, start + batch_size) for start in range(0, len(split), batch_size)]
@@ -65,7 +65,7 @@ def test_every_store_that_holds_an_encoding_delivers_the_same_batches(pictures, 
 
 
 def test_tiled_keeps_every_pixel_and_other_files_as_they_are(pictures, tmp_path):
-    split = StoredSplit(convert(pictures, "folder", "tiled", tmp_path / "store"))
+    split = ExportSamples(convert(pictures, "folder", "tiled", tmp_path / "store"))
     for source, kept in zip(sorted(pictures.glob("a/*")), split.files(), strict=True):
         assert np.array_equal(Image.open(source).convert("RGB"), Image.open(kept).convert("RGB"))
         assert (SIGNATURE in kept.read_bytes()) == (kept.suffix == ".jpg")
@@ -73,7 +73,7 @@ def test_tiled_keeps_every_pixel_and_other_files_as_they_are(pictures, tmp_path)
 
 
 def test_yuv_takes_half_the_bytes_of_raw_and_gives_its_pixels_back(pictures, tmp_path):
-    file = StoredSplit(convert(pictures, "folder", "yuv-200", tmp_path / "store")).files()[-1]
+    file = ExportSamples(convert(pictures, "folder", "yuv-200", tmp_path / "store")).files()[-1]
     assert len(file.read_bytes().partition(b"FRAME\n")[2]) == 70 * 81 + 2 * 35 * 41
     assert psnr(decode_picture(np.fromfile(file, np.uint8), b"y4m", 70, 81), scene(70, 81)) > 40
 
@@ -124,7 +124,7 @@ def test_real_files_of_odd_sampling_last_twenty_epochs(real_data, kernel, tmp_pa
     folder = convert(real_data / "odd-sampling", "hdf5_packed", "original", tmp_path / "store")
     raw = convert(real_data / "odd-sampling", "hdf5_packed", "raw", tmp_path / "raw")
     monkeypatch.setenv("FEEDBENCH_KERNEL", kernel)
-    assert set(StoredSplit(folder).formats) == {b"jpg"}
+    assert set(ExportSamples(folder).formats) == {b"jpg"}
     for epoch in range(20):
         assert psnr(*(rendered(each, [View()], epoch)[0].reshape(-1, 3) for each in (folder, raw))) > 35
 

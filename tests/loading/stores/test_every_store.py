@@ -11,10 +11,10 @@ from pictures import make_class_folders
 from PIL import Image
 
 from feedbench.loading.extras import EXTRAS
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import read_description
 from feedbench.loading.stores.protocol import raw_pixels
-from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.page_cache import evict, resident_pages
 
 every_store = pytest.mark.parametrize("store", [store for store in STORES if store not in EXTRAS])
@@ -22,7 +22,7 @@ every_store = pytest.mark.parametrize("store", [store for store in STORES if sto
 
 def stored_pictures(folder):
     """By manifest index, decoded by Pillow."""
-    split, pictures = StoredSplit(folder), {}
+    split, pictures = ExportSamples(folder), {}
     for shard in split.shards:
         rows = shard.catalogue
         for place, (content, label) in enumerate(split.store.stream(shard, 0, len(shard))):
@@ -81,7 +81,7 @@ def test_awkward_files_come_back_upright_and_in_their_colours(store, real_data, 
 @pytest.mark.parametrize("store", [store for store, kind in STORES.items() if kind.contiguous])
 def test_the_extents_hold_the_samples(store, images, tmp_path):
     Image.open(images / "ant/0_000.jpg").save(images / "ant/0_000.bmp")
-    split = StoredSplit(convert(images, store, "original", tmp_path / "store"))
+    split = ExportSamples(convert(images, store, "original", tmp_path / "store"))
     for shard in split.shards:
         whole, stream = shard.path.read_bytes(), split.store.stream(shard, 0, len(shard))
         for start, stop, (content, _) in zip(*split.store.extents(shard), stream, strict=True):
@@ -103,7 +103,7 @@ def test_small_pictures_are_not_enlarged(images, tmp_path):
 
 
 def test_mixed_stores_its_share_as_jpeg_and_limits_the_long_side(images, tmp_path):
-    split = StoredSplit(convert(images, "ffcv", "mixed-50-0.5-90", tmp_path / "store"))
+    split = ExportSamples(convert(images, "ffcv", "mixed-50-0.5-90", tmp_path / "store"))
     assert set(split.widths) == {50}
     assert 6 <= (split.formats == b"jpg").sum() <= 18
     assert set(split.formats) == {b"jpg", b"ppm"}
@@ -113,7 +113,7 @@ def test_mixed_stores_its_share_as_jpeg_and_limits_the_long_side(images, tmp_pat
 def test_an_uncached_store_fetches_one_sample_and_not_its_neighbours(store, tmp_path):
     images = make_class_folders(tmp_path / "images", width=300, height=300)
     folder = convert(images, store, "raw", tmp_path / "store", shard_samples=24)
-    split = StoredSplit(folder, options={"uncached": True})
+    split = ExportSamples(folder, options={"uncached": True})
     read, file = split.reader(0, mapped=True), split.files()[0]
     if not evict([file]):
         pytest.skip("this file system cannot evict")

@@ -5,7 +5,7 @@ import pytest
 from rankings import BASELINE, ranked, repeats
 
 from feedbench.fitting.loaders import fit_batch_time, fit_worker_scaling, held_out_error
-from feedbench.loading.engines import ENGINES
+from feedbench.loading.engines import ENGINES, store_engines
 from feedbench.loading.stores import STORES
 from feedbench.studies.loaders.cautions import cautions
 from feedbench.studies.loaders.decisions import best_setting, by_setting, open_settings, widest_interval, worker_cap
@@ -69,7 +69,7 @@ def test_confirming_waits_for_the_speed_ups_and_for_ties_but_not_for_a_clear_los
 
 
 def field_of(pairs):
-    return [(store, name, engine) for store, name in pairs for engine in STORES[store].engines]
+    return [(store, name, engine) for store, name in pairs for engine in store_engines(store)]
 
 
 @pytest.mark.parametrize("absent", [(), ("hdf5_packed",)])

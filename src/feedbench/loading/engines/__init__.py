@@ -1,16 +1,14 @@
 """The loaders. Each delivers the same batches: see protocol.py.
 
-A new engine is one module with a `make(split, settings)` that returns an `OrderedEngine`, and one entry here.
+A new engine is one module with a `make(samples, settings)` that returns an `OrderedEngine`, and one entry here.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from feedbench.errors import UserError, nearest
 from feedbench.loading.extras import install_hint
-
-Access = Literal["indexed", "stream", "ffcv", "litdata", "dali"]
-"""How a store gives up its samples: by position, only from end to end, or to the reader of that name."""
+from feedbench.loading.stores import STORES, Access
 
 
 @dataclass(frozen=True)
@@ -116,6 +114,15 @@ ENGINES = {
     "dali": _DALI,
     "dali_gpu": replace(_DALI, module="dali_gpu", on_gpu=True),
 }
+
+
+def engines_for(access: Iterable[Access]) -> tuple[str, ...]:
+    """Those that read in any of these ways, with the simplest first."""
+    return tuple(name for name, kind in ENGINES.items() if set(access) & set(kind.reads))
+
+
+def store_engines(store: str) -> tuple[str, ...]:
+    return engines_for(STORES[store].ways)
 
 
 def engine_kind(name: str) -> EngineKind:

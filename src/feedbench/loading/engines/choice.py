@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from feedbench.loading.encoding_names import parse_encoding
-from feedbench.loading.engines import engine_kind
+from feedbench.loading.engines import engine_kind, engines_for
 from feedbench.loading.engines.protocol import OrderedEngine, Settings, UnsupportedError
 from feedbench.loading.extras import require_extras
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.protocol import Samples
 
-Maker = Callable[[StoredSplit, Settings], OrderedEngine]
+Maker = Callable[[Samples, Settings], OrderedEngine]
 
 
 def load_engine(name: str) -> Maker:
@@ -35,16 +34,13 @@ def refuse_obstacle(name: str, settings: Settings, crops: bool = False) -> None:
         raise UnsupportedError(f"unsupported: the {name} engine cannot {what}; the threads and torch engines can")
 
 
-def make_engine(name: str, split: StoredSplit, settings: Settings, crops: bool = False) -> OrderedEngine:
-    store = split.description.store
-    if name not in split.kind.engines:
-        raise UnsupportedError(f"the {store} store is read by {' or '.join(split.kind.engines)}, not by {name}.")
-    if settings.weights is not None and split.kind.streams:
+def make_engine(name: str, samples: Samples, settings: Settings, crops: bool = False) -> OrderedEngine:
+    if name not in (able := engines_for(samples.access)):
+        raise UnsupportedError(f"{samples.source} is read by {' or '.join(able)}, not by {name}.")
+    if settings.weights is not None and samples.streams:
         raise UnsupportedError(
-            f"the {store} store is read from end to end, so it cannot draw samples by weights; export to a store "
-            "with random access, such as hdf5_packed."
+            f"{samples.source} is read from end to end, so it cannot draw samples by weights; export to a store with "
+            "random access, such as hdf5_packed."
         )
-    if (family := parse_encoding(split.description.encoding).family) in engine_kind(name).unreadable:
-        raise UnsupportedError(f"unsupported: the {name} engine cannot decode {family}; the torch engine can")
     refuse_obstacle(name, settings, crops)
-    return load_engine(name)(split, settings)
+    return load_engine(name)(samples, settings)

@@ -13,11 +13,13 @@ import torch
 from nvidia.dali import Pipeline, fn
 
 from feedbench.errors import UserError
-from feedbench.loading.engines.order import Ordering, Part
-from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings
-from feedbench.loading.engines.rendering import Orders, Renderer
+from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.engines import engine_kind
+from feedbench.loading.engines.order import Ordering, Share
+from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings, UnsupportedError
+from feedbench.loading.engines.rendering import Plan, Renderer
 from feedbench.loading.engines.streaming import MixedBlocks
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
 
 _AHEAD = 2
 _PLANNED_AT_ONCE = 2048
@@ -46,7 +48,7 @@ def regions(boxes: np.ndarray, sides: np.ndarray, count: int) -> list[np.ndarray
     return [filled(corner[:, 0], np.int32, 0), filled(shape, np.int32, 1), *views]
 
 
-def write_indexes(split: StoredSplit, positions: np.ndarray, folder: Path) -> tuple[list[str], list[str]]:
+def write_indexes(split: ExportSamples, positions: np.ndarray, folder: Path) -> tuple[list[str], list[str]]:
     """A tar file and an index for each run of positions within a shard. DALI reads in the order of the index."""
     numbers, archives, indexes = split.starts.searchsorted(positions, "right") - 1, [], list[str]()
     extents = {number: split.store.extents(split.shards[number]) for number in np.unique(numbers).tolist()}
@@ -62,7 +64,9 @@ def write_indexes(split: StoredSplit, positions: np.ndarray, folder: Path) -> tu
 
 
 class DaliEngine(OrderedEngine):
-    def __init__(self, split: StoredSplit, settings: Settings, on_gpu: bool = False) -> None:
+    def __init__(self, split: ExportSamples, settings: Settings, on_gpu: bool = False) -> None:
+        if (family := parse_encoding(split.description.encoding).family) in engine_kind("dali").unreadable:
+            raise UnsupportedError(f"unsupported: the dali engine cannot decode {family}; the torch engine can")
         mixed = split.kind.streams and settings.shuffle
         super().__init__(MixedBlocks(split.block_edges()) if mixed else Ordering(len(split)), settings)
         self._split, self._on_gpu = split, on_gpu
@@ -80,7 +84,7 @@ class DaliEngine(OrderedEngine):
     def start(self) -> None:
         """The first pipeline of a process loads DALI's decoders."""
         if not self._started:
-            with closing(self.deliver(Part(0, np.zeros(1, np.int64), 1))) as batches:
+            with closing(self.deliver(Share(0, np.zeros(1, np.int64), 1))) as batches:
                 next(batches)
             self._started = True
 
@@ -98,17 +102,17 @@ class DaliEngine(OrderedEngine):
         # Mapping a small file costs more than reading it.
         return fn.readers.file(file_root=os.fspath(split.shards[0].path), files=names, dont_use_mmap=True)[0]
 
-    def _orders(self, draws: np.ndarray, epoch: int) -> Iterator[Orders]:
+    def _plan(self, draws: np.ndarray, epoch: int) -> Iterator[Plan]:
         size = self.settings.batch_size
         step = -(-_PLANNED_AT_ONCE // size) * size
         for first in range(0, len(draws), step):
-            orders = self._renderer.orders(draws[first : first + step], epoch)
-            yield from (orders[start : start + size] for start in range(0, len(orders), size))
+            plan = self._renderer.plan(draws[first : first + step], epoch)
+            yield from (plan[start : start + size] for start in range(0, len(plan), size))
 
-    def _pipeline(self, draws: np.ndarray, planned: Iterator[Orders]) -> Pipeline:
+    def _pipeline(self, draws: np.ndarray, planned: Iterator[Plan]) -> Pipeline:
         split, settings, views = self._split, self.settings, self._renderer.views
         sides = np.stack([split.heights, split.widths], axis=1)
-        source = (regions(orders.boxes, sides[orders.positions], settings.batch_size) for orders in planned)
+        source = (regions(plan.boxes, sides[plan.positions], settings.batch_size) for plan in planned)
         device_id = torch.cuda.current_device() if self._on_gpu else None
         # Its dynamic executor hands each batch over for good, so no copy is needed.
         pipeline = Pipeline(
@@ -132,19 +136,19 @@ class DaliEngine(OrderedEngine):
             pipeline.build()
         return pipeline
 
-    def deliver(self, part: Part) -> Batches:
-        split, draws = self._split, part.draws[part.skip * self.settings.batch_size :]
+    def deliver(self, share: Share) -> Batches:
+        split, draws = self._split, share.draws[share.skip * self.settings.batch_size :]
         if not len(draws):
             return
-        ours, dalis = tee(self._orders(draws, part.epoch))
+        ours, dalis = tee(self._plan(draws, share.epoch))
         try:
             pipeline = self._pipeline(draws, dalis)
-            for places, orders in zip(self.ordering.waiting(self.settings, part), ours, strict=True):
+            for places, plan in zip(self.ordering.waiting(self.settings, share), ours, strict=True):
                 first, *others = (
                     torch.from_dlpack(each.as_tensor())[: len(places)].permute(0, 3, 1, 2) for each in pipeline.run()
                 )
-                labels, indices = (torch.from_numpy(each[orders.positions]) for each in (split.labels, split.indices))
-                yield Batch(first, labels, indices, tuple(others), places, orders.boxes)
+                labels, indices = (torch.from_numpy(each[plan.positions]) for each in (split.labels, split.indices))
+                yield Batch(first, labels, indices, tuple(others), places, plan.boxes)
         except RuntimeError as error:
             cause = " ".join(str(error).rpartition("encountered:")[2].partition("Current pipeline")[0].split())
             raise UserError(f"{split.folder}: DALI cannot read it ({cause}).") from error
@@ -153,5 +157,5 @@ class DaliEngine(OrderedEngine):
         """Each epoch has a pipeline of its own, whose threads end with it."""
 
 
-def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
+def make(split: ExportSamples, settings: Settings) -> OrderedEngine:
     return DaliEngine(split, settings)

@@ -5,10 +5,10 @@ import torch
 from feedbench.errors import UserError
 from feedbench.loading.engines.dali import DaliEngine
 from feedbench.loading.engines.protocol import OrderedEngine, Settings
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
 
 
-def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
+def make(split: ExportSamples, settings: Settings) -> OrderedEngine:
     if not torch.cuda.is_available():
         raise UserError("the dali_gpu engine needs a GPU that torch can use; the dali engine needs none.")
     return DaliEngine(split, settings, on_gpu=True)

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader, get_worker_info
 
 from feedbench.errors import UserError
-from feedbench.loading.engines.order import Ordering, Part
+from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings
 
 _PREFETCH = 2
@@ -84,10 +84,10 @@ class MapEngine(OrderedEngine):
     def files(self) -> list[Path]:
         return list(self.dataset.files())
 
-    def requests(self, part: Part) -> Iterator[tuple[np.ndarray, Any] | None]:
+    def requests(self, share: Share) -> Iterator[tuple[np.ndarray, Any] | None]:
         """Each batch's places and what to ask of the dataset. The workers take turns, and None passes one over."""
-        for places in self.ordering.waiting(self.settings, part):
-            yield places, (part.epoch, part.draws[places])
+        for places in self.ordering.waiting(self.settings, share):
+            yield places, (share.epoch, share.draws[places])
 
     def new_loader(self, **options: Any) -> DataLoader[Any]:
         return DataLoader(self.dataset, sampler=Requests(), batch_size=None, collate_fn=_unchanged, **options)
@@ -136,11 +136,11 @@ class MapEngine(OrderedEngine):
     def start(self) -> None:
         deque(self._answers([None] * self.settings.workers), maxlen=0)
 
-    def deliver(self, part: Part) -> Batches:
+    def deliver(self, share: Share) -> Batches:
         asked: deque[np.ndarray] = deque()
 
         def items() -> Generator[Any, None, None]:
-            for request in self.requests(part):
+            for request in self.requests(share):
                 if request:
                     asked.append(request[0])
                 yield request[1] if request else None

@@ -20,11 +20,11 @@ from ffcv.loader.epoch_iterator import EpochIterator
 from feedbench.errors import UserError
 from feedbench.loading.engines.buffers import BufferPool
 from feedbench.loading.engines.choice import refuse_obstacle
-from feedbench.loading.engines.order import Ordering, Part
+from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.protocol import Batches, OrderedEngine, Settings, as_batch
 from feedbench.loading.engines.rendering import single_threaded_opencv
 from feedbench.loading.pixels.crops import uniform
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
 
 _AHEAD = 3
 
@@ -145,20 +145,20 @@ class FfcvEngine(OrderedEngine):
 
     def start(self) -> None:
         if not self._compiled:
-            list(self.deliver(Part(0, np.zeros(1, np.int64), 1)))
+            list(self.deliver(Share(0, np.zeros(1, np.int64), 1)))
             self._compiled = True
             self.stop()
 
-    def deliver(self, part: Part) -> Batches:
+    def deliver(self, share: Share) -> Batches:
         single_threaded_opencv()
-        samples, settings, positions = self._samples, self.settings, part.draws % self.count
-        if not len(waiting := positions[part.skip * settings.batch_size :]):
+        samples, settings, positions = self._samples, self.settings, share.draws % self.count
+        if not len(waiting := positions[share.skip * settings.batch_size :]):
             return
-        turn = part.epoch * settings.world_size + settings.rank
+        turn = share.epoch * settings.world_size + settings.rank
         flips = uniform(settings.seed, turn, np.arange(len(positions)), 1)[:, 0] < self._flip
         iterator = EpochIterator(self._loader, samples.rows[waiting])
         try:
-            for places in self.ordering.waiting(settings, part):
+            for places in self.ordering.waiting(settings, share):
                 batch, flipped = positions[places], flips[places]
                 fields = dict(zip(self._outputs, self._next(iterator), strict=True))
                 # FFCV reuses its buffers, so each picture is copied. Flipping it on the way is quicker than
@@ -195,5 +195,5 @@ class FfcvEngine(OrderedEngine):
         self._buffers.clear()
 
 
-def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
+def make(split: ExportSamples, settings: Settings) -> OrderedEngine:
     return FfcvEngine(FfcvSamples(split.shards[0].path, np.arange(len(split)), split.indices, split.labels), settings)

@@ -20,9 +20,9 @@ from feedbench.loading.engines.dataloader import MapEngine
 from feedbench.loading.engines.order import Ordering
 from feedbench.loading.engines.protocol import OrderedEngine, Settings
 from feedbench.loading.engines.stored import StoredBatches
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores.litdata import stock_dataset
 from feedbench.loading.stores.protocol import as_array
-from feedbench.loading.stores.split import StoredSplit
 
 # isort: split
 # The store's module has now turned off LitData's check for updates.
@@ -36,7 +36,7 @@ _ALONE = _DistributedEnv(world_size=1, global_rank=0, num_nodes=1)
 class ChunkShuffle(Ordering):
     """The order in which a stock StreamingDataset gives one process its samples. Each worker takes a run of it."""
 
-    def __init__(self, split: StoredSplit, seed: int) -> None:
+    def __init__(self, split: ExportSamples, seed: int) -> None:
         super().__init__(len(split))
         dataset = stock_dataset(split.shards[0].path, shuffle=True, seed=seed % 2**32)
         len(dataset)  # This makes its shuffler, of the kind that it chooses for the file system.
@@ -92,7 +92,7 @@ class _Given(Shuffle):
 class _Streamed(StreamingDataset):
     """Yields the epoch, the draw and the content of each sample that the file `requests` asks of this worker."""
 
-    def __init__(self, split: StoredSplit, requests: Path) -> None:
+    def __init__(self, split: ExportSamples, requests: Path) -> None:
         super().__init__(split.shards[0].path)  # type: ignore[arg-type]
         self.distributed_env, self.requests = _ALONE, requests
         self._indices, self._draws = split.indices, np.zeros(0, np.int64)
@@ -129,7 +129,7 @@ def _collate(batches: StoredBatches, samples: list[tuple[int, int, np.ndarray]])
 
 
 class LitDataEngine(MapEngine):
-    def __init__(self, split: StoredSplit, settings: Settings) -> None:
+    def __init__(self, split: ExportSamples, settings: Settings) -> None:
         ordering = ChunkShuffle(split, settings.seed) if settings.shuffle else Ordering(len(split))
         super().__init__(StoredBatches(split, settings), ordering, settings)
         self._split = split
@@ -146,5 +146,5 @@ class LitDataEngine(MapEngine):
         loader.dataset.requests.write_bytes(pickle.dumps([item for item in items if item]))
 
 
-def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
+def make(split: ExportSamples, settings: Settings) -> OrderedEngine:
     return LitDataEngine(split, settings)

@@ -4,7 +4,7 @@ A draw is `cycle * count + position`. A position counts through a split's sample
 sample in an epoch apart, so that each gets its own crop.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Progress(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class Share:
     """What one rank gets of an epoch."""
 
     epoch: int
@@ -35,6 +35,8 @@ class Part:
     """The batches that were delivered before."""
     longest: int = 0
     """The most batches that any rank has."""
+    batches: Iterable[np.ndarray] | None = None
+    """The places of those that are still to be delivered, where the engine's own ordering does not choose them."""
 
 
 class Ordering:
@@ -63,7 +65,7 @@ class Ordering:
         places = np.arange(share)
         return (places[start : start + settings.batch_size] for start in range(0, share, settings.batch_size))
 
-    def part(self, settings: Settings, epoch: int, cycles: int = 1, progress: Sequence[Progress] = ()) -> Part:
+    def share(self, settings: Settings, epoch: int, cycles: int = 1, progress: Sequence[Progress] = ()) -> Share:
         """The last of `progress` was made with these settings. Before it, the unseen samples are divided anew."""
         order = self.whole(settings, epoch, cycles)
         for earlier in progress[:-1]:
@@ -71,11 +73,13 @@ class Ordering:
         run = settings.own_run(len(order))
         draws = order.take(np.arange(run.start, run.stop), mode="wrap")
         longest = -(-replace(settings, rank=0).share(len(order)) // settings.batch_size)
-        return Part(epoch, draws, max(0, len(order) - run.start), progress[-1].batches if progress else 0, longest)
+        return Share(epoch, draws, max(0, len(order) - run.start), progress[-1].batches if progress else 0, longest)
 
-    def waiting(self, settings: Settings, part: Part) -> Iterator[np.ndarray]:
-        """The part's `batches` that are still to be delivered."""
-        return islice(self.batches(settings, part.epoch, len(part.draws)), part.skip, None)
+    def waiting(self, settings: Settings, share: Share) -> Iterator[np.ndarray]:
+        """The share's `batches` that are still to be delivered."""
+        if share.batches is not None:
+            return iter(share.batches)
+        return islice(self.batches(settings, share.epoch, len(share.draws)), share.skip, None)
 
     def _unseen(self, settings: Settings, epoch: int, order: np.ndarray, made: Progress) -> np.ndarray:
         unseen = np.ones(len(order), bool)
@@ -100,6 +104,6 @@ def shuffle_quality(arrivals: np.ndarray) -> float:
 
 def shuffle_quality_of(ordering: Ordering, settings: Settings, epoch: int) -> float:
     """Among this rank's samples."""
-    part = ordering.part(settings, epoch)
-    delivered = part.draws[np.concatenate([np.arange(0), *ordering.waiting(settings, part)])]
+    share = ordering.share(settings, epoch)
+    delivered = share.draws[np.concatenate([np.arange(0), *ordering.waiting(settings, share)])]
     return shuffle_quality(np.argsort(delivered % ordering.count, kind="stable"))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from feedbench.errors import UserError
-from feedbench.loading.engines.order import Ordering, Part
+from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.settings import Settings, Transform
 
 __all__ = [
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     """In the manifest."""
     other_views: tuple[torch.Tensor, ...] = ()
     places: np.ndarray | None = None
-    """In the draws of the `Part`."""
+    """In the draws of the `Share`."""
     boxes: np.ndarray | None = None
     """For each sample and view, a row of `crop_boxes`, if the engine tells its crops."""
 
@@ -82,11 +82,11 @@ class OrderedEngine(Engine):
         self.ordering = ordering
 
     @abstractmethod
-    def deliver(self, part: Part) -> Batches:
+    def deliver(self, share: Share) -> Batches:
         """The batches of `Ordering.waiting`, each with its `places`."""
 
     def epoch(self, number: int, cycles: int = 1) -> Batches:
-        return self.deliver(self.ordering.part(self.settings, number, cycles))
+        return self.deliver(self.ordering.share(self.settings, number, cycles))
 
 
 def as_batch(

@@ -1,4 +1,4 @@
-"""Fills a batch from a stored split: the work that the `threads` and `torch` engines share."""
+"""Fills a batch from any samples: the work that the `threads` and `torch` engines share."""
 
 import logging
 import time
@@ -11,46 +11,36 @@ import cv2
 import numpy as np
 import torch
 
-from feedbench.errors import UserError, one_line
-from feedbench.loading.encoding_names import parse_encoding
+from feedbench.errors import one_line
 from feedbench.loading.engines.protocol import transformed
 from feedbench.loading.pixels.crops import crop_boxes
-from feedbench.loading.pixels.decoding import allowed_shrink, decode_picture, resize_into
+from feedbench.loading.pixels.decoding import allowed_shrink, resize_into
 from feedbench.loading.pixels.kernel import binding
 from feedbench.loading.pixels.kernel.jobs import make_job
 from feedbench.loading.pixels.normalising import look_up
-from feedbench.loading.pixels.spans import Spans, spans_of
+from feedbench.loading.pixels.spans import spans_of
 from feedbench.loading.pixels.views import View
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.protocol import FOREIGN, Pictures, Samples
 from feedbench.plugins import load_function
 
-_FOREIGN = -1
-"""In place of the kernel's number for a format that it does not decode, such as PNG."""
 # Samples that pass through Python are held decoded, so only a few at a time.
 _HELD_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class Orders:
+class Plan:
     """What to make of a run of samples."""
 
     positions: np.ndarray
     boxes: np.ndarray
     """For each sample and view, a row of `crop_boxes`, in stored pixels."""
-    samples: np.ndarray
-    """For each, the kernel's number for its format, its width and its height."""
-    spans: Spans | None
+    pictures: Pictures
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, part: slice) -> "Orders":
-        return Orders(self.positions[part], self.boxes[part], self.samples[part], self.spans and self.spans[part])
-
-    @property
-    def native(self) -> bool:
-        """The kernel can read and decode all of them by itself."""
-        return self.spans is not None and _FOREIGN not in self.samples[:, 0].tolist()
+    def __getitem__(self, part: slice) -> "Plan":
+        return Plan(self.positions[part], self.boxes[part], self.pictures[part])
 
 
 @cache
@@ -60,7 +50,7 @@ def _say_once(reason: str) -> None:
 
 @dataclass
 class Renderer:
-    split: StoredSplit
+    samples: Samples
     views: Sequence[View]
     seed: int
     mapped: bool = False
@@ -71,48 +61,44 @@ class Renderer:
         named = (view.transform for view in self.views)
         self.transforms = [load_function(each) if isinstance(each, str) else each for each in named]
         self.dtype = np.dtype(np.uint8) if self.table is None else self.table.dtype
-        tiled = parse_encoding(self.split.description.encoding).family == "tiled"
-        self._formats = {b"ppm": binding.RAW, b"y4m": binding.YUV, b"jpg": binding.TILED if tiled else binding.JPEG}
         if reason := binding.missing_kernel():
             _say_once(reason)
 
     def shapes(self, count: int) -> list[tuple[int, int, int, int]]:
         return [(count, *view.size, 3) for view in self.views]
 
-    def orders(self, draws: np.ndarray, epoch: int) -> Orders:
-        split = self.split
-        cycles, positions = np.divmod(draws, len(split))
-        sides = split.widths[positions].astype(np.int64), split.heights[positions].astype(np.int64)
-        names, forms = split.indices[positions] + (cycles << 32), split.formats[positions]
+    def plan(self, draws: np.ndarray, epoch: int) -> Plan:
+        cycles, positions = np.divmod(draws, len(self.samples))
+        pictures, names = (
+            self.samples.pictures(positions, self.mapped),
+            self.samples.indices[positions] + (cycles << 32),
+        )
+        sides = pictures.rows[:, 1], pictures.rows[:, 2]
         boxes = [crop_boxes(view, *sides, names, self.seed, epoch, number) for number, view in enumerate(self.views)]
-        numbers = np.select([forms == form for form in self._formats], list(self._formats.values()), _FOREIGN)
-        spans = split.spans(positions) if self.mapped and binding.load_kernel() else None
-        return Orders(positions, np.stack(boxes, axis=1), np.stack([numbers, *sides], axis=1), spans)
+        return Plan(positions, np.stack(boxes, axis=1), pictures)
 
-    def read(self, orders: Orders) -> Iterator[np.ndarray]:
-        return self.split.read_each(orders.positions, self.mapped)
+    def read(self, plan: Plan) -> Iterator[np.ndarray]:
+        return self.samples.read(plan.positions, self.mapped)
 
-    def check(self, job: binding.Job, orders: Orders) -> None:
+    def check(self, job: binding.Job, plan: Plan) -> None:
         if job.message:
-            raise self._unreadable(orders, job.failed, job.message.decode(errors="replace"))
+            raise self.samples.unreadable(int(plan.positions[job.failed]), job.message.decode(errors="replace"))
 
-    def fill(
-        self, targets: Sequence[np.ndarray], orders: Orders, contents: Iterable[np.ndarray] | None = None
-    ) -> float:
+    def fill(self, targets: Sequence[np.ndarray], plan: Plan, contents: Iterable[np.ndarray] | None = None) -> float:
         """Fills an array for each view, of the `shapes` and the `dtype`. Returns the seconds that decoding took."""
         kernel = binding.load_kernel()
         # A transform takes bytes, and only the kernel normalises as it goes.
         staged = self.table is not None and (any(self.transforms) or not kernel)
         made = [np.empty(target.shape, np.uint8) for target in targets] if staged else targets
-        waiting, table = iter(self.read(orders) if contents is None else contents), None if staged else self.table
+        waiting, table = iter(self.read(plan) if contents is None else contents), None if staged else self.table
         if not kernel:
-            decode_s = self._by_libraries(made, orders, waiting)
-        elif contents is None and orders.native:
-            decode_s = self._by_kernel(kernel, made, orders, table)
+            decode_s = self._by_libraries(made, plan, waiting)
+        elif contents is None and plan.pictures.native:
+            decode_s = self._by_kernel(kernel, made, plan, table)
         else:
             decode_s = 0.0
-            for part in (slice(start, start + _HELD_AT_ONCE) for start in range(0, len(orders), _HELD_AT_ONCE)):
-                held, seconds = self._held(orders[part], waiting)
+            for part in (slice(start, start + _HELD_AT_ONCE) for start in range(0, len(plan), _HELD_AT_ONCE)):
+                held, seconds = self._held(plan[part], waiting)
                 decode_s += seconds + self._by_kernel(kernel, [each[part] for each in made], held, table)
         for transform, pixels, target in zip(self.transforms, made, targets, strict=True):
             if transform:
@@ -123,53 +109,49 @@ class Renderer:
         return decode_s
 
     def _by_kernel(
-        self, kernel: binding.Kernel, targets: Sequence[np.ndarray], orders: Orders, table: np.ndarray | None
+        self, kernel: binding.Kernel, targets: Sequence[np.ndarray], plan: Plan, table: np.ndarray | None
     ) -> float:
-        assert orders.spans
-        job = make_job(orders.spans, orders.samples, orders.boxes, self.views, targets, table)
+        assert plan.pictures.spans
+        job = make_job(plan.pictures.spans, plan.pictures.rows, plan.boxes, self.views, targets, table)
         kernel.run_job(job)
-        self.check(job, orders)
+        self.check(job, plan)
         return float(job.decode_s)
 
-    def _held(self, orders: Orders, waiting: Iterator[np.ndarray]) -> tuple[Orders, float]:
-        """The same orders, made native by reading their samples and decoding the foreign ones; and that time."""
-        contents, samples, decode_s = [], orders.samples.copy(), 0.0
+    def _held(self, plan: Plan, waiting: Iterator[np.ndarray]) -> tuple[Plan, float]:
+        """The same plan, made native by reading their samples and decoding the foreign ones; and that time."""
+        contents, samples, decode_s = [], plan.pictures.rows.copy(), 0.0
         for row, form in enumerate(samples[:, 0].tolist()):
-            with self._reading(orders, row):
+            with self._reading(plan, row):
                 content = next(waiting)
-                if form == _FOREIGN:
-                    content, seconds = self._decoded(content, orders, row, 1)
+                if form == FOREIGN:
+                    content, seconds = self._decoded(content, plan, row, 1)
                     samples[row, 0], decode_s = binding.RAW, decode_s + seconds
             contents.append(np.ascontiguousarray(content))
-        return replace(orders, samples=samples, spans=spans_of(contents)), decode_s
+        return replace(plan, pictures=Pictures(samples, spans_of(contents))), decode_s
 
-    def _by_libraries(self, targets: Sequence[np.ndarray], orders: Orders, waiting: Iterator[np.ndarray]) -> float:
+    def _by_libraries(self, targets: Sequence[np.ndarray], plan: Plan, waiting: Iterator[np.ndarray]) -> float:
         decode_s = 0.0
-        for row, boxes in enumerate(orders.boxes.tolist()):
-            jpeg = orders.samples[row, 0] == self._formats[b"jpg"]
+        for row, boxes in enumerate(plan.boxes.tolist()):
+            jpeg = plan.pictures.rows[row, 0] in (binding.JPEG, binding.TILED)
             shrink = min(map(allowed_shrink, self.views, boxes)) if jpeg else 1
-            with self._reading(orders, row):
-                pixels, seconds = self._decoded(next(waiting), orders, row, shrink)
+            with self._reading(plan, row):
+                pixels, seconds = self._decoded(next(waiting), plan, row, shrink)
             decode_s += seconds
             for view, box, target in zip(self.views, boxes, targets, strict=True):
                 resize_into(pixels, view, box, shrink, target[row])
         return decode_s
 
-    def _decoded(self, content: np.ndarray, orders: Orders, row: int, shrink: int) -> tuple[np.ndarray, float]:
-        started, (_, width, height) = time.perf_counter(), orders.samples[row].tolist()
-        pixels = decode_picture(content, self.split.formats[orders.positions[row]], width, height, shrink)
+    def _decoded(self, content: np.ndarray, plan: Plan, row: int, shrink: int) -> tuple[np.ndarray, float]:
+        started = time.perf_counter()
+        pixels = self.samples.decode(int(plan.positions[row]), content, shrink)
         return pixels, time.perf_counter() - started
 
     @contextmanager
-    def _reading(self, orders: Orders, row: int) -> Iterator[None]:
+    def _reading(self, plan: Plan, row: int) -> Iterator[None]:
         try:
             yield
         except (ValueError, OSError, KeyError, cv2.error) as error:
-            raise self._unreadable(orders, row, one_line(error)) from error
-
-    def _unreadable(self, orders: Orders, row: int, cause: str) -> UserError:
-        ((number, place),) = self.split.locate(orders.positions[row : row + 1])
-        return UserError(f"{self.split.shards[number].path}, sample {place}: cannot be read ({cause}).")
+            raise self.samples.unreadable(int(plan.positions[row]), one_line(error)) from error
 
 
 def cut_into(pixels: np.ndarray, view: View, box: list[float], target: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""The `torch` engine: DataLoader processes over a stored split, by position or as a stream."""
+"""The `torch` engine: DataLoader processes over any samples, by position or as a stream."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from feedbench.loading.engines.dataloader import MapEngine, Parts, empty_images
-from feedbench.loading.engines.order import Part
+from feedbench.loading.engines.order import Share
 from feedbench.loading.engines.protocol import OrderedEngine, Settings
 from feedbench.loading.engines.rendering import Renderer, single_threaded_opencv
 from feedbench.loading.engines.streaming import ShuffledStream
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.protocol import Samples
 
 
 class Request(NamedTuple):
@@ -28,21 +28,22 @@ class Request(NamedTuple):
 class StoredBatches:
     """A dataset for `MapEngine`."""
 
-    def __init__(self, split: StoredSplit, settings: Settings) -> None:
-        self._renderer = Renderer(split, settings.full_views, settings.seed, table=settings.table)
+    def __init__(self, samples: Samples, settings: Settings) -> None:
+        self._renderer = Renderer(samples, settings.full_views, settings.seed, table=settings.table)
         self._dtype = settings.dtype
         self._held: dict[int, np.ndarray] = {}
 
     def _streamed(self, request: Request, ahead: np.ndarray) -> list[np.ndarray]:
-        split = self._renderer.split
+        samples = self._renderer.samples
+
+        def read(draw: int) -> np.ndarray:
+            return next(samples.read(np.array([draw % len(samples)]), mapped=False))
+
         if request.first:
             self._held.clear()
-        self._held.update((draw, split.read(draw % len(split))) for draw in ahead.tolist())
+        self._held.update(zip(ahead.tolist(), samples.read(ahead % len(samples), mapped=False), strict=True))
         # Two iterations at once in the caller's own process drop each other's samples.
-        return [
-            self._held.pop(draw) if draw in self._held else split.read(draw % len(split))
-            for draw in request.draws.tolist()
-        ]
+        return [self._held.pop(draw) if draw in self._held else read(draw) for draw in request.draws.tolist()]
 
     def __getitem__(self, asked: tuple[Any, ...] | None) -> Parts | None:
         if asked is None:
@@ -53,19 +54,19 @@ class StoredBatches:
 
     def render(self, epoch: int, draws: np.ndarray, contents: Iterable[np.ndarray] | None) -> Parts:
         single_threaded_opencv()
-        renderer, split = self._renderer, self._renderer.split
-        orders = renderer.orders(draws, epoch)
-        views = [empty_images(shape, self._dtype) for shape in renderer.shapes(len(orders))]
-        renderer.fill([each.view(torch.uint8).numpy().view(renderer.dtype) for each in views], orders, contents)
+        renderer, samples = self._renderer, self._renderer.samples
+        plan = renderer.plan(draws, epoch)
+        views = [empty_images(shape, self._dtype) for shape in renderer.shapes(len(plan))]
+        renderer.fill([each.view(torch.uint8).numpy().view(renderer.dtype) for each in views], plan, contents)
         first, *others = (each.permute(0, 3, 1, 2) for each in views)
-        return Parts(first, split.labels[orders.positions], split.indices[orders.positions], (*others,), orders.boxes)
+        return Parts(first, samples.labels[plan.positions], samples.indices[plan.positions], (*others,), plan.boxes)
 
     def files(self) -> list[Path]:
-        return self._renderer.split.files()
+        return self._renderer.samples.files()
 
     def close(self) -> None:
         self._held.clear()
-        self._renderer.split.close()
+        self._renderer.samples.close()
 
 
 class StreamEngine(MapEngine):
@@ -73,10 +74,10 @@ class StreamEngine(MapEngine):
 
     ordering: ShuffledStream
 
-    def requests(self, part: Part) -> Iterator[tuple[np.ndarray, Any] | None]:
-        lanes = self.ordering.lane_places(self.settings, len(part.draws))
-        read_to, wanted, skip = [lane.start for lane in lanes], np.ones(len(part.draws), bool), part.skip
-        for turn, places in enumerate(self.ordering.turns(self.settings, part.epoch, len(part.draws))):
+    def requests(self, share: Share) -> Iterator[tuple[np.ndarray, Any] | None]:
+        lanes = self.ordering.lane_places(self.settings, len(share.draws))
+        read_to, wanted, skip = [lane.start for lane in lanes], np.ones(len(share.draws), bool), share.skip
+        for turn, places in enumerate(self.ordering.turns(self.settings, share.epoch, len(share.draws))):
             lane = turn % len(lanes)
             if places is not None and skip:
                 wanted[places], skip = False, skip - 1
@@ -84,16 +85,16 @@ class StreamEngine(MapEngine):
                     yield from [None] * (lane + 1)
             elif places is not None:
                 start, read_to[lane] = read_to[lane], max(read_to[lane], int(places.max()) + 1)
-                ahead = part.draws[start : read_to[lane]][wanted[start : read_to[lane]]]
-                yield places, Request(part.epoch, part.draws[places], ahead, start == lanes[lane].start)
+                ahead = share.draws[start : read_to[lane]][wanted[start : read_to[lane]]]
+                yield places, Request(share.epoch, share.draws[places], ahead, start == lanes[lane].start)
             elif not skip:
                 yield None
 
 
-def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
-    if not split.kind.forkable and settings.start_method in (None, "fork"):
+def make(samples: Samples, settings: Settings) -> OrderedEngine:
+    if not samples.forkable and settings.start_method in (None, "fork"):
         settings = replace(settings, start_method="spawn")
-    dataset = StoredBatches(split, settings)
-    if split.kind.streams and settings.shuffle:
-        return StreamEngine(dataset, ShuffledStream(split.block_edges()), settings)
-    return MapEngine(dataset, len(split), settings)
+    dataset = StoredBatches(samples, settings)
+    if samples.streams and settings.shuffle:
+        return StreamEngine(dataset, ShuffledStream(samples.block_edges()), settings)
+    return MapEngine(dataset, len(samples), settings)

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from feedbench.loading.engines.buffers import BufferPool
-from feedbench.loading.engines.order import Ordering, Part
+from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings, as_batch
-from feedbench.loading.engines.rendering import Orders, Renderer, single_threaded_opencv
-from feedbench.loading.engines.workers import Job, Workers, batches_ahead
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.engines.rendering import Plan, Renderer, single_threaded_opencv
+from feedbench.loading.engines.workers import Pending, Workers, batches_ahead
+from feedbench.loading.samples.protocol import Samples
 
 # Drawing crops takes some fifty NumPy calls, however few the samples, and many of them hand the GIL back and forth.
 _PLANNED_AT_ONCE = 2048
 
 
 class ThreadsEngine(OrderedEngine):
-    def __init__(self, split: StoredSplit, settings: Settings) -> None:
-        super().__init__(Ordering(len(split)), settings)
-        self._split = split
-        self._renderer = Renderer(split, settings.full_views, settings.seed, mapped=True, table=settings.table)
+    def __init__(self, samples: Samples, settings: Settings) -> None:
+        super().__init__(Ordering(len(samples)), settings)
+        self._samples = samples
+        self._renderer = Renderer(samples, settings.full_views, settings.seed, mapped=True, table=settings.table)
         self._threads = max(settings.workers, 1)
         self._buffers = [
             BufferPool(shape, self._renderer.dtype, self.in_flight + 4, settings.pinned)
@@ -34,32 +34,32 @@ class ThreadsEngine(OrderedEngine):
         return batches_ahead(self._threads, self.settings.batch_size)
 
     def files(self) -> list[Path]:
-        return self._split.files()
+        return self._samples.files()
 
     def start(self) -> None:
         single_threaded_opencv()
 
-    def _planned(self, part: Part) -> Iterator[tuple[np.ndarray, Orders]]:
-        """The places and the orders of each batch."""
-        waiting = self.ordering.waiting(self.settings, part)
+    def _planned(self, share: Share) -> Iterator[tuple[np.ndarray, Plan]]:
+        """The places and the plan of each batch."""
+        waiting = self.ordering.waiting(self.settings, share)
         while block := list(islice(waiting, -(-_PLANNED_AT_ONCE // self.settings.batch_size))):
-            orders, start = self._renderer.orders(part.draws[np.concatenate(block)], part.epoch), 0
+            plan, start = self._renderer.plan(share.draws[np.concatenate(block)], share.epoch), 0
             for places in block:
-                yield places, orders[start : start + len(places)]
+                yield places, plan[start : start + len(places)]
                 start += len(places)
 
-    def deliver(self, part: Part) -> Batches:
+    def deliver(self, share: Share) -> Batches:
         self.start()
-        pending: deque[tuple[Job, Batch]] = deque()
-        workers, split = Workers(self._renderer, self._threads), self._split
+        pending: deque[tuple[Pending, Batch]] = deque()
+        workers, samples = Workers(self._renderer, self._threads), self._samples
 
-        def submit(places: np.ndarray, orders: Orders) -> None:
+        def submit(places: np.ndarray, plan: Plan) -> None:
             views = [pool.take(len(places)) for pool in self._buffers]
-            labels, indices = split.labels[orders.positions], split.indices[orders.positions]
-            pending.append((workers.submit(views, orders), as_batch(views, labels, indices, places, orders.boxes)))
+            labels, indices = samples.labels[plan.positions], samples.indices[plan.positions]
+            pending.append((workers.submit(views, plan), as_batch(views, labels, indices, places, plan.boxes)))
 
         try:
-            waiting, most = self._planned(part), self.in_flight
+            waiting, most = self._planned(share), self.in_flight
             while True:
                 # In bursts, because the first submission after a wait finds the caches cold.
                 if len(pending) <= -(-most // 2):
@@ -74,10 +74,10 @@ class ThreadsEngine(OrderedEngine):
             workers.close()
 
     def stop(self) -> None:
-        self._split.close()
+        self._samples.close()
         for pool in self._buffers:
             pool.clear()
 
 
-def make(split: StoredSplit, settings: Settings) -> OrderedEngine:
-    return ThreadsEngine(split, settings)
+def make(samples: Samples, settings: Settings) -> OrderedEngine:
+    return ThreadsEngine(samples, settings)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedbench.loading.engines.rendering import Orders, Renderer
+from feedbench.loading.engines.rendering import Plan, Renderer
 from feedbench.loading.pixels.kernel.binding import load_kernel
 from feedbench.loading.pixels.kernel.jobs import Pool, make_job
 
@@ -23,7 +23,7 @@ def batches_ahead(threads: int, batch_size: int) -> int:
     return 1 + max(2, -(-samples // batch_size))
 
 
-class Job(NamedTuple):
+class Pending(NamedTuple):
     result: Callable[[], None]
     """Waits until the batch is filled, or raises what stopped it."""
 
@@ -37,27 +37,28 @@ class Workers:
         kernel = None if any(renderer.transforms) else load_kernel()
         self._native = Pool(kernel, threads) if kernel else None
 
-    def submit(self, targets: Sequence[np.ndarray], orders: Orders) -> Job:
+    def submit(self, targets: Sequence[np.ndarray], plan: Plan) -> Pending:
         renderer, pool = self._renderer, self._native
-        if pool and orders.spans and orders.native:
-            job = make_job(orders.spans, orders.samples, orders.boxes, renderer.views, targets, renderer.table)
+        if pool and plan.pictures.spans and plan.pictures.native:
+            spans, rows = plan.pictures.spans, plan.pictures.rows
+            job = make_job(spans, rows, plan.boxes, renderer.views, targets, renderer.table)
             pool.submit(job)
 
             def filled() -> None:
                 pool.wait(job)
-                renderer.check(job, orders)
+                renderer.check(job, plan)
 
-            return Job(filled)
+            return Pending(filled)
 
-        size = max(_LEAST_CHUNK, -(-len(orders) // self._threads))
-        chunks = [slice(start, start + size) for start in range(0, len(orders), size)]
-        parts = [self._python.submit(renderer.fill, [each[own] for each in targets], orders[own]) for own in chunks]
+        size = max(_LEAST_CHUNK, -(-len(plan) // self._threads))
+        chunks = [slice(start, start + size) for start in range(0, len(plan), size)]
+        parts = [self._python.submit(renderer.fill, [each[own] for each in targets], plan[own]) for own in chunks]
 
         def all_filled() -> None:
             for part in reversed(parts):
                 part.result()
 
-        return Job(all_filled)
+        return Pending(all_filled)
 
     def close(self) -> None:
         """Drops the work that waits. Once it returns, nothing writes to any target."""

@@ -3,23 +3,23 @@
 import weakref
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from feedbench.loading.engines.order import Ordering, Part
-from feedbench.loading.engines.protocol import Batches, OrderedEngine, Settings
+from feedbench.loading.engines.order import Share
+from feedbench.loading.engines.protocol import Batches, OrderedEngine
 from feedbench.loading.remote.mirror import Mirror
 from feedbench.loading.remote.order import WindowedOrdering
 from feedbench.loading.remote.supply import Supply, giving_way
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores import MOST_OPEN_SHARDS
 from feedbench.loading.stores.protocol import Read
-from feedbench.loading.stores.split import StoredSplit
 
 
-class CachedSplit(StoredSplit):
+class CachedSplit(ExportSamples):
     """Its shards come and go. An evicted shard frees its part of the disk only once it is closed."""
 
     _only_mapped = False
@@ -28,6 +28,7 @@ class CachedSplit(StoredSplit):
         """A stream whose samples are ranges of its files needs no library, and so no order."""
         if self.kind.streams:
             self.kind, self._only_mapped, self._most_open = replace(self.kind, access="indexed"), True, MOST_OPEN_SHARDS
+            self.access = self.kind.ways
 
     def reader(self, number: int, mapped: bool) -> Read:
         return super().reader(number, mapped or self._only_mapped)
@@ -47,22 +48,11 @@ class CachedSplit(StoredSplit):
             self._spans[:, self.starts[number] : self.starts[number + 1]] = 0
 
 
-@dataclass(frozen=True)
-class _Stretch(Part):
-    batches: Iterator[np.ndarray] = field(kw_only=True)
-
-
-class _AsGiven(Ordering):
-    def waiting(self, settings: Settings, part: Part) -> Iterator[np.ndarray]:
-        return part.batches if isinstance(part, _Stretch) else super().waiting(settings, part)
-
-
 class CachedEngine(OrderedEngine):
     ordering: WindowedOrdering
 
     def __init__(self, inner: OrderedEngine, split: CachedSplit, mirror: Mirror, ordering: WindowedOrdering) -> None:
         super().__init__(ordering, inner.settings)
-        inner.ordering = _AsGiven(ordering.count)
         self._inner, self._split, self._mirror = inner, split, mirror
         self._lasting: Supply | None = None
         """Where all shards fit, it holds them from one epoch to the next."""
@@ -77,13 +67,13 @@ class CachedEngine(OrderedEngine):
     def start(self) -> None:
         self._inner.start()
 
-    def deliver(self, part: Part) -> Batches:
+    def deliver(self, share: Share) -> Batches:
         size, slots = self.settings.batch_size, self.ordering.slots
-        shards = self.ordering.shards_of(part.draws[part.skip * size :])
+        shards = self.ordering.shards_of(share.draws[share.skip * size :])
         if self._lasting and any(map(self._mirror.damage, self._lasting.held)):
             self.stop()
         if self._lasting and len(self._lasting.held) == len(self._split.shards):
-            yield from self._inner.deliver(part)
+            yield from self._inner.deliver(share)
             return
         numbers, firsts = np.unique(shards, return_index=True)
         upcoming = numbers[np.argsort(firsts)].tolist()
@@ -95,7 +85,7 @@ class CachedEngine(OrderedEngine):
                 finished.setdefault(last, []).append(number)
             with closing(Supply(self._mirror, upcoming, slots)) as supply:
                 try:
-                    yield from self._gated(part, shards, supply, finished)
+                    yield from self._gated(share, shards, supply, finished)
                 finally:
                     self._split.close()
             return
@@ -104,9 +94,9 @@ class CachedEngine(OrderedEngine):
             others = range(len(self._split.shards) if self.settings.shuffle else 0)
             self._lasting = Supply(self._mirror, list(dict.fromkeys([*upcoming, *others])))
             weakref.finalize(self, self._lasting.close)
-        yield from self._gated(part, shards, self._lasting, {})
+        yield from self._gated(share, shards, self._lasting, {})
 
-    def _gated(self, part: Part, shards: np.ndarray, supply: Supply, finished: dict[int, list[int]]) -> Batches:
+    def _gated(self, share: Share, shards: np.ndarray, supply: Supply, finished: dict[int, list[int]]) -> Batches:
         """`finished` has the shards that each batch is the last to read."""
         size, done = self.settings.batch_size, 0
 
@@ -115,7 +105,7 @@ class CachedEngine(OrderedEngine):
 
         def ready(first: int) -> Iterator[np.ndarray]:
             # An engine plans far ahead. Waiting here would hold up the batches that it could deliver.
-            waiting = self.ordering.waiting(self.settings, replace(part, skip=part.skip + first))
+            waiting = self.ordering.waiting(self.settings, replace(share, skip=share.skip + first))
             for batch, places in enumerate(waiting, first):
                 if not supply.try_hold(needed(batch)):
                     return
@@ -131,7 +121,7 @@ class CachedEngine(OrderedEngine):
                 if finished:
                     self._split.close()
                 supply.hold(needed(done))
-            with closing(self._inner.deliver(_Stretch(**vars(part), batches=ready(done)))) as batches:
+            with closing(self._inner.deliver(replace(share, batches=ready(done)))) as batches:
                 for batch in batches:
                     if numbers := finished.get(done):
                         for number in numbers:

@@ -11,7 +11,7 @@ from feedbench.buckets import Url
 from feedbench.errors import UserError
 from feedbench.files import require_free_space
 from feedbench.loading.arguments import whole
-from feedbench.loading.engines import engine_kind
+from feedbench.loading.engines import engine_kind, engines_for
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.order import shuffle_quality_of
 from feedbench.loading.engines.protocol import OrderedEngine, Settings
@@ -21,7 +21,8 @@ from feedbench.loading.remote.engine import CachedEngine, CachedSplit
 from feedbench.loading.remote.mirror import Mirror
 from feedbench.loading.remote.order import WindowedOrdering
 from feedbench.loading.remote.supply import Supply
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
+from feedbench.loading.samples.protocol import Samples
 from feedbench.units import format_bytes, parse_bytes
 from feedbench.urls import checked_url
 
@@ -64,8 +65,8 @@ class RemoteExport:
     def fetched_bytes(self) -> int:
         return self._mirror.fetched_bytes
 
-    def split(self, options: dict[str, Any] | None = None) -> StoredSplit:
-        return CachedSplit(self.folder, self._mirror.split, options)
+    def split(self, options: dict[str, Any] | None = None) -> ExportSamples:
+        return CachedSplit(self.folder, self._mirror.split, options, self)
 
     def _require_room(self, needed: int, what: str, cure: str = "export with a lower export.shard_samples") -> None:
         mirror, size = self._mirror, self._mirror.cache.size
@@ -114,14 +115,14 @@ class RemoteExport:
             )
         return ranks
 
-    def make_engine(self, name: str, split: StoredSplit, settings: Settings, crops: bool = False) -> OrderedEngine:
+    def make_engine(self, name: str, split: Samples, settings: Settings, crops: bool = False) -> OrderedEngine:
         assert isinstance(split, CachedSplit)
         mirror, kind = self._mirror, self._mirror.kind
         if kind.one_file or (kind.streams and not kind.contiguous):
             self.fetch_all(f"the {mirror.description.store} store", "export to hdf5_packed")
             return make_engine(name, split, settings, crops)
         if not engine_kind(name).renders:
-            self.fetch_all(f"the {name} engine", f'give engine="{kind.engines[-1]}"')
+            self.fetch_all(f"the {name} engine", f'give engine="{engines_for(kind.ways)[0]}"')
             return make_engine(name, split, settings, crops)
         split.read_by_position()
         inner = make_engine(name, split, settings, crops)

@@ -10,7 +10,7 @@ from math import ceil
 
 import numpy as np
 
-from feedbench.loading.engines.order import Ordering, Part, Progress
+from feedbench.loading.engines.order import Ordering, Progress, Share
 from feedbench.loading.engines.settings import Settings
 
 # Half a window of shards arrives before the loader is at full speed, and costs the first epoch that much time.
@@ -49,9 +49,9 @@ class WindowedOrdering(Ordering):
         straddled = ceil(_BATCHES_APART * lanes * settings.batch_size * shards / self.count)
         return max(1, int((self.slots - straddled) * _WINDOW_SHARE))
 
-    def part(self, settings: Settings, epoch: int, cycles: int = 1, progress: Sequence[Progress] = ()) -> Part:
+    def share(self, settings: Settings, epoch: int, cycles: int = 1, progress: Sequence[Progress] = ()) -> Share:
         if self.slots is None and (epoch > 0 or not settings.shuffle):
-            return super().part(settings, epoch, cycles, progress)
+            return super().share(settings, epoch, cycles, progress)
         line = self.whole(settings, epoch, cycles)
         places = np.arange(len(self._starts) - 1)
         if settings.shuffle:
@@ -69,7 +69,7 @@ class WindowedOrdering(Ordering):
         lanes = self.lanes(settings)
         own, real = self._dealt(settings, epoch, turns, lanes)[settings.rank % lanes]
         longest = -(-replace(settings, rank=0).share(len(line)) // settings.batch_size)
-        return Part(epoch, line[own], real, progress[-1].batches if progress else 0, longest)
+        return Share(epoch, line[own], real, progress[-1].batches if progress else 0, longest)
 
     def _dealt(self, settings: Settings, epoch: int, turns: np.ndarray, lanes: int) -> list[tuple[np.ndarray, int]]:
         """For each rank of this rank's group, its places in the line and how many of them are not padding."""

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from feedbench.loading.engines import ENGINES, Access
 from feedbench.loading.extras import require_extras
 
 if TYPE_CHECKING:
     from feedbench.loading.stores.protocol import Store
 
 
+Access = Literal["indexed", "stream", "ffcv", "litdata", "dali"]
+"""How a store gives up its samples: by position, only from end to end, or to the reader of that name."""
 MOST_OPEN_SHARDS = 512
 """For each split in each process. A stream has one open."""
 CATALOGUE_BYTES_PER_SAMPLE = 72
@@ -45,9 +46,8 @@ class StoreKind:
         return self.access in ("stream", "litdata")
 
     @property
-    def engines(self) -> tuple[str, ...]:
-        """Those that read it, with the simplest last. Candidates are planned in this order, which digests cover."""
-        return tuple(name for name in reversed(ENGINES) if {self.access, self.also} & set(ENGINES[name].reads))
+    def ways(self) -> tuple[Access, ...]:
+        return (self.access, self.also) if self.also else (self.access,)
 
 
 # Simplest first: this order breaks ties.

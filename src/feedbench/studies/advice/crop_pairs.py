@@ -8,8 +8,8 @@ import numpy as np
 
 from feedbench.loading.engines.rendering import Renderer, cut_into
 from feedbench.loading.pixels.views import View
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores.dataset import Description
-from feedbench.loading.stores.split import StoredSplit
 from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.preparing.encoding.shard_writer import ShardWriter
 
@@ -36,26 +36,26 @@ class Pair:
         return float(np.clip((ours * theirs).sum() / energy, 0, 1)) if energy else 1.0
 
 
-def pack_first(part: Path, encoding: str, classes: list[str], count: int, folder: Path) -> StoredSplit:
+def pack_first(part: Path, encoding: str, classes: list[str], count: int, folder: Path) -> ExportSamples:
     """The first pictures of an encoded part, as a dataset that the engines can read."""
     folder.mkdir()
     shard = ShardWriter("hdf5_packed", [part / "part"], classes, WriteOptions()).write(folder, "train", "first", count)
     Description("hdf5_packed", encoding, classes, {"train": [shard]}).write(folder)
-    return StoredSplit(folder)
+    return ExportSamples(folder)
 
 
 class Cutter:
     """Cuts one pipeline's crops from one encoding, as the engines do, and the same regions from the source."""
 
-    def __init__(self, split: StoredSplit, view: View, seed: int) -> None:
+    def __init__(self, split: ExportSamples, view: View, seed: int) -> None:
         self._split, self._view, self._renderer = split, view, Renderer(split, [view], seed)
-        self._orders = self._renderer.orders(np.arange(len(split)), 0)
+        self._plan = self._renderer.plan(np.arange(len(split)), 0)
 
     def pair(self, position: int, source: np.ndarray) -> Pair:
-        orders, (stored, cut) = self._orders[position : position + 1], np.empty((2, 1, *self._view.size, 3), np.uint8)
-        self._renderer.fill([stored], orders)
+        plan, (stored, cut) = self._plan[position : position + 1], np.empty((2, 1, *self._view.size, 3), np.uint8)
+        self._renderer.fill([stored], plan)
         # Rounding the box to the source's pixels would shift the crop, and count that as loss.
         sides = np.array([self._split.widths[position], self._split.heights[position]] * 2)
-        *box, flip = orders.boxes[0, 0].tolist()
+        *box, flip = plan.boxes[0, 0].tolist()
         cut_into(source, self._view, [*(np.array(box) * (source.shape[1::-1] * 2) / sides), flip], cut[0])
         return Pair(cut[0], stored[0])

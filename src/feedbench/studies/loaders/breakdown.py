@@ -11,7 +11,7 @@ import numpy as np
 
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.engines.rendering import Renderer, single_threaded_opencv
-from feedbench.loading.stores.split import StoredSplit
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.measuring import page_cache
 from feedbench.measuring.hardware import usable_cores
 from feedbench.studies.loaders.trial import Row
@@ -23,17 +23,17 @@ Steps = Callable[[int], Iterator[np.ndarray]]
 """From a sample to start at, and without end: the seconds of each step, and the number of samples that they cover."""
 
 
-def stored_steps(split: StoredSplit, settings: Settings, mapped: bool) -> Steps:
+def stored_steps(split: ExportSamples, settings: Settings, mapped: bool) -> Steps:
     renderer = Renderer(split, settings.full_views, settings.seed, mapped)
 
     def steps(first: int) -> Iterator[np.ndarray]:
         draws = np.roll(np.arange(min(len(split), 2048)), -first)
-        orders = renderer.orders(draws, 0)
+        plan = renderer.plan(draws, 0)
         targets = [np.empty(shape, renderer.dtype) for shape in renderer.shapes(_CHUNK)]
         while True:
-            contents = renderer.read(orders)
+            contents = renderer.read(plan)
             for start in range(0, len(draws), _CHUNK):
-                own, started = orders[start : start + _CHUNK], time.perf_counter()
+                own, started = plan[start : start + _CHUNK], time.perf_counter()
                 held, read = list(islice(contents, len(own))), time.perf_counter()
                 decode_s = renderer.fill([each[: len(own)] for each in targets], own, held)
                 yield np.array([read - started, decode_s, time.perf_counter() - read - decode_s, len(own)])

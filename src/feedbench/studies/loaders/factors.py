@@ -6,7 +6,7 @@ They all differ in one thing from the pivot, as far as they can. Planning import
 from collections.abc import Collection, Sequence
 
 from feedbench.loading.encoding_names import parse_encoding
-from feedbench.loading.engines import ENGINES
+from feedbench.loading.engines import ENGINES, store_engines
 from feedbench.loading.stores import STORES
 
 Pair = tuple[str, str]
@@ -28,7 +28,7 @@ def screened_pairs(pairs: Sequence[Pair], absent_stores: Collection[str], engine
     """
 
     def usable(store: str) -> bool:
-        return store not in absent_stores and any(engine in engines for engine in STORES[store].engines)
+        return store not in absent_stores and any(engine in engines for engine in store_engines(store))
 
     by_encoding = sorted(pairs, key=lambda pair: parse_encoding(pair[1]).family != "jpeg")
     by_store = sorted(pairs, key=lambda pair: (not usable(pair[0]), _place(pair[0])))

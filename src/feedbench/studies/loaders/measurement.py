@@ -12,8 +12,8 @@ from feedbench.importing import quick_imports
 from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.pixels.code_path import decoder_name
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores import STORES
-from feedbench.loading.stores.split import StoredSplit
 from feedbench.measuring.turns import running_s
 from feedbench.studies.loaders import breakdown
 from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of
@@ -24,8 +24,8 @@ from feedbench.studies.loaders.verification import verify
 _PROFILE_S = 0.2
 
 
-def _split(trial: Trial, uncached: bool = False) -> StoredSplit:
-    return StoredSplit(Path(trial.data), options={**trial.hdf5, "uncached": uncached})
+def _split(trial: Trial, uncached: bool = False) -> ExportSamples:
+    return ExportSamples(Path(trial.data), options={**trial.hdf5, "uncached": uncached})
 
 
 def engine_settings(trial: Trial, workers: int, batch_size: int, **more: Any) -> Settings:

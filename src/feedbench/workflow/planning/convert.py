@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from feedbench.digests import library_version
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import Encoding, parse_encoding
+from feedbench.loading.engines import store_engines
 from feedbench.loading.extras import EXTRAS, install_hint
 from feedbench.loading.stores import STORES
 from feedbench.preparing.encoding.settings import (
@@ -75,7 +76,7 @@ def all_pairs(config: Config, sample: Sample) -> list[tuple[str, str]]:
     encodings = given.encodings or _usual_encodings(config, sample)
     usual = config.by_effort(efforts.LOADER_STORES)
     stores = given.stores or [
-        each for each in usual if each not in EXTRAS or set(STORES[each].engines) & set(given.engines)
+        each for each in usual if each not in EXTRAS or set(store_engines(each)) & set(given.engines)
     ]
     pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
     if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.engines import store_engines
 from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.stores import STORES
 from feedbench.plugins import imported_libraries, source_digest
@@ -119,7 +120,7 @@ def _field(plan: Plan, pairs: list[tuple[str, str]]) -> list[Names]:
     return [
         (store, name, engine)
         for store, name in pairs
-        for engine in STORES[store].engines
+        for engine in store_engines(store)
         if engine in engines and parse_encoding(name).family not in traits_of(engine).unreadable
     ]
 

@@ -94,7 +94,7 @@ class UserEngine(Engine):
         user, settings, loader = self._user, self.settings, self._running()
         with running_code_of(user.reference, "failed"):
             if user.indices is not None:
-                draws = user.indices[Ordering(self.count).part(settings, number, cycles).draws % self.count]
+                draws = user.indices[Ordering(self.count).share(settings, number, cycles).draws % self.count]
                 self._requests.items = [each.tolist() for each in settings.batched(draws)]
                 yield from zip(loader, map(len, self._requests.items), strict=True)
                 return

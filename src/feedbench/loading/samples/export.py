@@ -1,10 +1,13 @@
 """One split of a converted dataset, and the one place where its shards are opened and closed."""
 
+import hashlib
+import json
 import os
 import resource
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -13,9 +16,15 @@ from typing import Any, cast
 import numpy as np
 
 from feedbench.errors import UserError, one_line
+from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.integrity import Guard
+from feedbench.loading.pixels.decoding import decode_picture
+from feedbench.loading.pixels.kernel import binding
 from feedbench.loading.pixels.spans import Spans
+from feedbench.loading.samples.protocol import FOREIGN, IMAGE, Pictures, Samples
 from feedbench.loading.stores import MOST_OPEN_SHARDS, STORES, load_store
 from feedbench.loading.stores.arrays import MappedArrays
+from feedbench.loading.stores.columns import COLUMNS, SOURCE_SIZE, Columns, read_columns
 from feedbench.loading.stores.dataset import read_catalogue, read_description
 from feedbench.loading.stores.locks import LIBRARY_LOCK
 from feedbench.loading.stores.mapping import MappedSamples
@@ -45,14 +54,18 @@ class _OpenShard:
         return list(self._read.many(positions))  # type: ignore[attr-defined]
 
 
-class StoredSplit:
+class ExportSamples(Samples):
     """Numbers the samples through the shards. Each process opens a shard when it first reads from it."""
 
-    def __init__(self, folder: Path, split: str | None = None, options: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, folder: Path, split: str | None = None, options: dict[str, Any] | None = None, guard: Guard | None = None
+    ) -> None:
         self.description = description = read_description(folder)
         self.folder, self.name, self._options = folder, description.split_named(split, folder), options or {}
         self.store = load_store(description.store)
         self.kind = STORES[description.store]
+        self.source, self.classes, self._guard = str(folder), description.classes, guard
+        self.access, self.forkable = self.kind.ways, self.kind.forkable
         self.shards, columns = [], []
         for entry in description.splits[self.name]:
             catalogue = folder / entry.catalogue
@@ -76,8 +89,29 @@ class StoredSplit:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_readers": {}, "_maps": {}, "_spans": None}
 
-    def __len__(self) -> int:
-        return len(self.indices)
+    @property
+    def fingerprint(self) -> str:
+        sums = (entry.sha256 for entry in self.description.splits[self.name])
+        return hashlib.sha256("".join(sums).encode()).hexdigest()[:16]
+
+    @property
+    def fetched_bytes(self) -> int:
+        return self._guard.fetched_bytes if self._guard else 0
+
+    def check(self, rank: int, world_size: int) -> bool:
+        return bool(self._guard and self._guard.check(rank, world_size))
+
+    def check_one(self, position: int) -> None:
+        ((number, place),) = self.locate(np.array([position]))
+        if self._guard and self._guard.before_read(number):
+            self.close()
+        if self.kind.file_per_sample:
+            shard = self.shards[number]
+            with self.naming(number, place):
+                if (shard.path / shard.catalogue["key"][place].decode()).stat().st_size != shard.catalogue["nbytes"][
+                    place
+                ]:
+                    raise ValueError("its file has changed since the export")
 
     def files(self) -> list[Path]:
         return [file for shard in self.shards for file in self.store.files(shard)]
@@ -88,11 +122,9 @@ class StoredSplit:
         return list(zip(numbers.tolist(), (positions - self.starts[numbers]).tolist(), strict=True))
 
     def paths(self, positions: np.ndarray) -> list[str]:
-        """In the source."""
         return [self.shards[number].catalogue["path"][place].decode() for number, place in self.locate(positions)]
 
     def block_edges(self) -> np.ndarray:
-        """The first position of each block that a stream reads as a whole, and then the number of samples."""
         runs = zip(self.starts, self.starts[1:], strict=False)
         blocks = [np.arange(start, stop, self.store.block_samples(stop - start)) for start, stop in runs]
         return np.concatenate([*blocks, [len(self)]])
@@ -111,16 +143,64 @@ class StoredSplit:
                     read = readers[number] = _OpenShard(opened, own)
         return read
 
-    def read(self, position: int, mapped: bool = False) -> np.ndarray:
-        number = int(self.starts.searchsorted(position, "right")) - 1
-        place = position - int(self.starts[number])
-        with self.naming(number, place):
-            return self.reader(number, mapped)(place)
+    def pictures(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Pictures:
+        jpeg = binding.TILED if parse_encoding(self.description.encoding).family == "tiled" else binding.JPEG
+        known, forms = {b"ppm": binding.RAW, b"y4m": binding.YUV, b"jpg": jpeg}, self.formats[positions]
+        numbers = np.select([forms == form for form in known], list(known.values()), FOREIGN)
+        rows = np.stack([numbers, self.widths[positions], self.heights[positions]], axis=1, dtype=np.int64)
+        return Pictures(rows, self.spans(positions) if mapped and binding.load_kernel() else None)
 
-    def read_each(self, positions: np.ndarray, mapped: bool) -> Iterator[np.ndarray]:
+    def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
         for number, run in groupby(self.locate(positions), itemgetter(0)):
-            read, places = cast(_OpenShard, self.reader(number, mapped)), [place for _, place in run]
-            yield from read.many(places) if self.kind.takes_many else map(read, places)
+            places = [place for _, place in run]
+            for some in [places] if self.kind.takes_many else ([place] for place in places):
+                with self.naming(number, some[0] if len(some) == 1 else None):
+                    read = cast(_OpenShard, self.reader(number, mapped))
+                    contents = read.many(some) if self.kind.takes_many else [read(some[0])]
+                del read  # A shard stays open as long as anything refers to it.
+                yield from contents
+
+    def decode(self, position: int, content: np.ndarray, shrink: int = 1) -> np.ndarray:
+        width, height = int(self.widths[position]), int(self.heights[position])
+        return decode_picture(content, self.formats[position], width, height, shrink)
+
+    def unreadable(self, position: int, cause: str) -> UserError:
+        ((number, place),) = self.locate(np.array([position]))
+        return UserError(f"{self.shards[number].path}, sample {place}: cannot be read ({cause}).")
+
+    @cached_property
+    def _columns(self) -> tuple[Columns, MappedArrays] | None:
+        columns = read_columns(self.folder)
+        return columns and (columns, columns.arrays(self.folder, self.name))
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return list(self._columns[0].kept) if self._columns else ()
+
+    def column(self, name: str, positions: np.ndarray) -> Any:
+        assert self._columns
+        columns, arrays = self._columns
+        number, layout = list(columns.kept).index(name), columns.kept[name]
+        values = arrays[f"values{number}"]
+        if layout == "array":
+            return values[positions]
+        starts, lengths = (arrays[f"{part}{number}"][positions].tolist() for part in ("starts", "lengths"))
+        runs = zip(starts, lengths, strict=True)
+        if layout == "json":
+            text = values.data
+            return json.loads(b"[%b]" % b",".join([text[start : start + size] for start, size in runs]))
+        return [values[start : start + size].copy() if size >= 0 else None for start, size in runs]
+
+    def source_scales(self, positions: np.ndarray) -> np.ndarray:
+        if self._columns:
+            stored = np.stack([self.widths[positions], self.heights[positions]], axis=1)
+            return np.asarray(self._columns[1][SOURCE_SIZE][positions] / stored)
+        if not parse_encoding(self.description.encoding).keeps_pixels:
+            raise UserError(
+                f"{self.folder}: crop needs the pictures' sizes in the source, and this export has no {COLUMNS}. Run "
+                "the export target again, which adds that and writes no picture again."
+            )
+        return super().source_scales(positions)
 
     @contextmanager
     def naming(self, number: int, place: int | None = None) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""What there is to load: one protocol, and a file for each kind of it."""
