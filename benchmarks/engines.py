@@ -105,9 +105,9 @@ def decode_barely(folder: Path, core: int) -> float:
     cv2.setNumThreads(0)
     split, target = ExportSamples(folder), np.empty((224, 224, 3), np.uint8)
     renderer = Renderer(split, [View()], core, mapped=True)
-    orders = renderer.plan(np.random.default_rng(core).permutation(20 * len(split)), 0)
-    columns = split.formats[orders.positions], orders.samples[:, 1:].tolist(), orders.boxes[:, 0].astype(int).tolist()
-    work = list(zip(renderer.read(orders), *columns, strict=True))
+    plan = renderer.plan(np.random.default_rng(core).permutation(20 * len(split)), 0)
+    columns = split.formats[plan.positions], plan.pictures.rows[:, 1:].tolist(), plan.boxes[:, 0].astype(int).tolist()
+    work = list(zip(renderer.read(plan), *columns, strict=True))
     started, count = time.perf_counter(), 0
     while time.perf_counter() - started < SECONDS:
         content, form, sides, (left, top, width, height, _) = work[count % len(work)]

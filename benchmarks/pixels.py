@@ -29,9 +29,9 @@ def stored(packs: Path, encoding: str) -> tuple[list[bytes], np.ndarray]:
     """The files, and what `eval` makes of them."""
     split = ExportSamples(next(packs.glob(f"hdf5_packed-{encoding}-*/out/store")))
     renderer, pictures = Renderer(split, [View(pipeline="eval")], 0), np.empty((len(split), 224, 224, 3), np.uint8)
-    orders = renderer.plan(np.arange(len(split)), 0)
-    renderer.fill([pictures], orders)
-    return [content.tobytes() for content in renderer.read(orders)], pictures
+    plan = renderer.plan(np.arange(len(split)), 0)
+    renderer.fill([pictures], plan)
+    return [content.tobytes() for content in renderer.read(plan)], pictures
 
 
 def main() -> int:

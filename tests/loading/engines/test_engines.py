@@ -40,7 +40,7 @@ def indices(batches):
 
 
 def test_an_unknown_engine_is_refused(stores):
-    with pytest.raises(UserError, match="read by torch or threads, not by dali"):
+    with pytest.raises(UserError, match="read by threads or torch, not by dali"):
         engine_of(stores["hdf5_packed"], "dali")
     with pytest.raises(UserError, match='unknown engine "thread"'):
         traits_of("thread")

@@ -42,11 +42,11 @@ def pictures(tmp_path_factory):
 def rendered(folder, views=VIEWS, epoch=0, table=None, batch_size=5):
     split = ExportSamples(folder)
     renderer = Renderer(split, views, 0, mapped=True, table=table)
-    workers, orders = Workers(renderer, 3), renderer.plan(np.arange(len(split)), epoch)
+    workers, plan = Workers(renderer, 3), renderer.plan(np.arange(len(split)), epoch)
     targets = [np.zeros(shape, renderer.dtype) for shape in renderer.shapes(len(split))]
     try:
         parts = [slice(start, start + batch_size) for start in range(0, len(split), batch_size)]
-        for job in [workers.submit([each[part] for each in targets], orders[part]) for part in parts]:
+        for job in [workers.submit([each[part] for each in targets], plan[part]) for part in parts]:
             job.result()
     finally:
         workers.close()

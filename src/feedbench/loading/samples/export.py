@@ -171,7 +171,7 @@ class ExportSamples(Samples):
     @cached_property
     def _columns(self) -> tuple[Columns, MappedArrays] | None:
         columns = read_columns(self.folder)
-        return columns and (columns, columns.arrays(self.folder, self.name))
+        return (columns, columns.arrays(self.folder, self.name)) if columns else None
 
     @property
     def columns(self) -> Sequence[str]:
