@@ -5,8 +5,10 @@ import struct
 import cv2
 import numpy as np
 
+from feedbench.loading.pixels.crops import placements
 from feedbench.loading.pixels.kernel.binding import load_kernel
 from feedbench.loading.pixels.kernel.jobs import make_job
+from feedbench.loading.pixels.operations import Output
 from feedbench.loading.pixels.spans import spans_of
 
 SAMPLINGS = [
@@ -95,12 +97,17 @@ def jpeg_of(pixels, sampling):
     )
 
 
-def through_kernel(content, form, width, height, views, boxes, table=None, kernel=None):
+def through_rows(content, sample, rows, outputs, kernel=None):
     """The picture of each view. Raises ValueError with the kernel's message."""
-    targets = [np.empty((1, *view.size, 3), np.uint8 if table is None else table.dtype) for view in views]
-    spans, samples = spans_of([np.frombuffer(content, np.uint8)]), np.array([[form, width, height]])
-    job = make_job(spans, samples, np.array([boxes], float), views, targets, table)
+    targets = [np.empty(output.shape(1), output.dtype) for output in outputs]
+    job = make_job(spans_of([np.frombuffer(content, np.uint8)]), np.array([sample]), rows, outputs, targets)
     (kernel or load_kernel()).run_job(job)
     if job.message:
         raise ValueError(job.message.decode())
     return [target[0] for target in targets]
+
+
+def through_kernel(content, form, width, height, views, boxes, table=None, kernel=None):
+    rows = [placements(view, np.array([box], float)) for view, box in zip(views, boxes, strict=True)]
+    outputs = [Output(view.size, table=table) for view in views]
+    return through_rows(content, (form, width, height, 1), rows, outputs, kernel)

@@ -1,17 +1,16 @@
-"""Feeds a sanitized kernel damaged samples: fuzz.py LIBRARY ROUNDS. Prints how many it delivered and refused."""
+"""Feeds a sanitized kernel damaged samples and odd rows: fuzz.py LIBRARY ROUNDS. Counts successes and refusals."""
 
 import os
 import random
 import sys
 
 import numpy as np
-from jpegs import SAMPLINGS, jpeg_of, through_kernel
+from jpegs import SAMPLINGS, jpeg_of, through_rows
 from PIL import _imaging
 
-from feedbench.loading.pixels.crops import crop_boxes
-from feedbench.loading.pixels.kernel.binding import JPEG, RAW, TILED, YUV, Kernel
+from feedbench.loading.pixels.kernel.binding import JPEG, RAW, RAW_GREY, TILED, YUV, Kernel
+from feedbench.loading.pixels.operations import ARGUMENTS, Op, Output, block, place
 from feedbench.loading.pixels.tiling import SIGNATURE, tiled
-from feedbench.loading.pixels.views import INTERPOLATIONS, PIPELINES, View
 
 chance = random.Random(0)
 
@@ -27,6 +26,7 @@ def samples():
             (content, JPEG, width, height),
             (pixels.tobytes(), RAW, width, height),
             (planes, YUV, width, height),
+            (planes[: width * height], RAW_GREY, width, height),
         ]
 
 
@@ -51,20 +51,77 @@ def damaged(content):
     return np.array(data, np.uint8)
 
 
+def side():
+    return chance.choice([1, 3, 11, 20, 32, 45])
+
+
+def placement(width, height, size):
+    wide, high = chance.randint(1, width), chance.randint(1, height)
+    corner = [chance.choice([chance.randint, chance.uniform])(0, room) for room in (width - wide, height - high)]
+    shift = [chance.randint(-50, 50), chance.randint(-50, 50)]
+    to = chance.choice([None, None, [*shift, side(), side()], [*shift, wide, high], [0, 0, wide, high]])
+    choices = {"flip_x": 4, "flip_y": 4, "crops_first": 2, "exact": 2, "padding": 4, "filter": 5}
+    options = {name: chance.choice([0, chance.randrange(count)]) for name, count in choices.items()}
+    options["filter"] = chance.choice([1, options["filter"]])
+    return place([*corner, wide, high], size, to=to, fill=[0, chance.randrange(2), 0], **options)
+
+
+def step(op, size):
+    """It keeps the size."""
+    if op == Op.PLACE:
+        return placement(*size[::-1], size)
+    if op == Op.AFFINE:
+        matrix = [chance.choice([0, 1, chance.uniform(-most, most)]) for most in (2, 2, 30) * 2]
+        return block(op, *matrix, *size[::-1], chance.randrange(6), 0, chance.randrange(-1, 2), 0, 7)
+    likely = {Op.HUE: [0.3], Op.TORCH_HUE: [-0.5, 0.5], Op.GAUSSIAN_BLUR: [1, 3, 21], Op.CHANNELS: [0, 1, 2]}
+    return block(op, *(chance.choice(likely.get(op, [0, 1, 2, 5, 8, 200])) for _ in ARGUMENTS[op]))
+
+
+def view(width, height):
+    size, channels = (side(), side()), chance.choice([1, 3, 3, 3])
+    steps = [step(op, size) for op in chance.choices([*Op, Op.AFFINE, Op.AFFINE], k=chance.choice([0, 0, 1, 2, 4]))]
+    row = np.hstack([placement(width, height, size), *steps])
+    if chance.random() < 0.3:
+        odd = [
+            np.nan,
+            np.inf,
+            -1,
+            0,
+            0.5,
+            1e-300,
+            1e-3,
+            3,
+            22,
+            999,
+            4096,
+            -4096,
+            2**24,
+            -(2**24),
+            2**28,
+            2**32,
+            -(2**32),
+        ]
+        for _ in range(chance.randint(1, 2)):
+            row[0, chance.randrange(row.size)] = chance.choice(odd)
+        row = row[:, : chance.choice([row.size] * 9 + [chance.randrange(row.size)])].copy()
+    dtype = chance.choice([None, None, np.float16, np.int16, np.float32, np.float64])
+    return row, Output(size, channels, dtype and np.zeros((channels, 256), dtype), chance.random() < 0.2)
+
+
 def main(library, rounds):
     kernel, made, counts = Kernel(library), list(samples()), [0, 0]
     assert kernel.attach_libjpeg(os.fsencode(_imaging.__file__))
-    for number in range(rounds):
+    for _ in range(rounds):
         content, form, width, height = chance.choice(made)
         if chance.random() < 0.05:
             width, height = chance.randint(1, 99), chance.randint(1, 99)
         os.environ["FEEDBENCH_KERNEL"] = chance.choice(["", "", "portable"])
-        sizes = [(chance.choice([1, 3, 20, 45]), chance.choice([1, 3, 11, 45])) for _ in range(chance.randint(1, 2))]
-        filters = ["auto"] * 5 + list(INTERPOLATIONS)
-        views = [View(size, chance.choice(PIPELINES), interpolation=chance.choice(filters)) for size in sizes]
-        boxes = [crop_boxes(view, *np.array([[width], [height], [number]]), 0, 0)[0] for view in views]
+        orientation = chance.choice([1, chance.randint(1, 8)])
+        sides = (height, width) if orientation > 4 else (width, height)
+        rows, outputs = zip(*(view(*sides) for _ in range(chance.randint(1, 2))), strict=True)
         try:
-            through_kernel(damaged(content), form, width, height, views, boxes, kernel=kernel)
+            content = damaged(content) if chance.random() < 0.6 else np.array(bytearray(content), np.uint8)
+            through_rows(content, (form, *sides, orientation), rows, outputs, kernel)
             counts[0] += 1
         except ValueError:
             counts[1] += 1

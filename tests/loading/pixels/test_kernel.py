@@ -10,15 +10,18 @@ import pytest
 import torch
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
-from jpegs import SAMPLINGS, jpeg_of, scene, through_kernel
-from PIL import Image
+from jpegs import SAMPLINGS, jpeg_of, scene, through_kernel, through_rows
+from PIL import Image, ImageOps
 from torchvision import transforms
 
-from feedbench.loading.pixels.crops import crop_boxes
-from feedbench.loading.pixels.decoding import allowed_shrink, decode_picture, resize_into
+from feedbench.loading.pixels.crops import crop_boxes, placements
+from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel import binding, build
 from feedbench.loading.pixels.kernel.binding import JPEG, RAW, TILED, YUV
+from feedbench.loading.pixels.libraries import run_row
 from feedbench.loading.pixels.normalising import value_table
+from feedbench.loading.pixels.operations import Filter, Op, Output, Padding, block, place
+from feedbench.loading.pixels.render import allowed_shrink, render_pixels
 from feedbench.loading.pixels.tiling import SIGNATURE, tiled
 from feedbench.loading.pixels.views import INTERPOLATIONS, PIPELINES, View
 from feedbench.loading.pixels.yuv import to_yuv
@@ -105,9 +108,28 @@ def test_eval_gives_torchvisions_pixels_with_and_without_the_kernel(sides, savin
     expected = np.asarray(transforms.CenterCrop(224)(transforms.Resize(256)(opened(file.getvalue()))))
     box = crop_boxes(view, *np.array([sides]).T, np.array([0]), 0, 0)[0].tolist()
     assert psnr(through_kernel(content, TILED, *sides, [view], [box])[0], expected) > 44
-    shrink, plain = allowed_shrink(view, box), np.empty_like(expected)
-    resize_into(decode_picture(np.frombuffer(content, np.uint8), b"jpg", *sides, shrink), view, box, shrink, plain)
+    (row,), plain = placements(view, np.array([box])), np.empty_like(expected)
+    shrunk = decode_picture(np.frombuffer(content, np.uint8), b"jpg", *sides, allowed_shrink(row))
+    run_row(shrunk, row, Output(view.size), plain, allowed_shrink(row))
     assert psnr(plain, expected) > 44
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_picture_is_turned_as_pillow_turns_it_before_it_is_placed(orientation):
+    content, chance = tiled(jpeg_of(scene(93, 61), "22,11,11")), np.random.default_rng(orientation)
+    (image := opened(content)).getexif()[0x112] = orientation
+    pixels, sides = np.asarray(ImageOps.exif_transpose(image)), ImageOps.exif_transpose(image).size
+    assert np.array_equal(decode_picture(np.frombuffer(content, np.uint8), b"jpg", *sides, 1, orientation), pixels)
+    for number in range(60):
+        box, kind, exact = [*chance.integers(0, 20, 2), *chance.integers(20, 41, 2)], Filter(number % 5), number % 3
+        to = [*chance.integers(-9, 9, 2), *(box[2:] if number % 4 else chance.integers(24, 70, 2))]
+        options = {"flip_x": chance.integers(4), "flip_y": chance.integers(4), "padding": Padding(chance.integers(4))}
+        row = place(box, (30, 36), to=to if number % 7 else None, filter=kind, exact=exact, **options)
+        row, output = np.hstack([row, block(Op.INVERT, where=[number % 2])]), Output((30, 36))
+        (found,) = through_rows(content, (TILED, *sides, orientation), [row], [output])
+        expected = render_pixels(pixels, row, output)
+        most = 0 if "NEAREST" in kind.name else 2
+        assert np.abs(found.astype(int) - expected).max() <= most if exact else psnr(found, expected) > 38
 
 
 @pytest.mark.parametrize("flip", [0, 1])
@@ -137,8 +159,8 @@ def test_only_the_tiles_under_the_crop_are_read():
 def test_every_damaged_byte_of_an_index_is_noticed():
     content = tiled(jpeg_of(scene(64, 64), "22,11,11"))
     start = content.index(SIGNATURE) + len(SIGNATURE)
-    for place in range(start, start + 4 * 5):
-        spoilt = content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :]
+    for at in range(start, start + 4 * 5):
+        spoilt = content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]
         with pytest.raises(ValueError, match="index of tiles"):
             through_kernel(spoilt, TILED, 64, 64, [View(16)], [[0, 0, 9, 9, 0]])
 

@@ -13,11 +13,13 @@ import torch
 
 from feedbench.errors import one_line
 from feedbench.loading.engines.protocol import transformed
-from feedbench.loading.pixels.crops import crop_boxes
-from feedbench.loading.pixels.decoding import allowed_shrink, resize_into
+from feedbench.loading.pixels.crops import crop_boxes, placements
 from feedbench.loading.pixels.kernel import binding
 from feedbench.loading.pixels.kernel.jobs import make_job
+from feedbench.loading.pixels.libraries import run_row
 from feedbench.loading.pixels.normalising import look_up
+from feedbench.loading.pixels.operations import Output
+from feedbench.loading.pixels.render import allowed_shrink, render_pixels
 from feedbench.loading.pixels.spans import spans_of
 from feedbench.loading.pixels.views import View
 from feedbench.loading.samples.protocol import FOREIGN, Pictures, Samples
@@ -34,13 +36,15 @@ class Plan:
     positions: np.ndarray
     boxes: np.ndarray
     """For each sample and view, a row of `crop_boxes`, in stored pixels."""
+    rows: Sequence[np.ndarray]
+    """For each view, the operations of each sample."""
     pictures: Pictures
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, part: slice) -> "Plan":
-        return Plan(self.positions[part], self.boxes[part], self.pictures[part])
+        return Plan(self.positions[part], self.boxes[part], [each[part] for each in self.rows], self.pictures[part])
 
 
 @cache
@@ -67,6 +71,9 @@ class Renderer:
     def shapes(self, count: int) -> list[tuple[int, int, int, int]]:
         return [(count, *view.size, 3) for view in self.views]
 
+    def outputs(self, table: np.ndarray | None) -> list[Output]:
+        return [Output(view.size, table=table) for view in self.views]
+
     def plan(self, draws: np.ndarray, epoch: int) -> Plan:
         cycles, positions = np.divmod(draws, len(self.samples))
         pictures, names = (
@@ -75,7 +82,7 @@ class Renderer:
         )
         sides = pictures.rows[:, 1], pictures.rows[:, 2]
         boxes = [crop_boxes(view, *sides, names, self.seed, epoch, number) for number, view in enumerate(self.views)]
-        return Plan(positions, np.stack(boxes, axis=1), pictures)
+        return Plan(positions, np.stack(boxes, axis=1), list(map(placements, self.views, boxes)), pictures)
 
     def read(self, plan: Plan) -> Iterator[np.ndarray]:
         return self.samples.read(plan.positions, self.mapped)
@@ -112,7 +119,7 @@ class Renderer:
         self, kernel: binding.Kernel, targets: Sequence[np.ndarray], plan: Plan, table: np.ndarray | None
     ) -> float:
         assert plan.pictures.spans
-        job = make_job(plan.pictures.spans, plan.pictures.rows, plan.boxes, self.views, targets, table)
+        job = make_job(plan.pictures.spans, plan.pictures.rows, plan.rows, self.outputs(table), targets)
         kernel.run_job(job)
         self.check(job, plan)
         return float(job.decode_s)
@@ -125,20 +132,20 @@ class Renderer:
                 content = next(waiting)
                 if form == FOREIGN:
                     content, seconds = self._decoded(content, plan, row, 1)
-                    samples[row, 0], decode_s = binding.RAW, decode_s + seconds
+                    samples[row, [0, 3]], decode_s = (binding.RAW, 1), decode_s + seconds
             contents.append(np.ascontiguousarray(content))
         return replace(plan, pictures=Pictures(samples, spans_of(contents))), decode_s
 
     def _by_libraries(self, targets: Sequence[np.ndarray], plan: Plan, waiting: Iterator[np.ndarray]) -> float:
         decode_s = 0.0
-        for row, boxes in enumerate(plan.boxes.tolist()):
-            jpeg = plan.pictures.rows[row, 0] in (binding.JPEG, binding.TILED)
-            shrink = min(map(allowed_shrink, self.views, boxes)) if jpeg else 1
+        for row, (form, _, _, orientation) in enumerate(plan.pictures.rows.tolist()):
+            jpeg = form in (binding.JPEG, binding.TILED)
+            shrink = min(allowed_shrink(each[row], orientation) for each in plan.rows) if jpeg else 1
             with self._reading(plan, row):
                 pixels, seconds = self._decoded(next(waiting), plan, row, shrink)
             decode_s += seconds
-            for view, box, target in zip(self.views, boxes, targets, strict=True):
-                resize_into(pixels, view, box, shrink, target[row])
+            for rows, output, target in zip(plan.rows, self.outputs(None), targets, strict=True):
+                run_row(pixels, rows[row], output, target[row], shrink)
         return decode_s
 
     def _decoded(self, content: np.ndarray, plan: Plan, row: int, shrink: int) -> tuple[np.ndarray, float]:
@@ -156,13 +163,7 @@ class Renderer:
 
 def cut_into(pixels: np.ndarray, view: View, box: list[float], target: np.ndarray) -> None:
     """One view of RGB pixels that are in no store, with the very rounding that a Renderer's resize has."""
-    if kernel := binding.load_kernel():
-        spans, samples = spans_of([np.ascontiguousarray(pixels)]), np.array([[binding.RAW, *pixels.shape[1::-1]]])
-        kernel.run_job(job := make_job(spans, samples, np.array([[box]], float), [view], [target[None]]))
-        if job.message:
-            raise ValueError(job.message.decode())
-    else:
-        resize_into(pixels, view, box, 1, target)
+    render_pixels(pixels, placements(view, np.array([box], float)), Output(view.size), target)
 
 
 def single_threaded_opencv() -> None:

@@ -41,7 +41,7 @@ class Workers:
         renderer, pool = self._renderer, self._native
         if pool and plan.pictures.spans and plan.pictures.native:
             spans, rows = plan.pictures.spans, plan.pictures.rows
-            job = make_job(spans, rows, plan.boxes, renderer.views, targets, renderer.table)
+            job = make_job(spans, rows, plan.rows, renderer.outputs(renderer.table), targets)
             pool.submit(job)
 
             def filled() -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from feedbench.loading.pixels.operations import Filter, place
 from feedbench.loading.pixels.views import View
 
 _TRIES = 10
@@ -35,6 +36,12 @@ def crop_boxes(
     else:
         boxes[:, :4] = _centre_boxes(sides, np.array(view.size[::-1]), view.crop_pct if view.pipeline == "eval" else 1)
     return boxes
+
+
+def placements(view: View, boxes: np.ndarray) -> np.ndarray:
+    """The kernel's rows for these rows of `crop_boxes`."""
+    kind, exact = Filter[view.interpolation.replace("auto", "bilinear").upper()], view.interpolation != "auto"
+    return place(boxes[:, :4], view.size, flip_x=boxes[:, 4], filter=kind, crops_first=view.crops_first, exact=exact)
 
 
 def _centre_boxes(sides: np.ndarray, size: np.ndarray, share: float) -> np.ndarray:

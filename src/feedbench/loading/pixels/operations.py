@@ -14,6 +14,7 @@ kernel/operations.h mirrors this file.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +29,8 @@ class Filter(IntEnum):
     TORCH_NEAREST = 4
     """torchvision's NEAREST on a tensor, by which masks always move. Its NEAREST_EXACT is Pillow's."""
     TORCH_BILINEAR = 5
-    """Only for AFFINE: torchvision's on a tensor, which rounds, and fades into the fill at the edge."""
+    """Only for AFFINE: torchvision's on a tensor, which rounds, and fades into the fill at the edge.
+    A fill of -1 stands for its None, which fades otherwise than 0."""
 
 
 class Padding(IntEnum):
@@ -102,6 +104,8 @@ ARGUMENTS: dict[Op, tuple[str, ...]] = {
 }
 GEOMETRIC = (Op.PLACE, Op.AFFINE, Op.FLIP)
 """Those that move a mask too."""
+FLIP_FIRST = 2
+NOISE_VALUES = 1 << 18
 # Under this side, a JPEG file's colour planes have too few samples to be resized by themselves.
 _SMALL_SIDE = 64
 
@@ -116,6 +120,10 @@ class Output:
     """From `value_table`: what each byte becomes in each channel. Without it, bytes are delivered."""
     planar: bool = False
     """Channels come before rows in memory, not after columns."""
+
+    def __post_init__(self) -> None:
+        if self.channels not in (1, 3):
+            raise ValueError(f"an output has 1 or 3 channels, not {self.channels}")
 
     @property
     def dtype(self) -> np.dtype:
@@ -157,6 +165,8 @@ def place(
     to: the left, top, width and height, in whole pixels, of the rectangle to which the box is resized, and within which
         it is flipped. By default that is the canvas. Where it is smaller, `padding` fills the rest. It may also reach
         beyond the canvas, which is a crop after the resize: only what shows is decoded.
+    flip_x, flip_y: true to mirror the resized box. Add FLIP_FIRST to mirror the box before it is resized, which differs
+        only for the nearest pixel.
     crops_first: the filter sees nothing outside the box.
     exact: rules out the short cuts for JPEG files, which change a pixel by about one level. By default they are ruled
         out for boxes that are small or keep their size.
@@ -185,3 +195,9 @@ def canvas_size(row: np.ndarray) -> tuple[int, int]:
     *_, last = (arguments for op, arguments in operations(row) if op in (Op.PLACE, Op.AFFINE))
     width, height = last[-len(_CANVAS) :][:2]
     return int(height), int(width)
+
+
+@cache
+def noise_values() -> np.ndarray:
+    """NOISE gives a view's values, counted by channel, row and column, these from the seed's place on, in a circle."""
+    return np.random.RandomState(0).standard_normal(NOISE_VALUES).astype(np.float32)

@@ -147,7 +147,7 @@ class ExportSamples(Samples):
         jpeg = binding.TILED if parse_encoding(self.description.encoding).family == "tiled" else binding.JPEG
         known, forms = {b"ppm": binding.RAW, b"y4m": binding.YUV, b"jpg": jpeg}, self.formats[positions]
         numbers = np.select([forms == form for form in known], list(known.values()), FOREIGN)
-        rows = np.stack([numbers, self.widths[positions], self.heights[positions]], axis=1, dtype=np.int64)
+        rows = np.stack([numbers, self.widths[positions], self.heights[positions], np.ones_like(numbers)], 1, dtype=int)
         return Pictures(rows, self.spans(positions) if mapped and binding.load_kernel() else None)
 
     def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:

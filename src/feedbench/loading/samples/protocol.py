@@ -22,7 +22,7 @@ class Pictures:
     """One picture of each of some samples, as the kernel takes them."""
 
     rows: np.ndarray
-    """For each, the kernel's number for its format, its width and its height."""
+    """For each, the kernel's number for its format, its upright width and height, and its EXIF orientation."""
     spans: Spans | None
     """Where they lie, if the kernel can read them by itself."""
 

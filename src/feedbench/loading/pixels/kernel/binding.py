@@ -9,19 +9,22 @@ from typing import Any
 from feedbench.loading.pixels.kernel.build import library_path
 
 MESSAGE = c_char * 200
-RAW, YUV, JPEG, TILED = range(4)
+RAW, YUV, JPEG, TILED, RAW_GREY = range(5)
 
 
 class View(ctypes.Structure):
-    _fields_ = (("target", c_void_p), *((name, c_int) for name in ("height", "width", "filter", "crops_first")))
+    _fields_ = (
+        *((name, c_void_p) for name in ("target", "rows", "table", "noise")),
+        *((name, c_int) for name in ("row_length", "height", "width", "channels", "item_bytes")),
+        *((name, c_int) for name in ("bfloat", "planar", "mask")),
+    )
 
 
 class Job(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in ("addresses", "lengths", "samples", "boxes")),
+        *((name, c_void_p) for name in ("addresses", "lengths", "slots", "samples")),
         ("views", POINTER(View)),
-        ("table", c_void_p),
-        *((name, c_int) for name in ("count", "view_count", "item_bytes", "files", "uncached", "portable")),
+        *((name, c_int) for name in ("count", "view_count", "files", "uncached", "portable")),
         *((name, c_int) for name in ("taken", "finished", "failed")),
         ("decode_s", c_double),
         ("next", c_void_p),

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedbench.loading.pixels.kernel import binding
+from feedbench.loading.pixels.operations import NOISE_VALUES, Output, noise_values
 from feedbench.loading.pixels.spans import Spans
-from feedbench.loading.pixels.views import INTERPOLATIONS, View
 
 _NO_BYTES = ctypes.c_char * 0
 
@@ -22,35 +22,48 @@ def _address(array: np.ndarray, shape: tuple[int, ...], dtype: object) -> int:
     return ctypes.addressof(_NO_BYTES.from_buffer(array))
 
 
+def _view(output: Output, rows: np.ndarray, target: np.ndarray, count: int) -> binding.View:
+    table, dtype = output.table, output.dtype
+    return binding.View(
+        _address(target, output.shape(count), dtype),
+        _address(rows, (count, rows.shape[-1]), np.float64),
+        None if table is None else _address(table, (output.channels, 256), dtype),
+        None if table is None else _address(noise_values(), (NOISE_VALUES,), np.float32),
+        rows.shape[-1],
+        *output.size,
+        output.channels,
+        dtype.itemsize,
+        dtype.kind == "i",
+        output.planar,
+    )
+
+
 def make_job(
     spans: Spans,
     samples: np.ndarray,
-    boxes: np.ndarray,
-    views: Sequence[View],
+    rows: Sequence[np.ndarray],
+    outputs: Sequence[Output],
     targets: Sequence[np.ndarray],
-    table: np.ndarray | None = None,
 ) -> binding.Job:
-    """`samples` has a row of the kernel's format, the width and the height for each. The job keeps all this alive."""
-    count, dtype = len(samples), np.dtype(np.uint8) if table is None else table.dtype
-    described = (binding.View * len(views))()
-    for number, (view, target) in enumerate(zip(views, targets, strict=True)):
-        address, kind = _address(target, (count, *view.size, 3), dtype), INTERPOLATIONS.index(view.interpolation)
-        described[number] = binding.View(address, *view.size, kind, view.crops_first)
+    """`samples` has for each the kernel's number for its format, its upright width and height, and its orientation.
+
+    The other three have an entry for each view. The job keeps all this alive.
+    """
+    count = len(samples)
+    views = [_view(*each, count) for each in zip(outputs, rows, targets, strict=True)]
     job = binding.Job(
         _address(spans.addresses, (count,), np.int64),
         _address(spans.lengths, (count,), np.int64),
-        _address(samples, (count, 3), np.int64),
-        _address(boxes, (count, len(views), 5), np.float64),
-        described,
-        None if table is None else _address(table, (3, 256), dtype),
+        None if spans.slots is None else _address(spans.slots, (count, 2), np.int64),
+        _address(samples, (count, 4), np.int64),
+        (binding.View * len(views))(*views),
         count,
         len(views),
-        dtype.itemsize,
         spans.files,
         spans.uncached,
         binding.portable(),
     )
-    job.arrays = spans, samples, boxes, targets, table
+    job.arrays = spans, samples, tuple(rows), tuple(outputs), tuple(targets)
     return job
 
 

@@ -56,7 +56,7 @@ static Problem read_rgb(Scratch *scratch, Decompress *in, Region covered, Region
         if (!lib.read_scanlines(in, &row, 1)) return "the JPEG data ends early";
     }
     Region held = {covered.left, wanted.top, covered.right, wanted.bottom};
-    *out = (Picture){{{bytes, bytes + scratch->decoded.size, stride, 3, held, 1, 1}}, 1};
+    *out = (Picture){{{bytes, bytes + scratch->decoded.size, stride, 3, held, 1, 1}}, .count = 1};
     return NULL;
 }
 

@@ -39,6 +39,7 @@ static inline void *reserve(Buffer *buffer, size_t size) {
 /* One thread's working memory. The buffers come first. */
 typedef struct {
     Buffer file, tiles, decoder, decoded, across, down[3], lanes, narrowed[3], lines;
+    Buffer canvases[2], maps, spare;
     char message[MESSAGE_BYTES];
     int decoded_files;
 } Scratch;
@@ -60,32 +61,32 @@ typedef struct {
 typedef struct {
     Plane planes[3];
     int count;
+    int width, height; /* Of the whole picture, as it is stored. */
+    int orientation;   /* EXIF's, by which it is turned upright. 0 stands for 1. */
 } Picture;
 
-enum Filter { AUTO, BILINEAR, BICUBIC, LANCZOS };
-enum Format { RAW, YUV, JPEG, TILED };
+enum Format { RAW, YUV, JPEG, TILED, RAW_GREY };
 
-typedef struct {
-    double left, top, width, height, flip;
-} Box;
-
+/* An array to fill, and how. operations.py describes it as an Output, and explains the rows. */
 typedef struct {
     uint8_t *target;
-    int height, width, filter, crops_first;
+    const double *rows; /* Of `row_length` numbers, one for each sample. */
+    const void *table;  /* What each byte becomes in each channel, or NULL. */
+    const float *noise; /* NOISE_VALUES of them, if there is a table. */
+    int row_length, height, width, channels, item_bytes, bfloat, planar, mask;
 } View;
 
 typedef struct {
-    int64_t format, width, height;
+    int64_t format, width, height, orientation; /* The size is the upright one. */
 } Sample;
 
 /* A run of samples to read, and the arrays to fill from them. */
 typedef struct Job {
     const int64_t *addresses, *lengths;
+    const int64_t *slots; /* As in spans.py, or NULL. */
     const Sample *samples;
-    const Box *boxes; /* For each sample and view. */
     const View *views;
-    const void *table; /* What each byte becomes in each channel, or NULL. */
-    int count, view_count, item_bytes, files, uncached, portable;
+    int count, view_count, files, uncached, portable;
     /* The kernel writes the rest. */
     int taken, finished, failed;
     double decode_s;
@@ -105,9 +106,14 @@ void close_decoder(Scratch *);
 /* tiles.c. Replaces a tiled file with a smaller one of the tiles under `wanted`, and leaves any other as it is. */
 Problem cut_tiles(Scratch *, Jpeg *, Region wanted);
 
-/* resize.c */
-double filter_reach(int filter);
-Problem resize(Scratch *, const Picture *, const Box *, const View *, const Job *, uint8_t *target);
+/* views.c. What a sample's views need of a picture that is stored with this size and orientation. */
+typedef struct {
+    Region wanted;  /* In stored pixels, with all that a filter looks at. Never empty. */
+    int shrink;     /* By how much a JPEG decoder may shrink: 1, 2, 4 or 8. */
+    bool as_planes; /* A JPEG file's own planes will do, in place of Pillow's RGB. */
+} Needs;
+Problem plan_views(const Job *, int number, int width, int height, int orientation, Needs *);
+Problem draw_views(Scratch *, const Job *, int number, const Picture *);
 
 /* samples.c. Fills one sample's place in every view, and adds the time that decoding took. */
 Problem render(Scratch *, const Job *, int number, double *decode_s);

@@ -1,15 +1,13 @@
 /* Resizes as Pillow does: first across and then down, with a filter that widens as the picture shrinks. */
 #include <math.h>
 
-#include "rows.h"
-
-#define ROWS_AHEAD 6
+#include "operations.h"
 
 double filter_reach(int filter) { return filter == LANCZOS ? 3 : filter == BICUBIC ? 2 : 1; }
 
 static inline double weigh(int filter, double x) {
     x = fabs(x);
-    if (filter <= BILINEAR) return (1 - x + fabs(1 - x)) / 2;
+    if (filter == BILINEAR) return (1 - x + fabs(1 - x)) / 2;
     if (x >= filter_reach(filter)) return 0;
     if (filter == BICUBIC) return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2;
     return x == 0 ? 1 : 3 * sin(M_PI * x) * sin(M_PI * x / 3) / (M_PI * M_PI * x * x);
@@ -21,12 +19,10 @@ typedef struct {
     int low, high;
 } Span;
 
-static Span span_of(double start, double length, double scale, int low, int high, bool crops_first) {
-    Span span = {start * scale, length * scale, low, high};
-    if (crops_first) {
-        span.low = MIN(MAX(low, (int)span.start), high - 1);
-        span.high = MAX(MIN(high, (int)ceil(span.start + span.length)), span.low + 1);
-    }
+static Span span_of(Cut cut, double scale, int low, int high) {
+    Span span = {cut.start * scale, cut.length * scale, low, high};
+    span.low = MIN((int)MAX(low, cut.low * scale), high - 1);
+    span.high = MAX((int)MIN(high, ceil(cut.high * scale)), span.low + 1);
     return span;
 }
 
@@ -79,6 +75,8 @@ static void plan_enlarging(Axis *axis, Span span, bool flip, int used[2]) {
 }
 
 static bool make_axis(Axis *axis, Buffer *buffer, Span span, int size, int filter, bool flip, int used[2]) {
+    /* Every filter leaves whole pixels as they are. */
+    if (span.length == size && span.start == floor(span.start)) filter = BILINEAR;
     double width = 2 * filter_reach(filter) * MAX(span.length / size, 1);
     int taps = ROUND_UP(MIN((int)ceil(width), span.high - span.low), 2);
     int *memory = reserve(buffer, size * (2 * sizeof(int) + taps * sizeof(int16_t)));
@@ -86,8 +84,10 @@ static bool make_axis(Axis *axis, Buffer *buffer, Span span, int size, int filte
     *axis = (Axis){size, taps, memory, memory + size, (int16_t *)(memory + 2 * size)};
     if (width == 2)
         plan_enlarging(axis, span, flip, used);
-    else if (filter <= BILINEAR && taps == 4)
+    else if (filter == BILINEAR && taps == 4)
         plan_axis(axis, span, BILINEAR, 4, flip, used);
+    else if (filter == BICUBIC)
+        plan_axis(axis, span, BICUBIC, taps, flip, used);
     else
         plan_axis(axis, span, filter, taps, flip, used);
     return true;
@@ -97,76 +97,62 @@ static bool same_grid(const Plane *a, const Plane *b) {
     return a->scale_x == b->scale_x && a->scale_y == b->scale_y && !memcmp(&a->held, &b->held, sizeof(Region));
 }
 
-#define LOOK_UP(type)                      \
-    for (int x = 0; x < 3 * width; x += 3) \
-        for (int c = 0; c < 3; c++) ((type *)target)[x + c] = ((const type *)job->table)[256 * c + bytes[x + c]]
-
-static void normalise(const Job *job, const uint8_t *restrict bytes, uint8_t *restrict target, int width) {
-    switch (job->item_bytes) {
-    case 1: LOOK_UP(uint8_t); break;
-    case 2: LOOK_UP(uint16_t); break;
-    case 4: LOOK_UP(uint32_t); break;
-    default: LOOK_UP(uint64_t);
-    }
-}
-
-/* An RGB crop that has its size already, as `eval` takes from `raw-256`, is only copied. False for any other. */
-static bool copy_as_it_is(const Plane *plane, const Box *box, const View *view, const Job *job, uint8_t *target) {
-    int left = box->left, top = box->top;
-    if (plane->channels != 3 || box->flip || left != box->left || top != box->top || box->width != view->width ||
-        box->height != view->height || left + view->width > plane->held.right ||
-        top + view->height > plane->held.bottom)
-        return false;
-    const uint8_t *row = plane->bytes + (top - plane->held.top) * plane->stride + 3 * (size_t)(left - plane->held.left);
-    for (int y = 0; y < view->height; y++, row += plane->stride, target += 3 * view->width * job->item_bytes) {
-        if (job->table)
-            normalise(job, row, target, view->width);
-        else
-            memcpy(target, row, 3 * view->width);
-    }
-    return true;
-}
-
-Problem resize(Scratch *scratch, const Picture *picture, const Box *box, const View *view, const Job *job,
-               uint8_t *target) {
-    if (copy_as_it_is(picture->planes, box, view, job, target)) return NULL;
-    const RowCode *code = job->portable || !avx2_code() ? &PORTABLE : avx2_code();
-    int width = view->width, channels = picture->planes[0].channels, columns[2] = {0}, rows[2] = {0};
-    size_t stride = ROUND_UP(width * channels, 32);
-    Axis across, down[3];
-    uint8_t *narrowed[3];
+/* The first pass, into the scratch's `narrowed`. It plans the second. */
+static bool narrow(Canvas *canvas, const Picture *picture, Cut x, Cut y, int filter, size_t stride, Axis down[3]) {
+    Scratch *scratch = canvas->scratch;
+    int channels = picture->planes[0].channels, columns[2] = {0}, rows[2] = {0};
+    Axis across;
     for (int c = 0; c < picture->count; c++) {
         const Plane *plane = &picture->planes[c];
         Region held = plane->held;
         if (c && same_grid(plane, plane - 1)) {
             down[c] = down[c - 1];
         } else {
-            Span x = span_of(box->left, box->width, plane->scale_x, held.left, held.right, view->crops_first);
-            Span y = span_of(box->top, box->height, plane->scale_y, held.top, held.bottom, view->crops_first);
-            if (!make_axis(&across, &scratch->across, x, width, view->filter, box->flip, columns) ||
-                !make_axis(&down[c], &scratch->down[c], y, view->height, view->filter, false, rows))
-                return NO_MEMORY;
+            Span wide = span_of(x, plane->scale_x, held.left, held.right);
+            Span high = span_of(y, plane->scale_y, held.top, held.bottom);
+            if (!make_axis(&across, &scratch->across, wide, x.count, filter, x.reversed, columns) ||
+                !make_axis(&down[c], &scratch->down[c], high, y.count, filter, y.reversed, rows))
+                return false;
         }
         const uint8_t *corner =
             plane->bytes + (rows[0] - held.top) * plane->stride + (size_t)(columns[0] - held.left) * channels;
         Rows source = {corner, plane->end, plane->stride, rows[1] - rows[0], channels};
-        narrowed[c] = reserve(&scratch->narrowed[c], stride * (source.count + 1));
-        if (!narrowed[c] || !code->across(scratch, &across, source, narrowed[c], stride)) return NO_MEMORY;
+        uint8_t *narrowed = reserve(&scratch->narrowed[c], stride * (source.count + 1));
+        if (!narrowed || !canvas->rows->across(scratch, &across, source, narrowed, stride)) return false;
     }
+    return true;
+}
 
-    /* A row of each plane, and one of RGB bytes. Grey is YCbCr with no colour. */
+Problem resize(Canvas *canvas, const Picture *picture, bool ycbcr, Cut x, Cut y, int filter, bool deliver) {
+    Scratch *scratch = canvas->scratch;
+    const RowCode *code = canvas->rows;
+    const View *view = canvas->view;
+    int width = x.count, channels = picture->planes[0].channels;
+    size_t stride = ROUND_UP(width * channels, 32);
+    Axis down[3];
+    /* A row of each plane, and one of RGB bytes. */
     uint8_t *lines = reserve(&scratch->lines, 6 * stride);
-    if (!lines) return NO_MEMORY;
+    if (!lines || !narrow(canvas, picture, x, y, filter, stride, down)) return NO_MEMORY;
+    if (!deliver && !renew(canvas, width, y.count, picture->count * channels)) return NO_MEMORY;
+    /* Grey is YCbCr with no colour. */
     memset(lines + stride, 128, 2 * stride);
-    int row_bytes = 3 * width * job->item_bytes;
-    for (int y = 0; y < view->height; y++, target += row_bytes) {
-        /* The batch is in no cache, and each store would otherwise wait for its line. */
-        for (int x = 0; x < row_bytes; x += 64) __builtin_prefetch(target + ROWS_AHEAD * row_bytes + x, 1);
-        uint8_t *rgb = job->table ? lines + 3 * stride : target;
+    for (int row = 0; row < y.count; row++) {
+        if (deliver) {
+            uint8_t *target = target_row(canvas, row), *rgb = view->table ? lines + 3 * stride : target;
+            for (int c = 0; c < picture->count; c++)
+                code->down(&down[c], row, scratch->narrowed[c].bytes, stride, channels == 3 ? rgb : lines + c * stride,
+                           width * channels);
+            if (channels == 1) code->to_rgb(lines, lines + stride, lines + 2 * stride, rgb, width);
+            if (view->table) normalise_rgb(view, rgb, target);
+            continue;
+        }
+        uint8_t *rgb[3];
+        for (int c = 0; c < canvas->now.count; c++) rgb[c] = row_of(&canvas->now, c, row);
         for (int c = 0; c < picture->count; c++)
-            code->down(&down[c], y, narrowed[c], stride, channels == 3 ? rgb : lines + c * stride, width * channels);
-        if (channels == 1) code->to_rgb(lines, lines + stride, lines + 2 * stride, rgb, width);
-        if (job->table) normalise(job, rgb, target, width);
+            code->down(&down[c], row, scratch->narrowed[c].bytes, stride,
+                       ycbcr || channels == 3 ? lines + c * stride : rgb[c], width * channels);
+        if (ycbcr) code->to_planes(lines, lines + stride, lines + 2 * stride, rgb, width);
+        if (channels == 3) canvas->loops->split(lines, rgb[0], rgb[1], rgb[2], width);
     }
     return NULL;
 }

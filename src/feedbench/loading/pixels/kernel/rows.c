@@ -4,8 +4,6 @@
 #define HALF (1 << (WEIGHT_BITS - 1))
 #define RUN 64
 
-static inline uint8_t clamped(int value) { return MIN(MAX(value, 0), 255); }
-
 static inline void across_row(const Axis *axis, const uint8_t *row, int channels, uint8_t *restrict target) {
     for (int i = 0; i < axis->size; i++) {
         const uint8_t *from = row + (size_t)axis->starts[i] * channels;
@@ -52,4 +50,11 @@ static void to_rgb(const uint8_t *luma, const uint8_t *blue, const uint8_t *red,
     }
 }
 
-const RowCode PORTABLE = {across, down, to_rgb};
+static void to_planes(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, uint8_t *const rgb[3], int width) {
+    uint8_t *restrict r = rgb[0], *restrict g = rgb[1], *restrict b = rgb[2];
+    for (int x = 0; x < width; x++) r[x] = clamped(luma[x] + share(red[x], RED_CR));
+    for (int x = 0; x < width; x++) g[x] = clamped(luma[x] + share(blue[x], GREEN_CB) + share(red[x], GREEN_CR));
+    for (int x = 0; x < width; x++) b[x] = clamped(luma[x] + share(blue[x], BLUE_CB));
+}
+
+const RowCode PORTABLE = {across, down, to_rgb, to_planes};

@@ -8,6 +8,8 @@
 /* JFIF's factors from Cb and Cr, times 2^13. */
 enum { RED_CR = 11485, GREEN_CB = -2819, GREEN_CR = -5850, BLUE_CB = 14516 };
 
+static inline uint8_t clamped(int value) { return MIN(MAX(value, 0), 255); }
+
 /* Output i is the weighted sum of counts[i] inputs from starts[i] on.
  * Its weights are padded with zeros to `taps`, which is even. */
 typedef struct {
@@ -29,6 +31,8 @@ typedef struct {
     /* Makes output row `number` of `length` bytes. One row after the last may be read. */
     void (*down)(const Axis *, int number, const uint8_t *rows, size_t stride, uint8_t *target, int length);
     void (*to_rgb)(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, uint8_t *target, int width);
+    /* The same into planes, whose rows have room for a multiple of 32 bytes, as those that are read have. */
+    void (*to_planes)(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, uint8_t *const rgb[3], int width);
 } RowCode;
 
 extern const RowCode PORTABLE;

@@ -167,6 +167,25 @@ INLINE __m256i plus_share(__m256i sum, __m256i colour, int factor) {
     return _mm256_add_epi16(sum, _mm256_mulhrs_epi16(colour, _mm256_set1_epi16(factor)));
 }
 
+INLINE void convert(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, __m256i rgb[3]) {
+    __m256i wide[3][2];
+    for (int half = 0; half < 2; half++) {
+        __m256i y = widened(LOAD(luma), half), cb = centred(LOAD(blue), half), cr = centred(LOAD(red), half);
+        wide[0][half] = plus_share(y, cr, RED_CR);
+        wide[1][half] = plus_share(plus_share(y, cb, GREEN_CB), cr, GREEN_CR);
+        wide[2][half] = plus_share(y, cb, BLUE_CB);
+    }
+    for (int c = 0; c < 3; c++) rgb[c] = _mm256_packus_epi16(wide[c][0], wide[c][1]);
+}
+
+AVX2 void to_planes(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, uint8_t *const rows[3], int width) {
+    for (int x = 0; x < width; x += 32) {
+        __m256i rgb[3];
+        convert(luma + x, blue + x, red + x, rgb);
+        for (int c = 0; c < 3; c++) STORE(rows[c] + x, rgb[c]);
+    }
+}
+
 /* Of 48 interleaved bytes, byte i of third t is channel (16t + i) % 3 of pixel (16t + i) / 3. */
 #define PICK(t, c, i) ((16 * (t) + (i)) % 3 == (c) ? (16 * (t) + (i)) / 3 : -1)
 #define PICK4(t, c, i) PICK(t, c, i), PICK(t, c, i + 1), PICK(t, c, i + 2), PICK(t, c, i + 3)
@@ -181,15 +200,8 @@ AVX2 void to_rgb(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, u
     }
     for (int next = 0; next < width; next += 32) {
         int x = MIN(next, width - 32);
-        __m256i wide[3][2], rgb[3];
-        for (int half = 0; half < 2; half++) {
-            __m256i y = widened(LOAD(luma + x), half), cb = centred(LOAD(blue + x), half),
-                    cr = centred(LOAD(red + x), half);
-            wide[0][half] = plus_share(y, cr, RED_CR);
-            wide[1][half] = plus_share(plus_share(y, cb, GREEN_CB), cr, GREEN_CR);
-            wide[2][half] = plus_share(y, cb, BLUE_CB);
-        }
-        for (int c = 0; c < 3; c++) rgb[c] = _mm256_packus_epi16(wide[c][0], wide[c][1]);
+        __m256i rgb[3];
+        convert(luma + x, blue + x, red + x, rgb);
         __m256i first = THIRD(0), second = THIRD(1), third = THIRD(2);
         STORE(target + 3 * x, _mm256_permute2x128_si256(first, second, 0x20));
         STORE(target + 3 * x + 32, _mm256_blend_epi32(third, first, 0xF0));
@@ -198,7 +210,7 @@ AVX2 void to_rgb(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, u
 }
 
 const RowCode *avx2_code(void) {
-    static const RowCode code = {across, down, to_rgb};
+    static const RowCode code = {across, down, to_rgb, to_planes};
     return __builtin_cpu_supports("avx2") ? &code : NULL;
 }
 #else
