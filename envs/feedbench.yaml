@@ -32,7 +32,7 @@ dependencies:
       - hdf5plugin==7.1.0
       - imagecodecs==2026.11.11
       - pillow-avif-plugin==1.6.0
-      - pillow-heif==1.8.1
+      - pi-heif==1.4.0
       - pydantic==2.14.4
       - psutil==7.2.2
       - threadpoolctl==3.8.0

@@ -8,6 +8,7 @@ from feedbench.loading.engines import ENGINES, store_engines
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.extras import EXTRAS
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import Description
@@ -15,8 +16,8 @@ from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.references import reference_of, write_references
 from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.preparing.encoding.shard_writer import ShardWriter
-from feedbench.preparing.sources.decoder import map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError, Source, kind_of, list_entries
+from feedbench.preparing.sources.pictures import map_pictures
+from feedbench.preparing.sources.protocol import Source, kind_of, list_entries
 from feedbench.studies.loaders.verification import verify
 
 

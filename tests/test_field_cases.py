@@ -12,7 +12,7 @@ import test_field_cases_readers
 from in_process import InProcess
 
 from feedbench.preparing.listing import read_listing
-from feedbench.preparing.sources.decoder import map_pictures
+from feedbench.preparing.sources.pictures import map_pictures
 
 UNLABELLED_VAL = "The images in val and test are unlabelled"
 IMAGENET = ({"train": [0, 0, 1, 1, 2, 2], "val": [-1] * 3, "test": [-1] * 3}, 3, UNLABELLED_VAL)
@@ -25,7 +25,7 @@ CASES = {
     "ids_without_extension": ({"": [1, 0, 1, 0]}, 2, None),
     "imagenet_kaggle": IMAGENET,
     "imagenet_kaggle_top": IMAGENET,
-    "images_and_masks": ({"": [0] * 4 + [1] * 4}, 2, "Ill holds images/ and masks/"),
+    "images_and_masks": ({"": [0, 0, 1, 1]}, 2, "Ill/masks holds masks"),
     "inat_coco_json": ({"": [0, 0, 1, 1, 2, 2, 3, 3]}, 4, None),
     "jpeg_strings": ({"": [0, 1, 0, 1]}, 2, None),
     "kaggle_top": ({"train": [0] * 6, "test": [0]}, 1, "If train.csv holds the labels, give it as source.labels"),

@@ -8,9 +8,10 @@ from workflows import ROOT
 
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.pictures.decoder import decode
 from feedbench.preparing.encoding.codec import encode
 from feedbench.preparing.listing import read_listing
-from feedbench.preparing.sources.decoder import decode, map_pictures
+from feedbench.preparing.sources.pictures import map_pictures
 
 MANIFEST = "tables/manifest.parquet"
 RED, GREEN, BLUE = (220, 30, 30), (30, 200, 30), (30, 30, 220)

@@ -12,7 +12,7 @@ from pictures import make_class_folders
 from s3 import upload_folder
 
 from feedbench.errors import UserError
-from feedbench.preparing.sources.decoder import map_pictures
+from feedbench.preparing.sources.pictures import map_pictures
 
 KINDS = {"folder": "photos", "table": "list.csv", "coco": "coco.json", "parquet": "parquet", "zip": "all.zip"}
 KINDS |= {"tar": "all.tar", "packed": "all.tar.gz", "webdataset": "shards/{0..1}.tar", "pattern": "parquet/*.parquet"}

@@ -1,8 +1,7 @@
 """Says what was understood of a source, so that a person sees a misreading before any long work."""
 
 from feedbench.preparing.sources import SOURCES
-from feedbench.preparing.sources.protocol import Listing, Source
-from feedbench.preparing.sources.splits import training_first
+from feedbench.preparing.sources.protocol import Listing, Source, split_order
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -10,7 +9,7 @@ _SHOWN_CLASSES = 4
 
 
 def _splits(listing: Listing) -> str:
-    counts, splits = listing.entries["split"].value_counts(), training_first(listing.entries["split"])
+    counts, splits = listing.entries["split"].value_counts(), split_order(listing.entries)
     if splits == [""]:
         return f"{counted(len(listing.entries), 'image')} and no splits, so all are trained on"
     first, *others = (f"{counts[split]:,} in {split or 'no split'}" for split in splits)

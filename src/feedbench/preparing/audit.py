@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from feedbench.loading.pictures.assumptions import pixel_warnings
+from feedbench.loading.pictures.decoder import Picture
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.notes import Notes
 from feedbench.preparing.listing import read_listing, read_shard
-from feedbench.preparing.sources.decoder import Picture, map_pictures
-from feedbench.preparing.sources.pixel_values import pixel_warnings
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source
+from feedbench.preparing.sources.pictures import map_pictures
+from feedbench.preparing.sources.protocol import Entry, Source
 from feedbench.tables.results import write_table
 from feedbench.terminal import progress
 from feedbench.units import counted, format_bytes

@@ -8,9 +8,11 @@ import pandas as pd
 from PIL import Image
 
 from feedbench.errors import UserError
+from feedbench.loading.pictures.decoder import Picture
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.listing import read_listing
-from feedbench.preparing.sources.decoder import Picture, map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source
+from feedbench.preparing.sources.pictures import map_pictures
+from feedbench.preparing.sources.protocol import Entry, Source
 from feedbench.tables.results import write_table
 
 _PICTURES, _KINDS, _SIDE = 24, 8, 192

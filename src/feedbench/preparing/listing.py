@@ -21,8 +21,7 @@ from feedbench.files import read_json, write_json
 from feedbench.notes import Notes
 from feedbench.preparing.account import account_of
 from feedbench.preparing.sources import SOURCES
-from feedbench.preparing.sources.protocol import Listing, Source, list_entries
-from feedbench.preparing.sources.splits import training_first
+from feedbench.preparing.sources.protocol import Listing, Source, list_entries, split_order
 
 KEPT = "kept.parquet"
 
@@ -115,7 +114,7 @@ def store_listing(source: Source, listing: Listing, out: Path) -> Notes:
     by_hash = rows.assign(hash=_hashes(source, rows)).sort_values(["hash", "path"])
     by_hash.to_parquet(out / "by_hash.parquet", index=False, row_group_size=_LARGE_SHARD)
     shards = _cut(by_hash)
-    splits = training_first(rows["split"])
+    splits = split_order(rows)
     size = sum(shard.bytes for shard in shards)
     summary = Summary(len(rows), size, listing.classes, splits, listing.has_paths, shards, listing.record_fields)
     summary = replace(summary, account=account_of(source, listing))

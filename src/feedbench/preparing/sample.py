@@ -18,11 +18,13 @@ import pyarrow as pa
 from feedbench.digests import digest
 from feedbench.errors import UserError
 from feedbench.files import read_json, write_json
+from feedbench.loading.pictures.decoder import Picture
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.notes import Notes
 from feedbench.preparing.listing import read_listing, read_summary
 from feedbench.preparing.sources import SOURCES
-from feedbench.preparing.sources.decoder import Picture, map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source, entries_of, open_reader
+from feedbench.preparing.sources.pictures import map_pictures
+from feedbench.preparing.sources.protocol import Entry, Source, entries_of, open_reader
 from feedbench.units import counted
 
 ARROW_FILE, _DOWNLOADED = "sample.arrow", "downloaded"

@@ -10,9 +10,10 @@ import yaml
 from pydantic import Field, ValidationError, field_validator
 
 from feedbench.errors import UserError
+from feedbench.loading.folders.splits import SPLITS
 from feedbench.preparing.annotations.config import FilterConfig
 from feedbench.preparing.export.config import ExportConfig
-from feedbench.preparing.sources.config import SPLITS, SourceConfig, SourcePath
+from feedbench.preparing.sources.config import SourceConfig, SourcePath
 from feedbench.sections import InputPath, OutputPath, Section, or_url
 from feedbench.studies.advice.config import AdviceConfig
 from feedbench.studies.layouts.config import LayoutsConfig

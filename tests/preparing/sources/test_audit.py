@@ -13,11 +13,13 @@ from skimage import data
 
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.pictures.decoder import decode
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.encoding.codec import encode
 from feedbench.preparing.encoding.sample_parts import estimated_bytes
 from feedbench.preparing.listing import read_listing
-from feedbench.preparing.sources.decoder import decode, map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError, Source, list_entries
+from feedbench.preparing.sources.pictures import map_pictures
+from feedbench.preparing.sources.protocol import Source, list_entries
 
 MANIFEST = "tables/manifest.parquet"
 

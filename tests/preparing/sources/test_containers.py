@@ -31,8 +31,8 @@ from PIL import Image
 import feedbench
 from feedbench.errors import UserError
 from feedbench.preparing.sources import members, parquet_files
-from feedbench.preparing.sources.decoder import map_pictures
 from feedbench.preparing.sources.order import mixed_order
+from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Source
 
 MANIFEST = "tables/manifest.parquet"

@@ -1,10 +1,12 @@
 import io
 import struct
+import subprocess
+import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pandas as pd
-import pillow_heif
 import pytest
 import tifffile
 from imagecodecs import avif_encode, jpeg8_encode
@@ -12,10 +14,10 @@ from in_process import InProcess
 from PIL import Image
 
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.pictures.assumptions import pixel_warnings
+from feedbench.loading.pictures.decoder import decode
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.encoding.codec import encode
-from feedbench.preparing.sources.decoder import decode
-from feedbench.preparing.sources.pixel_values import REVISED, pixel_warnings
-from feedbench.preparing.sources.protocol import BrokenImageError
 
 ROWS, COLUMNS = np.mgrid[:32, :48]
 RGB = np.dstack([ROWS * 8, COLUMNS * 5, 255 - ROWS * 3 - COLUMNS * 2]).astype(np.uint8)
@@ -38,9 +40,9 @@ def deep_png(values):
     return cv2.imencode(".png", values[:, :, ::-1] if values.ndim == 3 else values)[1].tobytes()
 
 
-def heic(values):
-    pillow_heif.from_pillow(Image.fromarray(values)).save(content := io.BytesIO(), quality=95)
-    return content.getvalue()
+def heic(name):
+    """RGB, as pillow-heif wrote it. The library that reads HEIC here cannot write it."""
+    return Path(__file__).with_name(f"{name}.heic").read_bytes()
 
 
 def warnings_for(*contents, **keys):
@@ -74,24 +76,42 @@ def test_a_picture_whose_file_says_how_to_read_it_is_right_and_gets_no_warning(n
 
 
 @pytest.mark.parametrize("name", ["planes of 16 bits", "white is zero, 16 bits", "12 bits by its tag"])
-def test_what_the_first_release_misread_is_marked(name):
-    assert decode(READ_EXACTLY[name][0], 10**6).correction in REVISED
+def test_what_pillow_would_misread_is_marked(name):
+    assert decode(READ_EXACTLY[name][0], 10**6).correction in ("16-bit planes", "white is zero", "12 bits")
 
 
-@pytest.mark.parametrize(("write", "name"), [(heic, "HEIF"), (lambda values: avif_encode(values, level=95), "AVIF")])
-def test_heic_and_avif_are_decoded(write, name):
-    picture = decode(write(RGB), 10**6)
+@pytest.mark.parametrize(
+    ("content", "name"), [(heic("upright"), "HEIF"), (avif_encode(RGB, level=95), "AVIF")], ids="12"
+)
+def test_heic_and_avif_are_decoded(content, name):
+    picture = decode(content, 10**6)
     assert picture.format == name
     assert np.abs(picture.pixels - RGB.astype(int)).mean() < 3
 
 
-@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
-def test_a_phones_picture_is_turned_exactly_once(kind):
-    decode(heic(RGB), 10**6)  # This loads the plug-ins, which can also write.
+def test_a_phones_picture_is_turned_exactly_once():
+    decode(avif_encode(RGB), 10**6)  # This loads the plug-in, which can also write.
     exif = Image.Exif()
     exif[0x0112] = 6
-    picture = decode(saved(np.rot90(RGB), kind, exif=exif.tobytes(), quality=95), 10**6)
-    assert np.abs(picture.pixels - RGB.astype(int)).mean() < 3
+    for content in (heic("turned"), saved(np.rot90(RGB), "AVIF", exif=exif.tobytes(), quality=95)):
+        assert np.abs(decode(content, 10**6).pixels - RGB.astype(int)).mean() < 3
+
+
+def test_listing_and_decoding_need_only_numpy_and_pillow_and_name_what_else_a_file_needs(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(saved(RGB, "JPEG"))
+    program = f"""
+import pathlib, sys
+sys.modules.update(dict.fromkeys("pandas pyarrow pydantic cv2 simplejpeg scipy pi_heif tifffile imagecodecs".split()))
+from PIL import Image
+from feedbench.loading.folders.disk import list_folder
+from feedbench.loading.pictures.decoder import decode
+root = pathlib.Path({str(tmp_path)!r})
+print(decode((root / list_folder(root).files[0].path).read_bytes()).pixels.shape, Image.MAX_IMAGE_PIXELS)
+decode({heic("upright")[:64]})
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "(32, 48, 3) 89478485\n"
+    assert done.stderr.endswith("a HEIC file needs pi-heif; run: pip install pi-heif\n")
 
 
 @pytest.mark.parametrize("content", [deep_png(TWELVE[:, :, 2]), deep_png(TWELVE), tiff(TWELVE), TWELVE], ids=range(4))

@@ -14,10 +14,10 @@ from stock_ffcv import text_field, write_annotated_ffcv, write_ffcv
 from feedbench.errors import UserError
 from feedbench.preparing.annotations.records import Request, read_records
 from feedbench.preparing.sources import ffcv_values
-from feedbench.preparing.sources.decoder import map_pictures
 from feedbench.preparing.sources.ffcv_file import image_and_label_fields
 from feedbench.preparing.sources.ffcv_layout import read_layout
 from feedbench.preparing.sources.ffcv_values import read_values
+from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Source, list_entries
 
 fields = pytest.importorskip("ffcv.fields")

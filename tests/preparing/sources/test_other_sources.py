@@ -10,8 +10,8 @@ from pictures import picture
 from PIL import Image
 
 from feedbench.errors import UserError
-from feedbench.preparing.sources.decoder import map_pictures
 from feedbench.preparing.sources.listed_files import file_of
+from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Source, entries_of, kind_of, list_entries
 
 PICTURES = np.stack([picture(seed, 20, 12) for seed in range(5)])

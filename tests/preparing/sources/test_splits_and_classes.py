@@ -10,7 +10,7 @@ from in_process import InProcess
 from pictures import picture
 
 from feedbench.errors import UserError
-from feedbench.preparing.sources.decoder import map_pictures
+from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Source
 from feedbench.workflow.outcomes import findings_of, warnings_of
 
@@ -80,7 +80,7 @@ def test_certain_layouts_are_read_without_a_warning(tmp_path, names, expected):
             "train:a train:b test:a test:b",
         ),
         ("val/a test/a", "No split is named train", {"splits": {"train": ["test"]}}, "train:a val:a"),
-        ("a/images a/masks b/images b/masks", 'source.exclude to "*/masks/*"', {"exclude": ["*/masks/*"]}, ":a :b"),
+        ("a/images a/masks b/images b/masks", 'exclude: ["*/masks/*"]', {"exclude": ["*/masks/*"]}, ":a :b"),
         ("1 2 10", 'The folder "1" has the label 0', {"numbering": "dense"}, ":1 :10 :2"),
     ],
 )
@@ -93,7 +93,7 @@ def test_a_doubtful_layout_gets_a_warning_whose_key_settles_it(tmp_path, names, 
 
 def test_masks_that_are_named_after_their_images_get_a_warning(tmp_path):
     (warning,) = listing_of(write_files(tmp_path, "a/1.png a/1_mask.png b/1.png")).warnings
-    assert 'source.exclude to "*_mask.*"' in warning
+    assert "1 mask, as a/1_mask.png is named as" in warning
 
 
 def test_files_in_other_formats_are_named_and_shift_no_index(tmp_path):

@@ -3,12 +3,12 @@
 import numpy as np
 
 from feedbench.errors import UserError
+from feedbench.loading.folders.rules import MAX_IMAGES
 from feedbench.preparing.annotations.records import Records, Request, as_rows
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.ffcv_file import label_field
 from feedbench.preparing.sources.ffcv_layout import read_layout
 from feedbench.preparing.sources.ffcv_values import read_values
-from feedbench.preparing.sources.protocol import MAX_IMAGES
 
 
 def read_records(request: Request) -> Records:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from feedbench.loading.folders.rules import MAX_IMAGES
 from feedbench.preparing.annotations.records import NO_TIME, Records, Request, as_rows
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.image_table import PATH_NAMES
-from feedbench.preparing.sources.protocol import MAX_IMAGES
 from feedbench.tables.user import UserTable, read_user_table
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted

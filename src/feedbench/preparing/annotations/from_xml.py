@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedbench.errors import UserError
+from feedbench.loading.folders.rules import MAX_IMAGES
 from feedbench.preparing.annotations.records import NO_TIME, Records, Request, as_rows
 from feedbench.preparing.annotations.xml_files import MAX_XML_BYTES, files_in_archive, files_in_folder
 from feedbench.preparing.sources.config import RECORD_COLUMNS
-from feedbench.preparing.sources.protocol import MAX_IMAGES
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.tables.user_values import BadValueError, parse_booleans, parse_numbers
 from feedbench.terminal import progress

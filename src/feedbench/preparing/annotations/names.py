@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from feedbench.errors import UserError
-from feedbench.preparing.sources.config import SPLITS
+from feedbench.loading.folders.splits import SPLITS
 from feedbench.tables.user_columns import quoted
 
 _SAME_SPLIT = {"valid": "val", "validation": "val"}

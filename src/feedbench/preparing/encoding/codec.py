@@ -10,12 +10,12 @@ import simplejpeg
 from PIL import Image
 
 from feedbench.loading.encoding_names import Encoding
+from feedbench.loading.pictures.decoder import Picture
 from feedbench.loading.pixels.crops import uniform
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.tiling import tiled
 from feedbench.loading.pixels.yuv import YUV, to_yuv, yuv_pixels
 from feedbench.loading.stores.protocol import RAW, as_array, to_raw
-from feedbench.preparing.sources.decoder import Picture
 
 _SUFFIXES = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp", "BMP": "bmp"}
 _MAX_JPEG_SIDE = 65500

@@ -11,10 +11,12 @@ import pandas as pd
 from feedbench.errors import UserError
 from feedbench.files import replacing
 from feedbench.loading.encoding_names import Encoding
+from feedbench.loading.pictures.decoder import Picture
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.loading.stores.dataset import as_texts, write_catalogue
 from feedbench.preparing.encoding.codec import EncodedPicture, encode
-from feedbench.preparing.sources.decoder import Picture, map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source
+from feedbench.preparing.sources.pictures import map_pictures
+from feedbench.preparing.sources.protocol import Entry, Source
 
 T = TypeVar("T")
 

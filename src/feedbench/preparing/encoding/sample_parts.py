@@ -10,12 +10,12 @@ import pandas as pd
 
 from feedbench.files import require_free_space
 from feedbench.loading.encoding_names import Encoding, parse_encoding
+from feedbench.loading.pictures.decoder import Picture
 from feedbench.preparing.encoding.codec import EncodedPicture, psnr
 from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.references import Reference, reference_of, write_references
 from feedbench.preparing.encoding.settings import PartSettings
 from feedbench.preparing.sample import read_sample
-from feedbench.preparing.sources.decoder import Picture
 from feedbench.terminal import progress
 
 _PREVIEWS, _PREVIEW_SIDE, _PREVIEW_SHARE = 3, 192, 0.3

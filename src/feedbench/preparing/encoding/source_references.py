@@ -8,10 +8,12 @@ import numpy as np
 from PIL import Image
 
 from feedbench.errors import UserError
+from feedbench.loading.pictures.decoder import Picture
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.encoding.references import Reference, reference_of, write_references
 from feedbench.preparing.sample import read_sample
-from feedbench.preparing.sources.decoder import Picture, map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry
+from feedbench.preparing.sources.pictures import map_pictures
+from feedbench.preparing.sources.protocol import Entry
 from feedbench.terminal import progress
 
 

@@ -14,8 +14,9 @@ from feedbench.buckets import Url
 from feedbench.digests import digest, readable
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.folders.numbering import UNLABELLED
 from feedbench.loading.stores import STORES
-from feedbench.loading.stores.dataset import DATASET_VERSION, LOADER_VERSION
+from feedbench.loading.stores.dataset import LOADER_VERSION
 from feedbench.notes import Notes
 from feedbench.preparing.encoding.sample_parts import estimated_bytes
 from feedbench.preparing.export.columns import write_columns
@@ -25,11 +26,14 @@ from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm,
 from feedbench.preparing.listing import Summary, read_kept, read_listing, read_summary, rows_digest
 from feedbench.preparing.sample import without_rejected
 from feedbench.preparing.sources.order import mixed_order
-from feedbench.preparing.sources.protocol import UNLABELLED, Entry, Source
+from feedbench.preparing.sources.protocol import Entry, Source
 from feedbench.settings import as_plain
 from feedbench.units import counted
 
 _SHARD_BYTES = 2e9
+_AUDITED = ["width", "height", "status", "format", "correction", "checksum"]
+_PICTURES_VERSION = 2
+"""Raise it when the same files would be stored otherwise, so that no earlier export is taken for the new one."""
 _NOT_IN_THE_SHARDS = ("path", "max_pixels", "keep", "copy", "storage_options")
 
 
@@ -86,7 +90,7 @@ def choose_export(
     cores: int,
 ) -> tuple[Choice, Notes]:
     store, encoding = form.store, parse_encoding(form.encoding)
-    audited = pd.read_parquet(manifest / "manifest.parquet", columns=["width", "height", "status"])
+    audited = pd.read_parquet(manifest / "manifest.parquet", columns=_AUDITED)
     rows = read_listing(listing, ["index", *Entry._fields]).join(audited)
     rows = without_rejected(rows[rows.pop("status") == "kept"], filtered)
     summary = read_summary(listing)
@@ -103,7 +107,8 @@ def choose_export(
         "seed": settings.seed,
     }
     reading = {key: value for key, value in as_plain(settings.source).items() if key not in _NOT_IN_THE_SHARDS}
-    identity = digest([DATASET_VERSION, as_plain(content), most, reading, summary.splits[0], rows_digest(rows)], 8)
+    # The rows have each file's checksum, since two datasets may agree in all their names, sizes and times.
+    identity = digest([_PICTURES_VERSION, as_plain(content), most, reading, summary.splits[0], rows_digest(rows)], 8)
     pictures = f"{store}-{encoding.name}-{identity}"
 
     shards, splits, stored = [], dict[str, list[str]](), dict[str, list[pd.DataFrame]]()

@@ -1,13 +1,17 @@
 """A zip or tar archive of folders as a source, or several. It is listed as the folder that it would unpack to."""
 
 from feedbench.buckets import Location
-from feedbench.preparing.sources import SOURCES, storage, suffixes
+from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.disk import is_clutter
+from feedbench.loading.folders.rules import refuse_too_many
+from feedbench.loading.folders.splits import role_of
+from feedbench.loading.folders.tree import File, Tree
+from feedbench.preparing.sources import SOURCES, storage
 from feedbench.preparing.sources.members import Member, list_members, open_members, text_reader
 from feedbench.preparing.sources.paths import inside
-from feedbench.preparing.sources.protocol import Listing, Source, refuse_too_many
+from feedbench.preparing.sources.protocol import Listing, Source
 from feedbench.preparing.sources.shards import find_shards, shard_splits, shards_of
-from feedbench.preparing.sources.splits import role_of
-from feedbench.preparing.sources.tree import File, Tree, list_tree
+from feedbench.preparing.sources.tree import list_tree
 from feedbench.units import counted
 
 # A member without a suffix is read to see whether it is an image, unless it is larger.
@@ -27,24 +31,19 @@ def list_entries(source: Source) -> Listing:
         for member in list_members(source, shards.root, shard):
             if (path := inside(member.name)) is None:
                 unsafe.append(member.name)
-            elif not any(map(storage.is_clutter, path.split("/"))):
+            elif not any(map(is_clutter, path.split("/"))):
                 # train.zip beside val.zip may hold the class folders directly.
                 is_bare = split and len(shards.names) > 1 and not any(map(role_of, path.split("/")[:-1]))
                 path = f"{split}/{path}" if is_bare else path
                 again += [path] if path in members else []
                 members[path], stamps[path] = member, stamp
-        refuse_too_many(source, len(members))
-    tree = Tree([], [], [], text_reader(source, shards.root, members))
+        refuse_too_many(source.path, len(members))
+    tree = Tree(text_reader(source, shards.root, members))
     for path, member in members.items():
         folder, _, name = path.rpartition("/")
-        file, lower = File(folder, name, member.size, stamps[path], member.locator), name.lower()
         unnamed = "." not in name and 0 < member.size < _MOST_SNIFFED_BYTES
-        if lower.endswith(suffixes.IMAGES) or (unnamed and suffixes.starts_like_an_image(tree.read(path))):
-            tree.images.append(file)
-        elif lower.endswith(suffixes.UNSUPPORTED):
-            tree.unsupported.append(file)
-        else:
-            tree.others.append(path)
+        sniffed = unnamed and suffixes.starts_like_an_image(tree.read(path))
+        tree.add(File(folder, name, member.size, stamps[path], member.locator), sniffed)
     listing = list_tree(source, tree)
     for names, cause in ((unsafe, "whose name leads outside the archive"), (again, "that a later one replaces")):
         if names:

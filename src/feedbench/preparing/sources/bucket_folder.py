@@ -5,9 +5,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from feedbench.buckets import Url
-from feedbench.preparing.sources import bucket, storage, suffixes
-from feedbench.preparing.sources.protocol import Listing, Source, refuse_too_many
-from feedbench.preparing.sources.tree import File, Tree, list_tree
+from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.rules import refuse_too_many
+from feedbench.loading.folders.tree import File, Tree
+from feedbench.preparing.sources import bucket, storage
+from feedbench.preparing.sources.protocol import Listing, Source
+from feedbench.preparing.sources.tree import list_tree
 
 _SMALL_BYTES = 2**16
 
@@ -37,15 +40,9 @@ def list_prefix(source: Source, prefix: Url) -> Listing:
     with ThreadPoolExecutor(bucket.AT_ONCE) as pool:
         heads = pool.map(lambda name: storage.read_range(prefix / name, 0, 12), unsure)
         sniffed = {name for name, head in zip(unsure, heads, strict=True) if suffixes.starts_like_an_image(head)}
-    tree = Tree([], [], others, _Sidecars(prefix, others))
+    tree = Tree(_Sidecars(prefix, others), others=others)
     for name in names:
         folder, _, own = name.rpartition("/")
-        file = File(folder, own, listed[name].size, listed[name].stamp)
-        if name in sniffed or name.lower().endswith(suffixes.IMAGES):
-            tree.images.append(file)
-        elif name.lower().endswith(suffixes.UNSUPPORTED):
-            tree.unsupported.append(file)
-        else:
-            others.append(name)
-    refuse_too_many(source, len(tree.images))
+        tree.add(File(folder, own, listed[name].size, listed[name].stamp), name in sniffed)
+    refuse_too_many(source.path, len(tree.images))
     return list_tree(source, tree)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from feedbench.buckets import Location
 from feedbench.errors import UserError, one_line
+from feedbench.loading.folders.rules import refuse_too_many
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.kept import as_kept
 from feedbench.preparing.sources.labels import number_classes
@@ -19,7 +20,7 @@ from feedbench.preparing.sources.listed_files import (
     root_of,
     with_splits_of_paths,
 )
-from feedbench.preparing.sources.protocol import Listing, Source, refuse_too_many
+from feedbench.preparing.sources.protocol import Listing, Source
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -84,7 +85,7 @@ def _classes(source: Source, notes: list[list[_Record]], names: dict[Any, str]) 
 
 def _listing(source: Source, whole: _Record) -> Listing:
     images, names = whole["images"], {each["id"]: str(each["name"]) for each in whole.get("categories", [])}
-    refuse_too_many(source, len(images))
+    refuse_too_many(source.path, len(images))
     by_image: dict[Any, list[_Record]] = {}
     for note in whole.get("annotations", []):
         named = {"category": names.get(note.get("category_id"))} if "category" in source.keep else {}

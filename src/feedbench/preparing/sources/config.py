@@ -9,7 +9,6 @@ from pydantic import AfterValidator, Field, field_validator
 from feedbench.preparing.sources import storage
 from feedbench.sections import InputPath, OutputPath, Section, existing, known_keys, or_url
 
-SPLITS = ("train", "val", "valid", "validation", "test")
 RECORD_COLUMNS = {
     "selected": (),
     "estimateTime": ("estimated_time", "time_ms"),
@@ -49,8 +48,9 @@ class SourceConfig(Section):
     numbering: Literal["written", "dense", "sorted"] | None = None
     """For labels that are numbers: written keeps them, dense closes their gaps, and sorted orders them as text.
     Default: sorted for folders, dense for COCO and for -1 and 1, else written."""
-    exclude: list[str] = Field(default_factory=list)
-    """Patterns for the paths of images to leave out, as in ["*/masks/*"]."""
+    exclude: list[str] | None = None
+    """Patterns for the paths of images to leave out, as in ["*/thumbnails/*"]. Masks are left out too, unless this is
+    []."""
     keep: list[str] = Field(default_factory=list)
     """Columns that travel with each sample into the export, for open_loader's `fields`: numbers, text and lists."""
     range: list[float] | None = None

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from feedbench.preparing.sources.labels import SIGNS, class_number, separator_of
-from feedbench.preparing.sources.protocol import Listing, Source
-from feedbench.preparing.sources.splits import is_training, training_first
+from feedbench.loading.folders.numbering import SIGNS, class_number
+from feedbench.loading.folders.splits import is_training
+from feedbench.preparing.sources.labels import separator_of
+from feedbench.preparing.sources.protocol import Listing, Source, split_order
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -50,7 +51,7 @@ def _numbering(listing: Listing) -> Iterator[str]:
 
 def _splits(listing: Listing) -> Iterator[str]:
     entries = listing.entries
-    splits = training_first(entries["split"])
+    splits = split_order(entries)
     if len(splits) > 1 and not is_training(splits[0]):
         yield (
             f"No split is named train, so {quoted(splits[0])} is taken for it, among {', '.join(map(quoted, splits))}. "

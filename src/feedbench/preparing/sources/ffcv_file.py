@@ -10,22 +10,17 @@ import pyarrow as pa
 
 from feedbench.buckets import Location
 from feedbench.errors import UserError
+from feedbench.loading.folders.numbering import LABEL_NAMES
+from feedbench.loading.folders.rules import refuse_too_many
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.loading.stores.ffcv_format import ALLOCATION, JPEG_MODE, RAW_MODE, Kind
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.container import refuse_if_changed, stamp_of
 from feedbench.preparing.sources.ffcv_layout import Field, Layout, read_layout
 from feedbench.preparing.sources.ffcv_values import holds_a_number, read_cells, read_column, read_values
 from feedbench.preparing.sources.kept import as_kept
-from feedbench.preparing.sources.labels import LABEL_NAMES, entries_by_row, no_labels, number_classes
-from feedbench.preparing.sources.protocol import (
-    BrokenImageError,
-    Entry,
-    Listing,
-    Read,
-    Source,
-    format_of,
-    refuse_too_many,
-)
+from feedbench.preparing.sources.labels import entries_by_row, no_labels, number_classes
+from feedbench.preparing.sources.protocol import Entry, Listing, Read, Source, format_of
 from feedbench.tables.user_columns import quoted
 
 _ALLOCATIONS_AT_ONCE = 2**19
@@ -92,7 +87,7 @@ def _kept(source: Source, layout: Layout) -> dict[str, pa.Array]:
 
 def list_entries(source: Source) -> Listing:
     layout, image, label = _fields(source)
-    refuse_too_many(source, layout.count)
+    refuse_too_many(source.path, layout.count)
     labels = read_values(layout, [label])[0][0] if label else None
     if label and labels is not None and (fractions := labels != np.floor(labels)).any():
         raise layout.error(label, int(fractions.argmax()), f"is {labels[fractions][0]}; expected a class number")

@@ -10,12 +10,12 @@ import hdf5plugin  # noqa: F401 (registers Blosc, Zstandard and the other filter
 import numpy as np
 
 from feedbench.errors import UserError, one_line
-from feedbench.preparing.sources.config import SPLITS
+from feedbench.loading.folders.numbering import LABEL_NAMES
+from feedbench.loading.folders.splits import SPLITS, split_word
+from feedbench.loading.folders.suffixes import starts_like_an_image
 from feedbench.preparing.sources.hdf5_pixels import CHANNELS, stack_axes
-from feedbench.preparing.sources.labels import LABEL_NAMES, labels_of_array
+from feedbench.preparing.sources.labels import labels_of_array
 from feedbench.preparing.sources.protocol import Source
-from feedbench.preparing.sources.splits import split_word
-from feedbench.preparing.sources.suffixes import starts_like_an_image
 from feedbench.tables.user_columns import quoted
 
 # A file with more datasets than this keeps one per image.
@@ -56,7 +56,7 @@ def _is_stack(source: Source, dataset: h5py.Dataset) -> bool:
         return bool(h5py.check_vlen_dtype(dataset.dtype) == np.uint8)
     if len(shape) < 3 or math.prod(shape[1:]) == 1:
         return False
-    if "N" in (axes := source.axes or ""):
+    if "N" in (axes := (source.axes or "")):
         return len(shape) == len(axes)
     return len(shape) == 4 or (len(shape) == 3 and shape[0] not in CHANNELS and shape[2] not in CHANNELS)
 

@@ -6,12 +6,12 @@ import pandas as pd
 import pyarrow as pa
 
 from feedbench.errors import UserError
+from feedbench.loading.folders.splits import is_training, split_word
 from feedbench.preparing.sources.hdf5_arrays import ImageArray, read_array
 from feedbench.preparing.sources.image_table import splits_in
 from feedbench.preparing.sources.kept import as_kept
 from feedbench.preparing.sources.labels import labels_of_array
 from feedbench.preparing.sources.protocol import Source
-from feedbench.preparing.sources.splits import is_training, split_word
 from feedbench.tables.user_columns import quoted
 
 _SPLIT_NAMES = ("split", "splits", "subset", "set")

@@ -4,7 +4,6 @@ The locator of an array's picture is its row, followed by the array's axes where
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,23 +15,17 @@ import pandas as pd
 
 from feedbench.buckets import Location
 from feedbench.errors import UserError, one_line
+from feedbench.loading.folders.layout import find_layout, level_doubts
+from feedbench.loading.folders.numbering import LABEL_NAMES
+from feedbench.loading.folders.rules import refuse_too_many
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.sources.container import refuse_if_changed, stamp_of
 from feedbench.preparing.sources.hdf5_arrays import ImageArray, image_arrays, open_file, read_labels
 from feedbench.preparing.sources.hdf5_columns import kept_arrays, row_splits
 from feedbench.preparing.sources.hdf5_pixels import as_picture, picture_axes, usual_axes
 from feedbench.preparing.sources.kept import as_kept
-from feedbench.preparing.sources.labels import LABEL_NAMES, class_names, entries_by_row, number_classes
-from feedbench.preparing.sources.layout import find_layout, level_doubts
-from feedbench.preparing.sources.protocol import (
-    MAX_FILE_BYTES,
-    BrokenImageError,
-    Entry,
-    Listing,
-    Read,
-    Source,
-    format_of,
-    refuse_too_many,
-)
+from feedbench.preparing.sources.labels import class_names, entries_by_row, number_classes
+from feedbench.preparing.sources.protocol import MAX_FILE_BYTES, Entry, Listing, Read, Source, format_of
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -61,7 +54,7 @@ def _row_bytes(dataset: h5py.Dataset, rows: int, all_rows: int) -> int:
 
 
 def _list_arrays(source: Source, file: h5py.File, arrays: dict[str, ImageArray]) -> Listing:
-    refuse_too_many(source, total := sum(array.count for array in arrays.values()))
+    refuse_too_many(source.path, total := sum(array.count for array in arrays.values()))
     arrays = {split: array for split, array in arrays.items() if array.count}
     if not arrays:
         return Listing(pd.DataFrame(), [])
@@ -120,7 +113,7 @@ def _list_datasets(source: Source, file: h5py.File) -> Listing:
             of_groups[group] = _as_label(node[()])
         elif usable and not holds_labels and _is_picture(node):
             pictures.append((name, node.nbytes, _as_label(node.attrs.get("label"))))
-            refuse_too_many(source, len(pictures))
+            refuse_too_many(source.path, len(pictures))
             for key, values in attributes.items():
                 value = node.attrs.get(key)
                 values.append(np.asarray(value).tolist() if np.ndim(value) else _as_label(value))
@@ -132,7 +125,10 @@ def _list_datasets(source: Source, file: h5py.File) -> Listing:
         return Listing(pd.DataFrame(), [])
     paths, sizes = [path for path, _, _ in pictures], [size for _, size, _ in pictures]
     labels = [of_groups.get(path.rpartition("/")[0]) if label is None else label for path, _, label in pictures]
-    layout = find_layout(source, Counter(path.rpartition("/")[0] for path in paths))
+    by_group: dict[str, list[str]] = {}
+    for group, _, own in (path.rpartition("/") for path in paths):
+        by_group.setdefault(group, []).append(own)
+    layout = find_layout(source, by_group)
     places, names = (
         [layout.places.get(path.rpartition("/")[0], (-1, "")) for path in paths],
         [*layout.splits.values(), ""],

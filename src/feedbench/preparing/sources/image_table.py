@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
+from feedbench.loading.folders.splits import holds_out, role_of
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.kept import as_kept, from_text, part_of
 from feedbench.preparing.sources.labels import label_names
 from feedbench.preparing.sources.protocol import Source
-from feedbench.preparing.sources.splits import holds_out, role_of
 from feedbench.tables.user import UserTable, read_user_table
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.tables.user_values import FALSE, TRUE

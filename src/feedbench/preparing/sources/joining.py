@@ -7,12 +7,12 @@ import pandas as pd
 import pyarrow as pa
 
 from feedbench.errors import UserError
+from feedbench.loading.folders.splits import role_of
+from feedbench.loading.folders.suffixes import without_image_suffix
 from feedbench.preparing.sources.image_table import Facts
 from feedbench.preparing.sources.kept import as_kept
 from feedbench.preparing.sources.labels import class_names, number_classes
 from feedbench.preparing.sources.protocol import Listing, Source
-from feedbench.preparing.sources.splits import role_of
-from feedbench.preparing.sources.suffixes import without_image_suffix
 from feedbench.tables.user import UserTable
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted

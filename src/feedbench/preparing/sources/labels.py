@@ -1,6 +1,5 @@
 """Class numbers, and listings, for the sources that keep labels as values and not as folders."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,24 +7,10 @@ import numpy as np
 import pandas as pd
 
 from feedbench.errors import UserError
-from feedbench.preparing.sources.protocol import UNLABELLED, Source
+from feedbench.loading.folders.numbering import LABEL_NAMES, UNLABELLED, number_names
+from feedbench.preparing.sources.protocol import Source
 from feedbench.tables.user_columns import plain_name
 from feedbench.tables.user_values import MISSING
-
-LABEL_NAMES = ("label", "labels", "class", "class_name", "class_id", "category", "target", "targets", "y")
-MAX_CLASS_NUMBER = 1_000_000
-SIGNS = ("-1", "1")
-"""The classes of labels that are all -1 or 1, which mean no and yes."""
-# 3, 3.0, 3,0 or NumPy's 3.00e+00. With a leading zero it is a name, as it is for a folder.
-_NUMBER = re.compile(r"-?((0|[1-9][0-9]{0,8})(\.0+|,00?)?|[0-9](\.[0-9]+)?[eE]\+0?[0-8])")
-
-
-def class_number(name: str) -> int | None:
-    """None for a name that is no whole number."""
-    if not _NUMBER.fullmatch(name):
-        return None
-    number = float(name.replace(",", "."))
-    return max(int(number), UNLABELLED) if number.is_integer() else None
 
 
 def label_names(source: Source) -> tuple[str, ...]:
@@ -44,30 +29,13 @@ def no_labels(source: Source, holder: str) -> list[str]:
 def number_classes(
     source: Source, labels: np.ndarray | pd.Series | None, count: int, numbering: str = "written"
 ) -> tuple[np.ndarray, list[str]]:
-    """Each sample's class number, and the names of the classes.
-
-    Whole numbers are numbered as `source.numbering` or else `numbering` says, and among them a negative one or NA is
-    no label. Anything else is a name, and names are numbered in sorted order, as by ImageFolder. Without labels there
-    is one class, named after the source.
-    """
+    """Each sample's class number, and the classes. Without labels there is one, named after the source."""
     if labels is None:
         return np.zeros(count, np.int64), [Path(source.path).stem]
     codes, values = pd.factorize(labels, use_na_sentinel=False)
-    names = pd.Series(["" if pd.isna(value) else str(value) for value in values], dtype=str)
-    missing = names.str.lower().isin(MISSING).to_numpy()
-    given, numbering = [class_number(name) for name in names[~missing]], source.numbering or numbering
-    if given and None not in given and numbering != "sorted":
-        numbers = np.full(len(names), UNLABELLED, np.int64)
-        numbers[~missing] = np.array(given)
-        if set(given) == {-1, 1} and source.numbering != "written":
-            return np.where(missing, UNLABELLED, numbers > 0)[codes], list(SIGNS)
-        if numbering == "dense":
-            present = np.unique(numbers[numbers >= 0])
-            return pd.Index(present).get_indexer(pd.Index(numbers))[codes], list(map(str, present))
-        if numbers.max() < MAX_CLASS_NUMBER:
-            return numbers[codes], [str(number) for number in range(numbers.max() + 1)]
-    classes = sorted(set(names) - {""})
-    return pd.Index(classes, dtype=str).get_indexer(pd.Index(names))[codes].astype(np.int64), classes
+    names = ["" if pd.isna(value) else str(value) for value in values]
+    numbers, classes = number_names(names, source.numbering, numbering, MISSING)
+    return numbers[codes], classes
 
 
 def named_classes(

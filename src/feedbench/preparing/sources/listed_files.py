@@ -12,12 +12,13 @@ import numpy as np
 import pandas as pd
 
 from feedbench.buckets import Location, Url, locate
-from feedbench.preparing.sources import bucket, suffixes
+from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.splits import holds_out, role_of, split_folders
+from feedbench.preparing.sources import bucket
 from feedbench.preparing.sources.folder import read_listed_file
 from feedbench.preparing.sources.labels import class_names
 from feedbench.preparing.sources.paths import unique
 from feedbench.preparing.sources.protocol import Entry, Read, Source
-from feedbench.preparing.sources.splits import given_splits, holds_out, role_of, split_folders
 from feedbench.units import counted
 
 
@@ -142,7 +143,7 @@ def entries_of_files(source: Source, rows: pd.DataFrame, classes: list[str]) -> 
 def with_splits_of_paths(source: Source, entries: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """For a list without splits of its own: those that one level of its folders names."""
     folders = entries["path"].str.rpartition("/")[0]
-    parts, given = {folder: folder.split("/") for folder in folders.unique().tolist()}, given_splits(source)
+    parts, given = {folder: folder.split("/") for folder in folders.unique().tolist()}, source.given_splits
     for level in range(max(map(len, parts.values()))):
         names = {folder: "".join(own[level : level + 1]) for folder, own in parts.items()}
         splits = split_folders(source, set(names.values()))

@@ -23,9 +23,11 @@ from feedbench.buckets import Location, Url
 from feedbench.digests import digest
 from feedbench.errors import UserError, one_line
 from feedbench.files import require_free_space
-from feedbench.preparing.sources import bucket, storage, suffixes
+from feedbench.loading.folders import suffixes
+from feedbench.loading.pictures.formats import BrokenImageError
+from feedbench.preparing.sources import bucket, storage
 from feedbench.preparing.sources.folder import refuse_unreadable
-from feedbench.preparing.sources.protocol import MAX_FILE_BYTES, BrokenImageError, Entry, Read, Source
+from feedbench.preparing.sources.protocol import MAX_FILE_BYTES, Entry, Read, Source
 from feedbench.preparing.sources.shards import root_of
 from feedbench.units import format_bytes
 

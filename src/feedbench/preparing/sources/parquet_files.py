@@ -17,12 +17,15 @@ import pyarrow.parquet as pq
 
 from feedbench.buckets import Location
 from feedbench.errors import UserError, one_line
-from feedbench.preparing.sources import SOURCES, storage, suffixes
+from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.rules import refuse_too_many
+from feedbench.loading.pictures.formats import BrokenImageError
+from feedbench.preparing.sources import SOURCES, storage
 from feedbench.preparing.sources.image_table import splits_in
 from feedbench.preparing.sources.kept import as_kept, part_of
 from feedbench.preparing.sources.labels import class_names, entries_by_row, label_names, named_classes, no_labels
 from feedbench.preparing.sources.paths import inside
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Listing, Read, Source, refuse_too_many
+from feedbench.preparing.sources.protocol import Entry, Listing, Read, Source
 from feedbench.preparing.sources.shards import exported_classes, find_shards, root_of, shard_splits, shards_of
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.units import format_bytes
@@ -168,7 +171,7 @@ def list_entries(source: Source) -> Listing:
     names, folders = exported_classes(source, shards.root), dict[str, set[str]]()
     for shard, split in zip(shards.names, shard_splits(source, shards.names), strict=True):
         with _opened(path := shards.root / shard) as file:
-            refuse_too_many(source, sum(map(len, parts)) + file.metadata.num_rows)
+            refuse_too_many(source.path, sum(map(len, parts)) + file.metadata.num_rows)
             if not file.metadata.num_rows:
                 continue
             image = image if image in (column.path for column in file.schema) else _image_column(source, file, path)

@@ -18,12 +18,12 @@ import pyarrow as pa
 
 from feedbench.buckets import Location, Url, locate
 from feedbench.errors import UserError
+from feedbench.loading.folders.rules import Rules, refuse_too_many
+from feedbench.loading.folders.splits import training_first
 from feedbench.preparing.sources import SOURCES, TAR_SUFFIXES, bucket, storage
 from feedbench.urls import is_url
 
-MAX_IMAGES = 20_000_000
 MAX_FILE_BYTES = 2**30
-UNLABELLED = -1
 
 
 class Entry(NamedTuple):
@@ -43,7 +43,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(Rules):
     """Where the images are, and the keys under `source`, which config.py explains."""
 
     kind: str
@@ -52,15 +52,12 @@ class Source:
     root: str | None = None
     columns: dict[str, str] = field(default_factory=dict)
     labels: str | None = None
-    splits: dict[str, list[str]] = field(default_factory=dict)
-    class_depth: int | None = None
-    numbering: str | None = None
-    exclude: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
     range: list[float] | None = None
     axes: str | None = None
     alpha: bool | None = None
     text_encoding: str | None = None
+
     copy: str = ""
     """A folder of the cache that holds the pictures in another form: compressed tars unpacked, or the benchmark's
     sample as its stock reader would cache it."""
@@ -82,7 +79,8 @@ class Source:
     @property
     def value_range(self) -> tuple[float, float] | None:
         """The values that mean black and white."""
-        return (self.range[0], self.range[1]) if self.range else None
+        given = self.range
+        return (given[0], given[1]) if given else None
 
 
 @dataclass(frozen=True)
@@ -105,10 +103,8 @@ class Listing:
     """The columns of `source.keep` that were found, with a value for each entry."""
     has_class_names: bool = False
     """The source itself says what its classes are, so they are not doubted as a column's values would be."""
-
-
-class BrokenImageError(Exception):
-    """This picture cannot be used. The message is its reason in the quarantine list."""
+    applied: tuple[str, ...] = ()
+    """Those of the keys `exclude` and `class_depth` that the source's own reader has seen to."""
 
 
 Read = Callable[[Entry], bytes | np.ndarray]
@@ -159,14 +155,9 @@ def list_entries(source: Source) -> Listing:
     if listing.entries.empty:
         among = f" among {' and '.join(listing.left_out)}" if listing.left_out else ""
         raise UserError(f"{source.path}: no images found{among}; docs/reference/sources.md says what is read.")
-    refuse_too_many(source, len(listing.entries))
+    refuse_too_many(source.path, len(listing.entries))
     settled: Listing = _module("settling").settle(source, listing)
     return settled
-
-
-def refuse_too_many(source: Source, count: int) -> None:
-    if count > MAX_IMAGES:
-        raise UserError(f"{source.path}: more than {MAX_IMAGES:,} images, which is the limit; give a part of them.")
 
 
 def open_reader(source: Source, rows: pd.DataFrame) -> Reader:
@@ -185,3 +176,8 @@ def _fetching_ahead(reader: Reader, rows: pd.DataFrame) -> Iterator[Read]:
 
 def entries_of(rows: pd.DataFrame) -> Iterator[Entry]:
     return map(Entry._make, zip(*(rows[name].tolist() for name in Entry._fields), strict=True))
+
+
+def split_order(rows: pd.DataFrame) -> list[str]:
+    """The splits of these rows, starting with the one to train on."""
+    return training_first({str(split): count for split, count in rows["split"].value_counts(sort=False).items()})

@@ -4,26 +4,28 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from feedbench.errors import UserError
+from feedbench.errors import UserError, nearest
+from feedbench.loading.folders.omissions import other_files
+from feedbench.loading.folders.rules import exclusion
+from feedbench.loading.folders.tree import printable
 from feedbench.preparing.sources import SOURCES
 from feedbench.preparing.sources.doubts import doubts_about
 from feedbench.preparing.sources.label_file import with_label_file
-from feedbench.preparing.sources.omissions import exclusion, other_files
 from feedbench.preparing.sources.protocol import Listing, Source
 from feedbench.preparing.sources.shards import shards_of
-from feedbench.preparing.sources.splits import renamed
-from feedbench.preparing.sources.tree import printable
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
 
 def _without_excluded(source: Source, listing: Listing) -> Listing:
-    excluded = exclusion(source)
-    stay = np.array([not excluded(path) for path in listing.entries["path"].tolist()] if excluded else [])
-    if stay.all():
+    if not source.exclude or "exclude" in listing.applied:
         return listing
+    paths = listing.entries["path"].tolist()
+    excluded = exclusion(source.path, source.exclude, paths)
+    stay = np.array([not excluded(path) for path in paths])
     if not stay.any():
         raise UserError(f"{source.path}: source.exclude leaves no image.")
     return replace(
@@ -32,6 +34,15 @@ def _without_excluded(source: Source, listing: Listing) -> Listing:
         kept={name: column.filter(pa.array(stay)) for name, column in listing.kept.items()},
         left_out=[*listing.left_out, f"{counted(int((~stay).sum()), 'image')} by source.exclude"],
     )
+
+
+def _renamed(source: Source, splits: pd.Series) -> pd.Series:
+    """The splits under the names that `source.splits` gives them."""
+    given, found = source.given_splits, splits.unique().tolist()
+    if unknown := sorted(given.keys() - {name.lower() for name in found}):
+        hint = nearest(unknown[0], found) if any(found) else "if a column holds them, name it as source.columns.split."
+        raise UserError(f'{source.path}: no split is named "{unknown[0]}", as source.splits says; {hint}')
+    return splits.map({name: given.get(name.lower(), name) for name in found}) if given else splits
 
 
 def settle(source: Source, listing: Listing) -> Listing:
@@ -45,7 +56,7 @@ def settle(source: Source, listing: Listing) -> Listing:
         raise UserError(
             f"{source.path}: nothing is named {quoted(source.own_columns['split'])}; mend source.columns.split."
         )
-    listing = replace(listing, entries=listing.entries.assign(split=renamed(source, listing.entries["split"])))
+    listing = replace(listing, entries=listing.entries.assign(split=_renamed(source, listing.entries["split"])))
     warnings = [*listing.warnings, *listing.doubts, *doubts_about(source, listing)]
     beside = other_files(shards_of(source).others) if SOURCES[source.kind].shards else []
     return replace(

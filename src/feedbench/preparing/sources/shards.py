@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from feedbench.buckets import Location
 from feedbench.digests import digest
 from feedbench.errors import UserError
+from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.splits import split_word
 from feedbench.loading.stores.dataset import DESCRIPTION
-from feedbench.preparing.sources import SOURCES, storage, suffixes
+from feedbench.preparing.sources import SOURCES, storage
 from feedbench.preparing.sources.protocol import Source
-from feedbench.preparing.sources.splits import split_word
 
 # Beside its shards, a published dataset may have a few pictures for its README.
 _MOST_PREVIEWS = 9
@@ -63,7 +64,7 @@ def stem_of(name: str) -> str:
 
 def shard_splits(source: Source, names: list[str]) -> list[str]:
     """The split of each: `val` for `data/imagenet-val-00001-of-00008.parquet`, and also for `val/0001.tar`."""
-    given = {own.lower() for owns in source.splits.values() for own in owns}
+    given = source.given_splits
     stems = [_NUMBERING.sub("", stem_of(posixpath.basename(name))) for name in names]
     words = []
     for name, stem in zip(names, stems, strict=True):

@@ -11,16 +11,15 @@ import pandas as pd
 import pyarrow as pa
 
 from feedbench.errors import UserError, one_line
+from feedbench.loading.folders.disk import METADATA
+from feedbench.loading.folders.suffixes import without_image_suffix
 from feedbench.preparing.sources.image_table import Facts, facts_of, read_image_table
 from feedbench.preparing.sources.joining import aligned, concatenated, joined, match_rows
 from feedbench.preparing.sources.kept import as_kept, from_text
 from feedbench.preparing.sources.labels import label_names
 from feedbench.preparing.sources.protocol import Listing, Source
-from feedbench.preparing.sources.suffixes import without_image_suffix
 from feedbench.tables.user_columns import quoted
 
-METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet", "_classes.csv")
-"""Hugging Face's names, and Roboflow's."""
 ReadFile = Callable[[str], bytes]
 
 

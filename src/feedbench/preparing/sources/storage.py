@@ -11,6 +11,7 @@ from braceexpand import braceexpand
 
 from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
+from feedbench.loading.folders.disk import is_clutter, is_results
 from feedbench.preparing.sources import bucket
 
 AGAIN = "run again, without rescan: false, to list the source afresh"
@@ -22,15 +23,6 @@ def is_folder(path: Location) -> bool:
 
 def is_file(path: Location) -> bool:
     return path.is_file() if isinstance(path, Path) else not bucket.is_pattern(path) and bool(bucket.info(path))
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def is_results(folder: Path) -> bool:
-    """A results folder inside the source holds our own copies of the pictures."""
-    return (folder / "cache" / "run.lock").exists()
 
 
 def expand(path: Location) -> list[Location]:

@@ -6,10 +6,12 @@ import pyarrow as pa
 
 from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
+from feedbench.loading.folders.numbering import class_number
+from feedbench.loading.folders.rules import refuse_too_many
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.image_table import facts_of, read_image_table
-from feedbench.preparing.sources.labels import class_number, no_labels, number_classes
+from feedbench.preparing.sources.labels import no_labels, number_classes
 from feedbench.preparing.sources.listed_files import (
     entries_of_files,
     find_files,
@@ -17,7 +19,7 @@ from feedbench.preparing.sources.listed_files import (
     root_of,
     with_splits_of_paths,
 )
-from feedbench.preparing.sources.protocol import Listing, Source, refuse_too_many
+from feedbench.preparing.sources.protocol import Listing, Source
 from feedbench.tables.user import UserTable
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.tables.user_values import MISSING
@@ -70,7 +72,7 @@ def _label_warnings(table: UserTable, class_ids: np.ndarray, classes: list[str])
 
 def list_entries(source: Source) -> Listing:
     table = read_image_table(source, path := source.location, source.own_columns, _downloaded(path))
-    refuse_too_many(source, len(table))
+    refuse_too_many(source.path, len(table))
     table.refuse("path", (table.text("path") == "").to_numpy(), "expected the path of an image")
     facts = facts_of(source, table)
     class_ids, classes = number_classes(source, facts.labels, len(table))

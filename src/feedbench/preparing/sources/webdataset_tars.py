@@ -11,8 +11,13 @@ import pandas as pd
 
 from feedbench.buckets import Location
 from feedbench.errors import UserError
+from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.disk import is_clutter
+from feedbench.loading.folders.omissions import by_suffix, other_files
+from feedbench.loading.folders.rules import refuse_too_many
+from feedbench.loading.folders.tree import printable
 from feedbench.loading.stores.dataset import DESCRIPTION
-from feedbench.preparing.sources import TAR_SUFFIXES, storage, suffixes
+from feedbench.preparing.sources import TAR_SUFFIXES, storage
 from feedbench.preparing.sources.image_table import Facts
 from feedbench.preparing.sources.joining import concatenated, joined
 from feedbench.preparing.sources.labels import class_names, named_classes
@@ -24,12 +29,10 @@ from feedbench.preparing.sources.members import (
     text_reader,
     with_neighbours,
 )
-from feedbench.preparing.sources.omissions import by_suffix, other_files
 from feedbench.preparing.sources.paths import inside
-from feedbench.preparing.sources.protocol import Entry, Listing, Source, refuse_too_many
+from feedbench.preparing.sources.protocol import Entry, Listing, Source
 from feedbench.preparing.sources.shards import Shards, exported_classes, find_shards, shard_splits, shards_of, stem_of
 from feedbench.preparing.sources.sidecars import Sidecars, typed
-from feedbench.preparing.sources.tree import printable
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -55,7 +58,7 @@ def recognises(path: Location) -> bool:
         return False
     with closing(cast(Any, tar_members(shards.root / shards.names[0], ""))) as members:
         names = [name for member in islice(members, _PEEKED_MEMBERS) if (name := inside(member.name))]
-    names = [name for name in names if not storage.is_clutter(posixpath.basename(name))]
+    names = [name for name in names if not is_clutter(posixpath.basename(name))]
     keys = {_key_and_suffix(name)[0] for name in names if _is_image(name)}
     beside = {suffix for key, suffix in map(_key_and_suffix, names) if key in keys and not _is_image(f".{suffix}")}
     flat = not any("/" in name for name in names)
@@ -94,7 +97,7 @@ class _Scan:
                 self.lost += _is_image(member.name)
             elif name in members:
                 raise UserError(f"{self.shards.root / shard}: two members are named {name}; give each sample its key.")
-            elif not any(map(storage.is_clutter, name.split("/"))):
+            elif not any(map(is_clutter, name.split("/"))):
                 members[name] = member
         return members
 
@@ -122,7 +125,7 @@ class _Scan:
         self.texts |= sidecars.texts
         self.unused += by_suffix(members.keys() - {*names, *sidecars.used})
         self.lost += len(by_key.keys() - set(keys))
-        refuse_too_many(source, sum(map(len, self.rows)))
+        refuse_too_many(source.path, sum(map(len, self.rows)))
 
 
 def list_entries(source: Source) -> Listing:
@@ -134,7 +137,9 @@ def list_entries(source: Source) -> Listing:
     rows, names = pd.concat(scan.rows, ignore_index=True), exported_classes(source, shards.root)
     facts, suffix = typed(concatenated(source, scan.facts, list(map(len, scan.rows))), scan.texts), scan.suffix
     if facts.labels is None and "label" in source.own_columns:
-        raise UserError(f"{source.path}: no suffix or key is {quoted(source.columns['label'])}; mend source.columns.")
+        raise UserError(
+            f"{source.path}: no suffix or key is {quoted(source.own_columns['label'])}; mend source.columns."
+        )
     if source.class_depth:
         facts, names = replace(facts, labels=rows["tar"], labels_from="the names of the tars"), None
     ids, classes = named_classes(source, facts.labels, len(rows), names)

@@ -14,12 +14,12 @@ import torch
 from scipy.special import betaincinv, stdtrit
 
 from feedbench.errors import UserError
+from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.loading.pixels.views import View
 from feedbench.measuring.intervals import CONFIDENCE
 from feedbench.notes import Notes
 from feedbench.preparing.sample import read_sample
-from feedbench.preparing.sources.decoder import map_pictures
-from feedbench.preparing.sources.protocol import BrokenImageError
+from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.studies.advice.crop_pairs import Cutter, Pair, pack_first
 from feedbench.studies.advice.probe import Probe
 from feedbench.studies.advice.settings import QualitySettings

@@ -33,12 +33,12 @@ from feedbench.workflow.planner import Needs
 from feedbench.workflow.planning.contact_sheet import plan_contact_sheet
 from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
-DECODERS = ("pillow", "pillow-heif", "pillow-avif-plugin", "tifffile", "imagecodecs")
+DECODERS = ("pillow", "pi-heif", "pillow-avif-plugin", "tifffile", "imagecodecs", "simplejpeg")
 DEMO = Stage("make_demo", libraries=("pillow", "scikit-image"))
-LIST = Stage("list_source", version=3)
-AUDIT = Stage("audit_shard", version=3, libraries=DECODERS)
+LIST = Stage("list_source", version=4)
+AUDIT = Stage("audit_shard", version=4, libraries=DECODERS)
 MERGE = Stage("merge_audit")
-SAMPLE = Stage("draw_sample", version=3, libraries=(*DECODERS, "numpy"))
+SAMPLE = Stage("draw_sample", version=4, libraries=(*DECODERS, "numpy"))
 
 # Rough costs of decoding on one core, for estimates and for schedulers.
 _SECONDS_PER_BYTE, _SECONDS_PER_IMAGE = 3e-8, 3e-4

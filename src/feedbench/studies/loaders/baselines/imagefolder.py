@@ -15,10 +15,10 @@ from torchvision.datasets.folder import default_loader
 
 from feedbench.loading.engines.dataloader import MapEngine, Parts
 from feedbench.loading.engines.protocol import Engine, Settings, transformed
+from feedbench.loading.pictures.decoder import decode
 from feedbench.loading.pixels.views import View
 from feedbench.plugins import load_function
 from feedbench.preparing.sources import folder, listed_files
-from feedbench.preparing.sources.decoder import decode
 from feedbench.preparing.sources.protocol import Source, entries_of
 
 

@@ -1,24 +1,19 @@
-"""The one decoder that says what a source's picture is: upright, 8-bit RGB, with alpha laid on white."""
+"""Says what a source's picture is: upright, 8-bit RGB, with alpha laid on white."""
 
 import struct
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import TypeVar
 
 import numpy as np
-import pandas as pd
-import simplejpeg
 from PIL import Image
 
-from feedbench.preparing.sources.picture_formats import check_size, open_image
-from feedbench.preparing.sources.pixel_values import REVISED, Meaning, Rgb, bands_to_rgb, depth_used, on_white
-from feedbench.preparing.sources.protocol import BrokenImageError, Entry, Source, entries_of, open_reader
+from feedbench.errors import UserError
+from feedbench.loading.pictures.formats import BrokenImageError, check_size, library_for, open_image
+from feedbench.loading.pictures.jpeg_damage import refuse_damage
+from feedbench.loading.pictures.values import Meaning, Rgb, bands_to_rgb, depth_used, on_white
 
-T = TypeVar("T")
-_ORIENTATION = 0x0112
+MAX_PIXELS = 100_000_000
+TURNED = "EXIF orientation"
+ORIENTATION_TAG = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -44,11 +39,13 @@ class Picture:
     """What Pillow's plain `convert("RGB")` would get wrong, if anything."""
     assumed: str = ""
     """What was assumed about its values, for `pixel_warnings`."""
+    orientation: int = 1
+    """EXIF's number for the turn that made it upright."""
 
 
 def decode(
     content: bytes | np.ndarray,
-    max_pixels: int,
+    max_pixels: int = MAX_PIXELS,
     value_range: tuple[float, float] | None = None,
     alpha: bool | None = None,
 ) -> Picture:
@@ -61,24 +58,26 @@ def decode(
     is_tiff = content.startswith(_TIFF)
     try:
         return (is_tiff and _from_tiff(content, max_pixels, meaning)) or _from_pillow(content, max_pixels, meaning)
-    except (BrokenImageError, MemoryError, ImportError):
+    except (BrokenImageError, MemoryError, UserError):
         raise
     except Exception as error:  # The decoders raise many kinds.
         raise BrokenImageError(f"{'this TIFF file ' * is_tiff}cannot be decoded: {error}") from None
 
 
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    return np.asarray(Image.fromarray(pixels).transpose(_TURNS[orientation])) if orientation in _TURNS else pixels
+
+
 def _upright(rgb: Rgb, orientation: int, content: bytes, name: str, mode: str) -> Picture:
-    pixels, correction = rgb.pixels, rgb.correction
-    if orientation in _TURNS:
-        pixels = np.asarray(Image.fromarray(pixels).transpose(_TURNS[orientation]))
-        correction = correction if correction in REVISED else "EXIF orientation"
-    return Picture(pixels, content, name, mode, correction, "; ".join(rgb.assumed))
+    orientation = orientation if orientation in _TURNS else 1
+    correction = rgb.correction or (TURNED if orientation > 1 else "")
+    pixels = upright(rgb.pixels, orientation)
+    return Picture(pixels, content, name, mode, correction, "; ".join(rgb.assumed), orientation)
 
 
 def _from_tiff(content: bytes, max_pixels: int, meaning: Meaning) -> Picture | None:
-    from feedbench.preparing.sources.tiff import read_tiff  # Most jobs meet no TIFF, and are spared the import.
-
-    if not (found := read_tiff(content, max_pixels, meaning)):
+    tiff = library_for("a TIFF file", "feedbench.loading.pictures.tiff", "tifffile imagecodecs")
+    if not (found := tiff.read_tiff(content, max_pixels, meaning)):
         return None
     rgb, values, orientation = found
     deep_grey = "F" if values.dtype.kind == "f" else "I;16" if values.dtype == np.uint16 else "I"
@@ -91,7 +90,7 @@ def _from_pillow(content: bytes, max_pixels: int, meaning: Meaning) -> Picture:
         image.load()  # `verify` passes a truncated JPEG.
         name = "JPEG" if image.format == "MPO" else str(image.format)
         if name == "JPEG":
-            _refuse_grey_rest(image, content)
+            refuse_damage(content)
         if image.mode.startswith(("I", "F")):
             # Pillow holds a 16-bit PGM in 32 bits.
             values = np.asarray(image, np.uint16 if image.mode == "I" and name == "PPM" else None)
@@ -106,24 +105,9 @@ def _from_pillow(content: bytes, max_pixels: int, meaning: Meaning) -> Picture:
 def _orientation(image: Image.Image) -> int:
     """Pillow's `exif_transpose` also rewrites the other tags, and fails on a whole picture if one is malformed."""
     try:
-        return int(image.getexif().get(_ORIENTATION, 1))
+        return int(image.getexif().get(ORIENTATION_TAG, 1))
     except (SyntaxError, TypeError, ValueError, struct.error):
         return 1
-
-
-def _refuse_grey_rest(image: Image.Image, content: bytes) -> None:
-    """Where a JPEG's data ends early but its end marker is there, libjpeg fills in grey and only warns.
-
-    Pillow drops that warning. To spare most files a second decoding, only one that ends in that grey is checked.
-    """
-    last = image.getpixel((image.width - 1, image.height - 1))
-    if not set(last if isinstance(last, tuple) else [last]) <= {127, 128}:
-        return
-    try:
-        simplejpeg.decode_jpeg(content, strict=True)
-    except ValueError as error:
-        if "premature end" in str(error).lower() or "instead of RST" in str(error):
-            raise BrokenImageError("this JPEG file's data ends early, so the rest of the picture is grey") from None
 
 
 def _plain_colours(image: Image.Image, alpha: bool | None) -> Rgb:
@@ -135,9 +119,7 @@ def _plain_colours(image: Image.Image, alpha: bool | None) -> Rgb:
 def _deep_colours(image: Image.Image, content: bytes, meaning: Meaning) -> Rgb:
     """Of a colour PNG of 16 bits, Pillow keeps only the upper 8, which is too few for another range."""
     if meaning.value_range:
-        import imagecodecs
-
-        return bands_to_rgb(imagecodecs.png_decode(content), meaning)
+        return bands_to_rgb(library_for("a PNG file of 16 bits", "imagecodecs").png_decode(content), meaning)
     rgb = _plain_colours(image, meaning.alpha)
     return replace(rgb, assumed=(*rgb.assumed, depth_used(np.asarray(image)[:, :, :3])))
 
@@ -149,26 +131,3 @@ def _from_array(array: np.ndarray, max_pixels: int, meaning: Meaning) -> Picture
     check_size(values.shape[1], values.shape[0], max_pixels)
     rgb = bands_to_rgb(values, meaning)
     return Picture(rgb.pixels, array, "raw", _MODES[values.shape[2]], assumed="; ".join(rgb.assumed))
-
-
-def map_pictures(
-    source: Source, rows: pd.DataFrame, use: Callable[[Entry, Picture], T], threads: int = 1
-) -> Iterator[T | BrokenImageError]:
-    """Decodes the rows of a listing on threads, a few at a time, and yields in order what `use` makes of each."""
-    with open_reader(source, rows) as read, ThreadPoolExecutor(threads) as pool:
-
-        def one(entry: Entry) -> T | BrokenImageError:
-            try:
-                picture = decode(read(entry), source.max_pixels, source.value_range, source.alpha)
-            except BrokenImageError as error:
-                return error
-            return use(entry, picture)
-
-        entries = entries_of(rows)
-        if threads == 1:
-            yield from map(one, entries)
-            return
-        pending = deque(pool.submit(one, entry) for entry in islice(entries, 8 * threads))
-        while pending:
-            pending.extend(pool.submit(one, entry) for entry in islice(entries, 1))
-            yield pending.popleft().result()

@@ -8,9 +8,8 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT
 
-from feedbench.preparing.sources.picture_formats import check_size
-from feedbench.preparing.sources.pixel_values import INVERTED, PACKED, PLANES, Meaning, Rgb, band_order, bands_to_rgb
-from feedbench.preparing.sources.protocol import BrokenImageError
+from feedbench.loading.pictures.formats import BrokenImageError, check_size
+from feedbench.loading.pictures.values import INVERTED, PACKED, PLANES, Meaning, Rgb, band_order, bands_to_rgb
 
 _MOST_BANDS = 4
 _GREY_OR_RGB = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)

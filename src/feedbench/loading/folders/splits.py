@@ -1,14 +1,11 @@
 """Which names mean train, val and test, and which split is trained on."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-import pandas as pd
+from feedbench.loading.folders.rules import Rules
 
-from feedbench.errors import UserError, nearest
-from feedbench.preparing.sources.config import SPLITS
-from feedbench.preparing.sources.protocol import Source
-
+SPLITS = ("train", "val", "valid", "validation", "test")
 _ROLES = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
@@ -39,18 +36,13 @@ def holds_out(names: Iterable[str]) -> bool:
     return "train" in roles and len(roles) > 1
 
 
-def given_splits(source: Source) -> dict[str, str]:
-    """The role of each name under `source.splits`, in lower case."""
-    return {own.lower(): role for role, owns in source.splits.items() for own in owns}
-
-
-def split_folders(source: Source, names: Iterable[str]) -> dict[str, str]:
+def split_folders(rules: Rules, names: Iterable[str]) -> dict[str, str]:
     """Those among sibling folders that are splits, in order, each with the name that its split gets.
 
     The usual names always count. Others count if they differ only in the word for the split, as `train_images` and
     `test_images` do, and `bullet train` and `test tube` do not.
     """
-    names, given, alike = sorted(names), given_splits(source), dict[str, list[str]]()
+    names, given, alike = sorted(names), rules.given_splits, dict[str, list[str]]()
     for name in names:
         if word := _word_of(name):
             alike.setdefault(f"{name[: word.start()]}/{name[word.end() :]}".lower(), []).append(name)
@@ -63,19 +55,9 @@ def split_folders(source: Source, names: Iterable[str]) -> dict[str, str]:
     return {name: name if plain else split_word(name) for name in found}
 
 
-def renamed(source: Source, splits: pd.Series) -> pd.Series:
-    """The splits under the names that `source.splits` gives them."""
-    given, found = given_splits(source), splits.unique().tolist()
-    if unknown := sorted(given.keys() - {name.lower() for name in found}):
-        hint = nearest(unknown[0], found) if any(found) else "if a column holds them, name it as source.columns.split."
-        raise UserError(f'{source.path}: no split is named "{unknown[0]}", as source.splits says; {hint}')
-    return splits.map({name: given.get(name.lower(), name) for name in found}) if given else splits
-
-
-def training_first(splits: pd.Series) -> list[str]:
+def training_first(counts: Mapping[str, int]) -> list[str]:
     """The splits in their order, but the one to train on first. Where no name tells which, it is the largest."""
-    counts = splits.value_counts()
-    names: list[str] = splits.unique().tolist()
+    names = list(counts)
     if any(map(is_training, names)):
         return sorted(names, key=lambda name: (name.lower() != "train", not is_training(name)))
     first = min(names, key=lambda name: (("", "val", "test").index(role_of(name)), -counts[name], name))

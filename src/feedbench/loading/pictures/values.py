@@ -1,23 +1,17 @@
 """Turns stored values of any depth, in one to four bands, into 8-bit RGB, and notes what had to be assumed."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
-from feedbench.preparing.sources.protocol import BrokenImageError
-from feedbench.units import counted
+from feedbench.loading.pictures.formats import BrokenImageError
 
 DEEP, TRANSPARENT = "more than 8 bits", "transparency"
 PLANES, INVERTED, PACKED = "16-bit planes", "white is zero", "12 bits"
-REVISED = (PLANES, INVERTED, PACKED)
-"""The corrections of deep TIFF files. The audit names these rather than a turn of the same picture."""
 
-_ALPHA, _FLOATS, _ORDER = "alpha", "floats to 255", "band order"
-_DEPTHS = (8, 10, 12, 14, 16)
+ALPHA, FLOATS, ORDER = "alpha", "floats to 255", "band order"
+DEPTHS = (8, 10, 12, 14, 16)
 # Resampling pushes shares of white a little past 1.
 _LARGEST_SHARE = 2
 
@@ -43,12 +37,12 @@ class Rgb:
 def depth_used(pixels: np.ndarray) -> str:
     """For 8-bit pixels that were scaled down from 16 bits: how many of those the brightest needs."""
     brightest = int(pixels.max())
-    return f"{next(bits for bits in _DEPTHS if brightest <= 2 ** (bits - 8))} of 16 bits"
+    return f"{next(bits for bits in DEPTHS if brightest <= 2 ** (bits - 8))} of 16 bits"
 
 
 def band_order(rgb: Rgb) -> Rgb:
     """Notes that the file does not say which band is which colour."""
-    return Rgb(rgb.pixels, rgb.correction, (*rgb.assumed, _ORDER))
+    return Rgb(rgb.pixels, rgb.correction, (*rgb.assumed, ORDER))
 
 
 def _white_of(values: np.ndarray) -> int:
@@ -76,7 +70,7 @@ def to_eight_bits(values: np.ndarray, value_range: tuple[float, float] | None) -
     pixels = np.rint(scaled.clip(0, 255, out=scaled)).astype(np.uint8)
     if value_range:
         return Rgb(pixels, DEEP)
-    floats = (_FLOATS,) if values.dtype.kind == "f" and white == 255 else ()
+    floats = (FLOATS,) if values.dtype.kind == "f" and white == 255 else ()
     return Rgb(pixels, DEEP, (depth_used(pixels),) if white == 65535 else floats)
 
 
@@ -85,7 +79,7 @@ def on_white(layer: Image.Image, alpha: bool | None) -> Rgb:
     flat = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer).convert("RGB")
     counts = layer.getchannel("A").histogram()
     doubtful = alpha is None and counts[0] + counts[255] < sum(counts) / 2
-    return Rgb(np.asarray(flat), TRANSPARENT if counts[255] < sum(counts) else "", (_ALPHA,) * doubtful)
+    return Rgb(np.asarray(flat), TRANSPARENT if counts[255] < sum(counts) else "", (ALPHA,) * doubtful)
 
 
 def bands_to_rgb(values: np.ndarray, meaning: Meaning, inverted: bool = False, premultiplied: bool = False) -> Rgb:
@@ -100,37 +94,3 @@ def bands_to_rgb(values: np.ndarray, meaning: Meaning, inverted: bool = False, p
     layer = Image.frombytes("RGBa" if premultiplied else "RGBA", bands.shape[1::-1], bands.tobytes())
     flat = on_white(layer.convert("RGBA"), meaning.alpha)
     return Rgb(flat.pixels, flat.correction or rgb.correction, rgb.assumed + flat.assumed)
-
-
-def pixel_warnings(paths: pd.Series, assumed: pd.Series) -> Iterator[str]:
-    """`assumed` holds each picture's `Picture.assumed`. One dark picture among bright ones is no reason to warn."""
-    pictures: dict[str, list[str]] = defaultdict(list)
-    for path, joined in zip(paths[assumed != ""], assumed[assumed != ""], strict=True):
-        for name in joined.split("; "):
-            pictures[name].append(path)
-
-    def named(found: list[str]) -> str:
-        return f"{counted(len(found), 'picture')}, such as {found[0]}"
-
-    depths = {bits: pictures[f"{bits} of 16 bits"] for bits in _DEPTHS}
-    shallow = [bits for bits in _DEPTHS[:-1] if depths[bits]]
-    if len(dark := [path for bits in shallow for path in depths[bits]]) > len(depths[16]):
-        yield (
-            f"At most {shallow[-1]} of 16 bits are used in {named(dark)}. White is assumed to be 65,535, so they come "
-            f"out dark. Set source.range to their black and white, as in [0, {2 ** shallow[-1] - 1}]."
-        )
-    if found := pictures[_FLOATS]:
-        yield (
-            f"Floats are assumed to run from 0 to 255 in {named(found)}, but from 0 to 1 in any picture whose values "
-            "end at 1. Set source.range, as in [0, 255], to read all alike."
-        )
-    if found := pictures[_ALPHA]:
-        yield (
-            f"The fourth band is assumed to be alpha in {named(found)}, and fades most of their pixels toward white. "
-            "If it is infrared or depth, set source.alpha to false, which drops it; true ends this warning."
-        )
-    if found := pictures[_ORDER]:
-        yield (
-            f"The first three bands are assumed to be red, green and blue in {named(found)}, whose TIFF tags name no "
-            "colours. Check them in fig_contact_sheet, and save the files as RGB to settle it."
-        )
