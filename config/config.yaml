@@ -58,8 +58,9 @@ version: 1
 #   # For labels that are numbers: written keeps them, dense closes their gaps, and sorted orders them as text.
 #   # Default: sorted for folders, dense for COCO and for -1 and 1, else written.
 #   numbering: null
-#   # Patterns for the paths of images to leave out, as in ["*/masks/*"].
-#   exclude: []
+#   # Patterns for the paths of images to leave out, as in ["*/thumbnails/*"]. Masks are left out too, unless this is
+#   # [].
+#   exclude: null
 #   # Columns that travel with each sample into the export, for open_loader's `fields`: numbers, text and lists.
 #   keep: []
 #   # The values that mean black and white in pictures of more than 8 bits, as in [0, 4095]. Default: from their type.
