@@ -23,6 +23,7 @@ class Request:
     """As in /bucket/key, without the query."""
     query: str
     range: str | None
+    payer: str | None
     sent_bytes: int = 0
 
 
@@ -74,7 +75,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _relay(self) -> None:
         proxy, (path, _, query) = self.server, self.path.partition("?")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        proxy.requests.append(request := Request(self.command, unquote(path), query, self.headers.get("Range")))
+        request = Request(self.command, unquote(path), query, *map(self.headers.get, ("Range", "x-amz-request-payer")))
+        proxy.requests.append(request)
         fault = proxy.fault(request)
         time.sleep(proxy.delay_s)
         if isinstance(fault, int):

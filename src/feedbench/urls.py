@@ -17,10 +17,14 @@ def is_url(location: object) -> bool:
     return isinstance(location, str) and bool(_URL.match(location.strip()))
 
 
+def holds_secret(text: str) -> bool:
+    return "://" in text and bool(_SECRET_IN_URL.search(text))
+
+
 def checked_url(url: str) -> str:
     """The URL in one spelling. Raises ValueError."""
     scheme, _, rest = url.strip().partition("://")
-    if _SECRET_IN_URL.search(url):
+    if holds_secret(url):
         raise ValueError(f"this URL holds a password or a signature, which would be stored; {USUAL_PLACES}")
     if not rest.strip("/"):
         raise ValueError(f"{scheme}:// names no bucket; write it like s3://bucket/prefix")
@@ -36,6 +40,6 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
         named = _SECRET_NAME.search(plain) and plain != "ssekmskeyid" and (plain, str(value)) not in _HARMLESS
         if isinstance(value, Mapping) and not named:
             checked_options(value)
-        elif named or _SECRET_IN_URL.search(str(value)):
+        elif named or holds_secret(str(value)):
             raise ValueError(f'"{name}" holds a secret, which would be stored; {USUAL_PLACES}')
     return dict(options)

@@ -11,14 +11,16 @@ from pathlib import Path
 
 import pytest
 from cached import COUNT, bytes_under, delivered, noise_export, noise_images
+from exports import export
 from s3 import SECRET, upload_folder
+from s3_proxy import s3_proxy
 
 from feedbench import open_loader
 from feedbench.buckets import BucketError
 from feedbench.files import files_under
 
 ASKED = {"batch_size": 8, "workers": 1, "size": 16, "fields": ["index", "padding"]}
-IMPATIENT = {"config_kwargs": {"read_timeout": 0.3, "retries": {"total_max_attempts": 1}}}
+IMPATIENT = {"retry_s": 0, "config_kwargs": {"read_timeout": 0.3, "retries": {"total_max_attempts": 1}}}
 TRAINING = """
 import json, sys, feedbench
 loader, seen = feedbench.open_loader(sys.argv[1], **json.loads(sys.argv[2])), []
@@ -127,6 +129,19 @@ def test_a_lasting_fault_in_mid_epoch_is_one_line_and_the_epoch_can_go_on(url, p
     proxy.fault = lambda request: None
     loader.load_state_dict(loader.state_dict())
     assert sorted(delivered([*seen, *loader])) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("store", ["hdf5_packed", "folder", "ffcv", "lance"])
+def test_a_bucket_that_allows_only_get_object_is_read(s3, bucket, images, tmp_path, store):
+    run = export(tmp_path / "work", images, store, to=str(bucket), storage_options=s3.options)
+    rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": f"arn:aws:s3:::{bucket.name}/*"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+    bucket.file_system.call_s3("put_bucket_policy", Bucket=bucket.name, Policy=policy)
+    present = {f"/{bucket.name}/{name}" for name in bucket.objects()}
+    with s3_proxy(s3.port) as proxy:
+        proxy.fault = lambda request: None if request.query or request.path in present else 403  # As AWS does.
+        loader = open_loader(run, cache_dir=tmp_path, storage_options=proxy.options | {"anon": True}, **ASKED)
+        assert sorted(delivered(loader)) == list(range(24))
 
 
 def test_a_missing_bucket_is_named(s3, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from feedbench.buckets import BucketError, ChangedObjectError, MissingObjectError, Url
 
 DATA = bytes(range(256)) * 40
-IMPATIENT = {"config_kwargs": {"read_timeout": 0.3, "retries": {"total_max_attempts": 1}}}
+IMPATIENT = {"retry_s": 0, "config_kwargs": {"read_timeout": 0.3, "retries": {"total_max_attempts": 1}}}
 
 
 @pytest.fixture
@@ -40,6 +40,19 @@ def test_a_lasting_fault_is_one_line(stored, proxy, fault):
         Url(stored.url, proxy.options | IMPATIENT).read()
     assert str(caught.value).startswith(stored.url)
     assert "\n" not in str(caught.value)
+
+
+def test_a_server_that_is_away_for_longer_than_its_client_tries_is_waited_for(stored, proxy):
+    proxy.fault = lambda request: 500 if len(proxy.requests) <= 4 else None
+    assert Url(stored.url, proxy.options | IMPATIENT | {"retry_s": 600}).read() == DATA
+
+
+def test_the_requester_pays_for_a_range_also_with_an_older_s3fs(stored, proxy, monkeypatch):
+    paying = Url(stored.url, proxy.options | {"requester_pays": True})
+    # Releases before 2026 add only what the caller gives.
+    monkeypatch.setattr(paying.file_system, "_get_s3_method_kwargs", lambda method, *_, **given: given)
+    assert paying.read(3, 5) == DATA[3:8]
+    assert proxy.requests[-1].payer == "requester"
 
 
 def test_a_missing_bucket_is_not_an_empty_one(s3, bucket):

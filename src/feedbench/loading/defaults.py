@@ -1,29 +1,14 @@
 """What `open_loader` starts from: the settings that were measured, as the export's loader.json has them."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from feedbench.digests import library_version
-from feedbench.errors import UserError, one_line
-from feedbench.files import read_json
 from feedbench.loading.engines import engine_kind, store_engines
 from feedbench.loading.engines.choice import obstacle
 from feedbench.loading.engines.settings import Settings
 from feedbench.loading.ranks import own_cores
-from feedbench.loading.stores.dataset import LOADER_SETTINGS, LOADER_VERSION
-
-
-def read_recommended(folder: Path) -> dict[str, Any]:
-    file = folder / LOADER_SETTINGS
-    try:
-        recommended = dict(read_json(file)) if file.exists() else {}
-        if recommended.get("format_version", 1) > LOADER_VERSION:
-            raise UserError(f"{file}: written by a newer feedbench (format {recommended['format_version']}); upgrade.")
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{file} is damaged ({one_line(error)}); delete it.") from None
-    return recommended
 
 
 def default_workers(recommended: dict[str, Any], world_size: int) -> int:

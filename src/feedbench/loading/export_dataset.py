@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,9 @@ from torch.utils.data import Dataset
 
 from feedbench.errors import UserError, one_line
 from feedbench.loading.fields import Fields
-from feedbench.loading.integrity import ShardGuard
 from feedbench.loading.ranks import settle_rank
-from feedbench.loading.remote.location import open_remote
-from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.samples.protocol import Samples
-from feedbench.loading.stores.dataset import read_description
+from feedbench.loading.sources import open_samples
 
 PictureTransform = Callable[[Image.Image], Any]
 
@@ -53,9 +49,13 @@ class ExportDataset(Dataset[tuple[Any, ...]]):
         return len(self._samples)
 
     def _pixels(self, position: int) -> np.ndarray:
-        samples = self._samples
-        samples.check_one(position)
-        content = next(samples.read(np.array([position]), mapped=True))
+        samples, positions = self._samples, np.array([position])
+        while True:
+            samples.check_one(position)
+            content = next(samples.read(positions, mapped=True))
+            if not samples.changed(positions):
+                break
+            samples.close()
         try:
             return samples.decode(position, content)
         except (ValueError, OSError) as error:
@@ -87,21 +87,16 @@ def open_dataset(
     storage_options: Mapping[str, Any] | None = None,
 ) -> ExportDataset:
     """Opens an export for a stock DataLoader and any transform of PIL images."""
-    remote = open_remote(path, split, cache_dir, cache_size, storage_options)
-    folder = remote.folder if remote else Path(path).expanduser().resolve()
-    description = read_description(folder)
-    if remote:
-        remote.fetch_all()
-    guard = remote or ShardGuard(folder, description, description.split_named(split, folder), checksums)
-    guard.check(*settle_rank(None, None))
-    stored = ExportSamples(folder, split, guard=guard)
+    stored = open_samples(path, split, checksums, cache_dir, cache_size, storage_options).samples
+    stored.check(*settle_rank(None, None))
+    stored.check_one(0)  # An export at a URL is fetched now, and not by each worker.
     wanted = None if fields is None else Fields(stored, fields)
     if wanted and "padding" in wanted.names:
         raise UserError("open_dataset has no field padding, since your sampler pads; ask for index to tell repeats.")
     if stored.store.seek_samples > 1:
         warnings.warn(
-            f"{folder}: the {description.store} store reads {stored.store.seek_samples} samples to find one, so a "
-            "shuffling sampler is slow; use open_loader, or export to a store with random access",
+            f"{stored.source}: the {stored.description.store} store reads {stored.store.seek_samples} samples to find "
+            "one, so a shuffling sampler is slow; use open_loader, or export to a store with random access",
             stacklevel=2,
         )
     return ExportDataset(stored, transform, wanted)

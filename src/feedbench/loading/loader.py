@@ -16,8 +16,9 @@ from feedbench.errors import UserError
 from feedbench.loading.arguments import whole
 from feedbench.loading.defaults import default_workers
 from feedbench.loading.devices import Delivery
+from feedbench.loading.engines.guarding import intact
 from feedbench.loading.engines.order import Progress, Share, shuffle_quality_of
-from feedbench.loading.engines.protocol import OrderedEngine, Settings
+from feedbench.loading.engines.protocol import Batch, OrderedEngine, Settings
 from feedbench.loading.export_dataset import ExportDataset
 from feedbench.loading.fields import Fields
 from feedbench.loading.position import Passage, Position
@@ -145,14 +146,16 @@ class Loader:
 
     def _items(self, engine: OrderedEngine, share: Share) -> _Items:
         """Views are tuples here, which `Delivery` looks into."""
-        with closing(engine.deliver(share)) as batches:
-            for images, labels, _, other_views, places, boxes in batches:
-                item = (images, *other_views) if self._job.as_list else images, labels
-                if self._fields is None or places is None:
-                    yield item
-                    continue
-                own = boxes if boxes is None or self._job.as_list else boxes[:, 0]
-                yield *item, self._fields.of(share.draws[places] % engine.count, places >= share.real, own)
+
+        def item_of(batch: Batch) -> tuple[Any, ...]:
+            images, labels, _, other_views, places, boxes = batch
+            item = (images, *other_views) if self._job.as_list else images, labels
+            if self._fields is None or places is None:
+                return item
+            own = boxes if boxes is None or self._job.as_list else boxes[:, 0]
+            return *item, self._fields.of(share.draws[places] % engine.count, places >= share.real, own)
+
+        return intact(engine, self._samples, share, item_of)
 
     def _as_delivered(self, item: tuple[Any, ...]) -> tuple[Any, ...]:
         if not self._job.as_list:

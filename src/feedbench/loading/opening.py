@@ -4,25 +4,21 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from feedbench.loading.arguments import chances, checked_views, normalising, whole
-from feedbench.loading.defaults import default_engine, read_recommended
+from feedbench.loading.defaults import default_engine
 from feedbench.loading.devices import Delivery, can_pin
 from feedbench.loading.engines import ENGINES, engine_kind
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.settings import Settings, Transform
 from feedbench.loading.fields import Fields
-from feedbench.loading.integrity import ShardGuard
 from feedbench.loading.loader import Job, Loader
-from feedbench.loading.remote.location import open_remote
 from feedbench.loading.samples.export import ExportSamples
-from feedbench.loading.stores.dataset import read_description
-from feedbench.measuring.hardware import CACHEABLE_SHARE, usable_memory_bytes
+from feedbench.loading.sources import open_samples
 
 
 def _warn_of_enlarging(split: ExportSamples, settings: Settings) -> None:
@@ -71,11 +67,8 @@ def open_loader(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Loader:
     """Opens an export. What is left out follows the recommendation."""
-    remote = open_remote(path, split, cache_dir, cache_size, storage_options)
-    folder = remote.folder if remote else Path(path).expanduser().resolve()
-    description, recommended = read_description(folder), read_recommended(folder)
-    split = description.split_named(split, folder)
-    for_training = split == description.split_named(None, folder)
+    opened = open_samples(path, split, checksums, cache_dir, cache_size, storage_options)
+    stored, recommended, for_training = opened.samples, opened.recommended, opened.split == opened.splits[0]
 
     if views is None:
         views = recommended.get("views", []) if for_training and pipeline is None else []
@@ -103,12 +96,10 @@ def open_loader(
     if place.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device is {place}, but torch finds no CUDA device")
 
-    guard = remote or ShardGuard(folder, description, split, checksums)
-    uncached = sum(entry.bytes for entry in description.splits[split]) > CACHEABLE_SHARE * usable_memory_bytes()
-    options = {**recommended.get("hdf5", {}), "uncached": uncached}
-    stored = remote.split(options) if remote else ExportSamples(folder, split, options, guard)
     wanted = None if fields is None else Fields(stored, fields)
-    engine = engine or default_engine(description.store, recommended, settings, bool(wanted and "crop" in wanted.names))
+    engine = engine or default_engine(
+        stored.description.store, recommended, settings, bool(wanted and "crop" in wanted.names)
+    )
     # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
     by_engine, pin = place.type == "cpu" and engine_kind(engine).renders, bool(pin_memory) and can_pin()
     settings = replace(
@@ -125,7 +116,7 @@ def open_loader(
         world_size=None if world_size is None else whole("world_size", world_size, 1),
         recommended=recommended,
         as_list=bool(views),
-        make=remote.make_engine if remote else make_engine,
+        make=make_engine,
     )
     pin = pin and place.type == "cpu"
     direct = place.type == "cpu" and not pin and (by_engine or values is None)

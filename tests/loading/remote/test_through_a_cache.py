@@ -98,7 +98,7 @@ def test_an_export_that_fits_is_fetched_once_and_then_shuffled_as_a_local_one(ex
 @pytest.mark.parametrize("share", [None, 0.25])
 @pytest.mark.parametrize("world_size", [2, 3])
 def test_an_epoch_resumes_with_any_number_of_ranks(opened, share, world_size, monkeypatch):
-    monkeypatch.setattr("feedbench.loading.remote.supply._GRACE_S", 0.2)  # These ranks share one thread.
+    monkeypatch.setattr("feedbench.loading.remote.prefetching._GRACE_S", 0.2)  # These ranks share one thread.
     before = [opened(share=share, rank=rank, world_size=2) for rank in range(2)]
     seen = [index for loader in before for index in delivered(islice(loader, 5))]
     after = [opened(share=share, rank=rank, world_size=world_size) for rank in range(world_size)]

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from importlib import import_module
 
 from feedbench.loading.engines import engine_kind, engines_for
+from feedbench.loading.engines.cached import through_cache
 from feedbench.loading.engines.protocol import OrderedEngine, Settings, UnsupportedError
 from feedbench.loading.extras import require_extras
+from feedbench.loading.samples.cached_export import CachedExport
 from feedbench.loading.samples.protocol import Samples
 
 Maker = Callable[[Samples, Settings], OrderedEngine]
@@ -35,6 +37,12 @@ def refuse_obstacle(name: str, settings: Settings, crops: bool = False) -> None:
 
 
 def make_engine(name: str, samples: Samples, settings: Settings, crops: bool = False) -> OrderedEngine:
+    if isinstance(samples, CachedExport):
+        return through_cache(name, samples, settings, lambda: _make(name, samples, settings, crops))
+    return _make(name, samples, settings, crops)
+
+
+def _make(name: str, samples: Samples, settings: Settings, crops: bool) -> OrderedEngine:
     if name not in (able := engines_for(samples.access)):
         raise UnsupportedError(f"{samples.source} is read by {' or '.join(able)}, not by {name}.")
     if settings.weights is not None and samples.streams:

@@ -1,60 +1,44 @@
-"""Tells an export at a URL from a local one. Only the former imports the rest of this package."""
+"""The two files that say where an uploaded export lies."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from feedbench.errors import UserError, one_line
-from feedbench.files import read_json, write_json
-from feedbench.urls import is_url
-
-if TYPE_CHECKING:
-    from feedbench.loading.remote.export import RemoteExport
+from feedbench.buckets import Url
+from feedbench.files import write_json
+from feedbench.loading.stores.documents import reading_document, with_checksum
+from feedbench.urls import checked_url, is_url
 
 LOCATION = "location.json"
 """In the local folder that stands for an uploaded export, such as results/<name>/export."""
 SHARDS_FROM = "shards.json"
 """In an uploaded export whose shards lie in another beside it."""
+UPLOADED = ".uploaded"
+"""The folder of the receipts, each of which names a shard's objects."""
 _VERSION = 1
 
 
 def write_location(folder: Path, url: str, storage_options: Mapping[str, Any]) -> Path:
-    write_json(folder / LOCATION, {"format_version": _VERSION, "url": url, "storage_options": storage_options})
+    values = {"format_version": _VERSION, "url": url, "storage_options": storage_options}
+    write_json(folder / LOCATION, with_checksum(values))
     return folder / LOCATION
 
 
 def write_shards_from(folder: Path, other: str) -> None:
-    write_json(folder / SHARDS_FROM, {"format_version": _VERSION, "folder": other})
+    write_json(folder / SHARDS_FROM, with_checksum({"format_version": _VERSION, "folder": other}))
 
 
-def _read(file: Path, *keys: str) -> list[Any]:
-    try:
-        values = read_json(file)
-        if values["format_version"] > _VERSION:
-            raise UserError(f"{file}: written by a newer feedbench (format {values['format_version']}); upgrade.")
-        return [values[key] for key in keys]
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{file} is damaged ({one_line(error)}); run the export target again.") from None
+def parse_shards_from(content: bytes, file: object) -> str:
+    with reading_document(content, file, _VERSION) as values:
+        return str(values["folder"])
 
 
-def read_shards_from(folder: Path) -> str | None:
-    return str(_read(file, "folder")[0]) if (file := folder / SHARDS_FROM).exists() else None
-
-
-def open_remote(
-    path: str | os.PathLike[str],
-    split: str | None,
-    cache_dir: str | os.PathLike[str] | None,
-    cache_size: int | str | None,
-    storage_options: Mapping[str, Any] | None,
-) -> "RemoteExport | None":
-    """None for a local export, which needs no cache."""
-    if not is_url(path):
-        if not (file := Path(path).expanduser() / LOCATION).is_file():
-            return None
-        path, stored = _read(file, "url", "storage_options")
-        storage_options = {**stored, **(storage_options or {})}
-    from feedbench.loading.remote.export import RemoteExport
-
-    return RemoteExport(str(path), split, cache_dir, cache_size, storage_options)
+def url_of(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Url | None:
+    """None for what lies on a disk."""
+    if is_url(path):
+        return Url(checked_url(str(path)), dict(storage_options or {}))
+    if not (file := Path(path).expanduser() / LOCATION).is_file():
+        return None
+    with reading_document(file.read_bytes(), file, _VERSION) as values:
+        return Url(checked_url(values["url"]), {**values["storage_options"], **(storage_options or {})})

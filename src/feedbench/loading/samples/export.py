@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import resource
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,17 +18,17 @@ import numpy as np
 
 from feedbench.errors import UserError, one_line
 from feedbench.loading.encoding_names import parse_encoding
-from feedbench.loading.integrity import Guard
+from feedbench.loading.integrity import ShardGuard
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel import binding
-from feedbench.loading.pixels.spans import Spans
+from feedbench.loading.pixels.spans import Spans, spans_of_paths
 from feedbench.loading.samples.protocol import FOREIGN, IMAGE, Pictures, Samples
 from feedbench.loading.stores import MOST_OPEN_SHARDS, STORES, load_store
 from feedbench.loading.stores.arrays import MappedArrays
 from feedbench.loading.stores.columns import COLUMNS, SOURCE_SIZE, Columns, read_columns
 from feedbench.loading.stores.dataset import read_catalogue, read_description
 from feedbench.loading.stores.locks import LIBRARY_LOCK
-from feedbench.loading.stores.mapping import MappedSamples
+from feedbench.loading.stores.mapping import map_ranges
 from feedbench.loading.stores.protocol import Read, Shard
 
 _COLUMNS = {"index": np.int64, "class_id": np.int64, "width": np.int32, "height": np.int32, "format": np.bytes_}
@@ -58,7 +59,11 @@ class ExportSamples(Samples):
     """Numbers the samples through the shards. Each process opens a shard when it first reads from it."""
 
     def __init__(
-        self, folder: Path, split: str | None = None, options: dict[str, Any] | None = None, guard: Guard | None = None
+        self,
+        folder: Path,
+        split: str | None = None,
+        options: dict[str, Any] | None = None,
+        guard: ShardGuard | None = None,
     ) -> None:
         self.description = description = read_description(folder)
         self.folder, self.name, self._options = folder, description.split_named(split, folder), options or {}
@@ -76,7 +81,7 @@ class ExportSamples(Samples):
         self.indices, self.labels, self.widths, self.heights, self.formats = map(
             np.concatenate, zip(*columns, strict=True)
         )
-        self._most_open = 1 if self.kind.streams else _room_for_shards(len(self.shards))
+        self._room = _room_for_shards(len(self.shards))
         self.close()
 
     def close(self) -> None:
@@ -85,33 +90,39 @@ class ExportSamples(Samples):
         self._readers: dict[int, Read] = {}
         self._maps: dict[int, np.ndarray] = {}
         self._spans: np.ndarray | None = None
+        self._reading = threading.Semaphore(self._room)
+        """A thread that is reading keeps its shard open, beside those in `_readers`."""
+
+    def release(self, number: int) -> None:
+        """Closes one shard. Batches that are planned already keep the maps that they had."""
+        self._readers.pop(number, None)
+        self._maps = {other: whole for other, whole in self._maps.items() if other != number}
+        if self._spans is not None:
+            self._spans[:, self.starts[number] : self.starts[number + 1]] = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_readers": {}, "_maps": {}, "_spans": None}
+        return vars(self) | {"_readers": {}, "_maps": {}, "_spans": None, "_reading": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.close()
 
     @property
     def fingerprint(self) -> str:
         sums = (entry.sha256 for entry in self.description.splits[self.name])
         return hashlib.sha256("".join(sums).encode()).hexdigest()[:16]
 
-    @property
-    def fetched_bytes(self) -> int:
-        return self._guard.fetched_bytes if self._guard else 0
-
     def check(self, rank: int, world_size: int) -> bool:
         return bool(self._guard and self._guard.check(rank, world_size))
 
-    def check_one(self, position: int) -> None:
-        ((number, place),) = self.locate(np.array([position]))
-        if self._guard and self._guard.before_read(number):
-            self.close()
-        if self.kind.file_per_sample:
-            shard = self.shards[number]
-            with self.naming(number, place):
-                if (shard.path / shard.catalogue["key"][place].decode()).stat().st_size != shard.catalogue["nbytes"][
-                    place
-                ]:
-                    raise ValueError("its file has changed since the export")
+    def changed(self, positions: np.ndarray) -> bool:
+        numbers = self.starts.searchsorted(positions, "right") - 1
+        return bool(self._guard and self._guard.changed(numbers, lambda: self._sample_files(positions)))
+
+    def _sample_files(self, positions: np.ndarray) -> list[bytes]:
+        located, shards = self.locate(positions), self.shards
+        roots = {number: bytes(shards[number].path) + b"/" for number in dict(located)}
+        return [roots[number] + shards[number].catalogue["key"][place] for number, place in located]
 
     def files(self) -> list[Path]:
         return [file for shard in self.shards for file in self.store.files(shard)]
@@ -130,13 +141,11 @@ class ExportSamples(Samples):
         return np.concatenate([*blocks, [len(self)]])
 
     def reader(self, number: int, mapped: bool) -> Read:
-        if self._process != os.getpid():  # A forked worker would share its parent's place in each open file.
-            self.close()
         if (read := self._readers.get(number)) is None:
             with LIBRARY_LOCK:
                 readers = self._readers
                 if (read := readers.get(number)) is None:
-                    if len(readers) >= self._most_open:
+                    if len(readers) >= (1 if self.kind.streams else self._room):
                         del readers[next(iter(readers))]
                     opened = ExitStack()
                     own = opened.enter_context(self.store.open(self.shards[number], mapped))
@@ -151,13 +160,15 @@ class ExportSamples(Samples):
         return Pictures(rows, self.spans(positions) if mapped and binding.load_kernel() else None)
 
     def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
+        if self._process != os.getpid():  # A forked worker would share its parent's place in each open file.
+            self.close()
         for number, run in groupby(self.locate(positions), itemgetter(0)):
             places = [place for _, place in run]
             for some in [places] if self.kind.takes_many else ([place] for place in places):
-                with self.naming(number, some[0] if len(some) == 1 else None):
+                with self.naming(number, some[0] if len(some) == 1 else None), self._reading:
                     read = cast(_OpenShard, self.reader(number, mapped))
                     contents = read.many(some) if self.kind.takes_many else [read(some[0])]
-                del read  # A shard stays open as long as anything refers to it.
+                    del read  # A shard stays open as long as anything refers to it.
                 yield from contents
 
     def decode(self, position: int, content: np.ndarray, shrink: int = 1) -> np.ndarray:
@@ -214,12 +225,7 @@ class ExportSamples(Samples):
     def spans(self, positions: np.ndarray) -> Spans | None:
         """Where these samples lie, if they can be read without the container's library."""
         if self.kind.file_per_sample:
-            located, shards = self.locate(positions), self.shards
-            roots = {number: bytes(shards[number].path) + b"/" for number in dict(located)}
-            names = [roots[number] + shards[number].catalogue["key"][place] for number, place in located]
-            paths = np.array(names, f"S{max(map(len, names), default=0) + 1}")
-            addresses = paths.ctypes.data + paths.itemsize * np.arange(len(paths))
-            return Spans(addresses, np.zeros_like(addresses), paths, files=True)
+            return spans_of_paths(self._sample_files(positions))
         if not self.kind.contiguous or len(self.shards) > _MOST_MAPS:
             return None
         if self._spans is None:
@@ -230,14 +236,13 @@ class ExportSamples(Samples):
             shard, own = self.shards[number], slice(*self.starts[number : number + 2])
             with self.naming(number):
                 starts, stops = self.store.extents(shard)
-                mapped = MappedSamples(shard.path, starts, stops, uncached)
-                maps.setdefault(number, mapped.whole)
+                maps.setdefault(number, map_ranges(shard.path, starts, stops, uncached))
                 lengths[own], addresses[own] = stops - starts, maps[number].ctypes.data + starts
         return Spans(addresses[positions], lengths[positions], maps, uncached=uncached)
 
 
 def _room_for_shards(count: int) -> int:
-    """How many may be open at once: a quarter of the process's descriptors, whose soft limit is raised if need be."""
+    """How many may stay open: a quarter of the process's descriptors, whose soft limit is raised if need be."""
     wanted = 4 * min(count, MOST_OPEN_SHARDS)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:

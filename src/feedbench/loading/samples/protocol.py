@@ -112,8 +112,14 @@ class Samples(ABC):
         """Refuses damaged files before an epoch. True if some were replaced, and so must be opened again."""
         return False
 
-    def check_one(self, position: int) -> None:  # noqa: B027
-        """The same before a single read, for a Dataset, which knows no epochs."""
+    def changed(self, positions: np.ndarray) -> bool:
+        """The same after these were read. If it is True, what was read may be wrong, and must be read again."""
+        return False
+
+    def check_one(self, position: int) -> None:
+        """Before a single read, for a Dataset, which knows no epochs."""
+        if self.changed(np.array([position])):
+            self.close()
 
     def close(self) -> None:  # noqa: B027
         """Closes the files. They are opened again when they are read."""

@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from feedbench.errors import UserError, one_line
-from feedbench.files import read_json, sha256, write_json
+from feedbench.errors import UserError
+from feedbench.files import sha256, write_json
 from feedbench.loading.stores.arrays import MappedArrays
+from feedbench.loading.stores.documents import reading_document, with_checksum
 
 COLUMNS = "fields.json"
 BUILT_IN = ("index", "path", "crop", "padding")
@@ -29,7 +30,7 @@ class Columns:
     """Of each split's file."""
 
     def write(self, folder: Path) -> None:
-        write_json(folder / COLUMNS, {"format_version": _VERSION, **asdict(self)})
+        write_json(folder / COLUMNS, with_checksum({"format_version": _VERSION, **asdict(self)}))
 
     def arrays(self, folder: Path, split: str) -> MappedArrays:
         file = columns_file(folder, split)
@@ -42,14 +43,10 @@ def columns_file(folder: Path, split: str) -> Path:
     return folder / f"{split}.fields.npz"
 
 
-def read_columns(folder: Path) -> Columns | None:
-    file = folder / COLUMNS
-    if not file.exists():
-        return None
-    try:
-        values = read_json(file)
-        if values["format_version"] > _VERSION:
-            raise UserError(f"{file}: written by a newer feedbench (format {values['format_version']}); upgrade.")
+def parse_columns(content: bytes, file: object) -> Columns:
+    with reading_document(content, file, _VERSION) as values:
         return Columns(dict(values["kept"]), dict(values["sha256"]))
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{file} is damaged ({one_line(error)}); copy it again, or export again.") from None
+
+
+def read_columns(folder: Path) -> Columns | None:
+    return parse_columns(file.read_bytes(), file) if (file := folder / COLUMNS).exists() else None

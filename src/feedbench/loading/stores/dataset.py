@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.errors import UserError, nearest, one_line
-from feedbench.files import read_json, replacing, write_json
+from feedbench.errors import UserError, nearest
+from feedbench.files import replacing, write_json
 from feedbench.loading.stores import STORES
+from feedbench.loading.stores.documents import reading_document, with_checksum
 
 DESCRIPTION = "feedbench.json"
 LOADER_SETTINGS = "loader.json"
@@ -44,28 +45,37 @@ class Description:
     classes: list[str]
     splits: dict[str, list[ShardEntry]]
 
-    def split_named(self, name: str | None, folder: Path) -> str:
+    def split_named(self, name: str | None, folder: object) -> str:
         """None stands for the first."""
         if name is not None and name not in self.splits:
             raise UserError(f'{folder}: no split "{name}"; {nearest(name, self.splits)}')
         return next(iter(self.splits)) if name is None else name
 
+    def document(self) -> dict[str, Any]:
+        return with_checksum({"format_version": DATASET_VERSION, **asdict(self)})
+
     def write(self, folder: Path) -> None:
-        write_json(folder / DESCRIPTION, {"format_version": DATASET_VERSION, **asdict(self)})
+        write_json(folder / DESCRIPTION, self.document())
+
+
+def parse_description(content: bytes, file: object) -> Description:
+    with reading_document(content, file, DATASET_VERSION) as values:
+        if values["store"] not in STORES:
+            raise UserError(f"{file}: written by a newer feedbench, for the store {values['store']}; upgrade.")
+        splits = {name: [ShardEntry(**each) for each in shards] for name, shards in values["splits"].items()}
+        return Description(values["store"], values["encoding"], values["classes"], splits)
 
 
 def read_description(folder: Path) -> Description:
     file = folder / DESCRIPTION
     if not file.is_file():
         raise UserError(f"{folder}: no {DESCRIPTION} here; this is not an export, or the export has not finished.")
-    try:
-        values = read_json(file)
-        if values["format_version"] > DATASET_VERSION or values["store"] not in STORES:
-            raise UserError(f"{file}: written by a newer feedbench (format {values['format_version']}); upgrade.")
-        splits = {name: [ShardEntry(**each) for each in shards] for name, shards in values["splits"].items()}
-        return Description(values["store"], values["encoding"], values["classes"], splits)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{file} is damaged ({one_line(error)}); copy it again, or export again.") from None
+    return parse_description(file.read_bytes(), file)
+
+
+def parse_loader_settings(content: bytes, file: object) -> dict[str, Any]:
+    with reading_document(content, file, LOADER_VERSION) as values:
+        return values
 
 
 def read_catalogue(path: Path, columns: tuple[str, ...] | None = None) -> dict[str, np.ndarray]:

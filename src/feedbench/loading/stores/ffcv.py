@@ -5,8 +5,8 @@ worker raises, leaks shared memory when killed, and cannot be built everywhere. 
 """
 
 import mmap
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -84,9 +84,8 @@ class FfcvStore(RandomAccessStore):
         starts = allocations["offset"].astype(np.int64)
         return starts, starts + allocations["size"].astype(np.int64)
 
-    @contextmanager
-    def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
-        yield self.mapped_reader(shard)
+    def open(self, shard: Shard, mapped: bool) -> AbstractContextManager[Read]:
+        return self.open_extents(shard)
 
     def labels(self, shard: Shard) -> list[int]:
         return list(_tables(map_file(shard.path))[0]["label"].tolist())

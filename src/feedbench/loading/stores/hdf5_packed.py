@@ -29,7 +29,8 @@ class PackedHdf5Store(RandomAccessStore):
     @contextmanager
     def open(self, shard: Shard, mapped: bool) -> Iterator[Read]:
         if mapped:
-            yield self.mapped_reader(shard)
+            with self.open_extents(shard) as direct:
+                yield direct
             return
         with open_file(shard.path, shard.options) as file:
             offsets, data = file["offsets"][()], file["data"]

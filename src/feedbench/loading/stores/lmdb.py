@@ -1,5 +1,6 @@
 """LMDB, as one file: the keys `image-000000000` and `label-000000000` for each position, and `num-samples`."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,26 +10,34 @@ import lmdb
 import numpy as np
 
 from feedbench.loading.stores.locks import fork_safe_lock
-from feedbench.loading.stores.mapping import Borrowed
+from feedbench.loading.stores.mapping import FAULTS
 from feedbench.loading.stores.protocol import RandomAccessStore, Read, Shard, as_array
 
 _COMMIT_BYTES, _LARGE_VALUE_BYTES = 2**26, 2**16
 
 
 class _Database:
-    """Open until its last user, and the last value read from it, are dropped."""
+    """Open until its last user is dropped."""
 
     def __init__(self, path: Path, readahead: bool) -> None:
+        self._file, self._lock = bytes(path), fork_safe_lock()
+        self._opened_as = self._state()
         environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=readahead)
         self._transaction = environment.begin(buffers=True)
-        self._lock = fork_safe_lock()
+
+    def _state(self) -> tuple[int, ...]:
+        stat = os.stat(self._file)  # noqa: PTH116 (a Path per sample is slow)
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns, FAULTS.value
 
     def get(self, key: bytes) -> np.ndarray:
+        """A copy, since a view would keep the file open."""
         with self._lock:
+            if self._state() != self._opened_as:  # LMDB trusts its pages, and would follow those of another tree.
+                raise OSError("the file has changed since it was opened")
             value = self._transaction.get(key)
         if value is None:
             raise KeyError(key.decode())
-        return np.asarray(Borrowed(as_array(value).ctypes.data, len(value), self))
+        return as_array(value).copy()
 
 
 # LMDB refuses to open a file twice in one process, so two loaders share it.

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from feedbench.loading.stores.locks import fork_safe_lock
-from feedbench.loading.stores.mapping import MappedSamples
+from feedbench.loading.stores.mapping import reading_ranges
 
 RAW = "ppm"
 """Raw pixels travel as a binary PPM file, which any image library opens and whose tail is the pixel array."""
@@ -73,15 +73,15 @@ class Store(ABC):
         return shard_samples
 
     def open(self, shard: Shard, mapped: bool) -> AbstractContextManager[Read]:
-        """`mapped` allows reading through a memory map in place of the container's own library."""
+        """`mapped` allows reading by its `extents`, in place of the container's own library."""
         return closing(_Cursor(self, shard))
 
     def extents(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """Where each sample starts and stops in the file, for a store whose kind is `contiguous`."""
         raise NotImplementedError
 
-    def mapped_reader(self, shard: Shard) -> Read:
-        return MappedSamples(shard.path, *self.extents(shard), bool(shard.options.get("uncached")))
+    def open_extents(self, shard: Shard) -> AbstractContextManager[Read]:
+        return reading_ranges(shard.path, *self.extents(shard), bool(shard.options.get("uncached")))
 
 
 class _Cursor:

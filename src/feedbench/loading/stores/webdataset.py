@@ -1,7 +1,7 @@
 """WebDataset: a tar file in which `<manifest index>.jpg` (or .png, .ppm, ...) lies beside its `.cls`."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 import numpy as np
 from webdataset import TarWriter
@@ -32,7 +32,7 @@ class WebDatasetStore(Store):
         return starts, starts + shard.catalogue["nbytes"]
 
     def open(self, shard: Shard, mapped: bool) -> AbstractContextManager[Read]:
-        return nullcontext(self.mapped_reader(shard)) if mapped else super().open(shard, mapped)
+        return self.open_extents(shard) if mapped else super().open(shard, mapped)
 
     def stream(self, shard: Shard, start: int, stop: int) -> Stream:
         indices, formats = shard.catalogue["index"], shard.catalogue["format"]

@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 
 from feedbench.buckets import Url
 from feedbench.digests import digest
+from feedbench.errors import UserError
 from feedbench.files import files_under, require_free_space, write_json
-from feedbench.loading.stores.dataset import DESCRIPTION, LOADER_SETTINGS
+from feedbench.loading.remote.location import UPLOADED
+from feedbench.loading.stores.dataset import DESCRIPTION, LOADER_SETTINGS, parse_loader_settings
+from feedbench.loading.stores.documents import with_checksum
 from feedbench.notes import Notes
-from feedbench.preparing.export.in_bucket import UPLOADED
 from feedbench.preparing.export.recipe import Upload
 from feedbench.preparing.export.settings import ExportSettings
 
@@ -46,8 +48,9 @@ def twins_of(parent: Folder, pictures: str) -> list[Folder]:
 
 def _starts_from(folder: Folder, loader: dict[str, Any]) -> bool:
     file = folder / LOADER_SETTINGS
-    with suppress(OSError, ValueError):
-        return file.exists() and bool(json.loads(file.read_bytes()) == loader)
+    content = file.read_bytes() if file.exists() else b""
+    with suppress(UserError):
+        return parse_loader_settings(content, file) == loader
     return False
 
 
@@ -68,7 +71,7 @@ def claim_folder(settings: ExportSettings, wanted: Wanted, notes: Notes) -> Clai
         present = sum(file.stat().st_size for file in files_under(folder))
         require_free_space(folder, wanted.size + wanted.in_progress - present, "the export", "export.dir")
     if not (folder / LOADER_SETTINGS).exists():
-        write_json(folder / LOADER_SETTINGS, wanted.loader)
+        write_json(folder / LOADER_SETTINGS, with_checksum(wanted.loader))
     notes.watch_content(folder / LOADER_SETTINGS)
     return Claimed(folder, None, finished)
 
@@ -83,7 +86,7 @@ def claim_prefix(settings: ExportSettings, parent: Url, wanted: Wanted, notes: N
         require_free_space(folder, 2 * wanted.in_progress, "writing the export's shards")
     if not (own / LOADER_SETTINGS).exists():
         shutil.rmtree(folder, ignore_errors=True)  # It may tell of shards that were deleted with the prefix.
-        (own / LOADER_SETTINGS).write(json.dumps(wanted.loader, indent=1).encode())
+        (own / LOADER_SETTINGS).write(json.dumps(with_checksum(wanted.loader), indent=1).encode())
     folder.mkdir(parents=True, exist_ok=True)
     notes.watch(folder)
     notes.watch_objects(own / LOADER_SETTINGS)

@@ -12,14 +12,12 @@ from pathlib import Path
 from feedbench.buckets import MissingObjectError, ObjectInfo, Url
 from feedbench.files import write_json
 from feedbench.loading.integrity import shard_files
-from feedbench.loading.remote.location import SHARDS_FROM, write_location, write_shards_from
+from feedbench.loading.remote.location import SHARDS_FROM, UPLOADED, write_location, write_shards_from
 from feedbench.loading.stores.columns import COLUMNS, columns_file
 from feedbench.loading.stores.dataset import DESCRIPTION, Description, ShardEntry
 from feedbench.notes import Notes
 from feedbench.preparing.export.recipe import Recipe, Upload
 
-UPLOADED = ".uploaded"
-"""The folder of the receipts."""
 _RECEIPT_VERSION, _AT_ONCE = 1, 16
 
 

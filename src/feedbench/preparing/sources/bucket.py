@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, Protocol, TypeVar
 
-from feedbench.buckets import MissingObjectError, ObjectInfo, Url
+from feedbench.buckets import DeniedError, MissingObjectError, ObjectInfo, Url
 
 AT_ONCE = 32
 LARGEST_RANGE = 2**23
@@ -22,6 +22,8 @@ class _Known:
     def __init__(self) -> None:
         self.listings: dict[Url, dict[str, ObjectInfo]] = {}
         self.infos: dict[Url, ObjectInfo | None] = {}
+        self.prefixes: set[Url] = set()
+        """Above an object. A web server may answer there too."""
         self.ranges: dict[tuple[Url, int, int], bytes] = {}
         self.range_bytes = 0
 
@@ -54,12 +56,21 @@ def info(url: Url) -> ObjectInfo | None:
     if (above := _listing_above(url)) and above[1]:
         return above[0].get(above[1])
     if url not in _known.infos:
-        _known.infos[url] = url.info()
+        _known.infos[url] = None if url in _known.prefixes else _asked(url)
     return _known.infos[url]
 
 
+def _asked(url: Url) -> ObjectInfo | None:
+    try:
+        found = url.info()
+    except DeniedError:  # Whoever may not list is not told that an object is missing.
+        return None
+    _known.prefixes.update(url.parents if found else ())
+    return found
+
+
 def existing(url: Url) -> ObjectInfo:
-    if not (found := info(url)):
+    if not (found := info(url) or url.info()):
         raise MissingObjectError(f"{url}: no such object; check the URL.")
     return found
 
