@@ -50,6 +50,10 @@ include: "rules/targets.smk"
 wiring.connect()
 
 
+onstart:
+    wiring.on_start()
+
+
 onsuccess:
     wiring.on_success()
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import pairwise
@@ -42,7 +43,7 @@ def snakemake_arguments(given: Sequence[str]) -> list[str]:
 def _run(given: Sequence[str]) -> None:
     # Snakemake's plug-ins call programs of this environment, which may not be active.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *snakemake_arguments(checked_arguments(given))])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *snakemake_arguments(checked_arguments(given))])
 
 
 def _init(_: argparse.Namespace) -> None:
@@ -57,17 +58,22 @@ def _init(_: argparse.Namespace) -> None:
 
 
 def _clean(arguments: argparse.Namespace) -> None:
-    from feedbench.workflow import cleaning, markers, owner
+    from feedbench.workflow.owner import owning
     from feedbench.workflow.tasks import CACHE
 
     os.chdir(arguments.directory)
     if not CACHE.is_dir():
         raise UserError(f"{CACHE.absolute()} does not exist; run this in the folder that holds results/.")
-    if arguments.delete or arguments.timings:
-        owner.claim(CACHE.absolute())
-    if arguments.timings:
+    with owning(CACHE.absolute()) if arguments.delete or arguments.timings else nullcontext():
+        _survey_and_clean(arguments.delete, arguments.timings)
+
+
+def _survey_and_clean(delete: bool, timings: bool) -> None:
+    from feedbench.workflow import cleaning, markers
+
+    if timings:
         print(f"The next run repeats {counted(markers.clear_timings(), 'measurement')}. Conversions and exports stay.")
-        if not arguments.delete:
+        if not delete:
             return
     cached = cleaning.survey()
     print(f"{'stage':<24}{'tasks':>7}{'in use':>11}{'unused':>11}")
@@ -80,7 +86,7 @@ def _clean(arguments: argparse.Namespace) -> None:
         print(f"{export.folder} is a half-written export ({size}). Its command resumes it; or delete it.")
     unused = [each for each in cached if not each.used]
     amount = f"{counted(len(unused), 'task')} ({format_bytes(sum(each.bytes for each in unused))})"
-    if not arguments.delete:
+    if not delete:
         print(f"The current results do not use {amount}. `feedbench clean --delete` removes those; exports stay.")
         return
     for each in unused:

@@ -113,10 +113,33 @@ def nearest_existing(path: Path) -> Path:
     return next(each for each in (path, *path.parents) if each.exists())
 
 
+def _cure(key: str | None) -> str:
+    return f"free some space, or {f'set {key} to' if key else 'work with -d DIR on'} a larger disk"
+
+
+def disk_full(folder: Path, key: str | None = None) -> UserError:
+    return UserError(f"{folder.absolute()}: the disk is full, or your quota; {_cure(key)}. Then run this again.")
+
+
+@contextmanager
+def writing_into(folder: Path, key: str | None = None) -> Iterator[None]:
+    """Explains a full disk, whose error seldom names a file. `key` is the config key that chooses the folder."""
+    try:
+        yield
+    except Exception as error:
+        # HDF5, LMDB and Arrow raise their own errors, with the system's words in them.
+        if not any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
+            raise
+        folder, named = folder.absolute(), getattr(error, "filename2", None) or getattr(error, "filename", None)
+        if isinstance(named, str | Path) and not (file := Path(named).absolute()).is_relative_to(folder):
+            raise UserError(f"{file.parent}: the disk is full, or your quota; free some space there.") from error
+        raise disk_full(folder, key) from error
+
+
 def require_free_space(folder: Path, needed_bytes: float, purpose: str, key: str = "cache_dir") -> None:
     free = shutil.disk_usage(nearest_existing(folder)).free
     if free < needed_bytes:
         raise UserError(
             f"{folder}: {purpose} needs about {format_bytes(needed_bytes)}, and {format_bytes(free)} is free; "
-            f"free some space, or set {key} to a larger disk."
+            f"{_cure(key)}."
         )

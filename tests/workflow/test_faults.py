@@ -5,7 +5,7 @@ import pytest
 from pictures import make_class_folders
 from workflows import TINY_LOADERS, Workspace, in_private_mounts
 
-from feedbench.workflow.owner import claim
+from feedbench.workflow.owner import owning
 
 STORES = "results/run/tables/stores.csv"
 NAMED = {"store": "hdf5", "encoding": "original"}
@@ -78,7 +78,7 @@ def test_a_bad_config_is_one_line_before_any_job(workspace, config, message):
 
 
 def test_a_second_run_in_the_same_folder_is_refused(workspace, images):
-    with claim(workspace.folder / "results/cache"):
+    with owning(workspace.folder / "results/cache"):
         assert f"another run (process {os.getpid()}" in workspace.refusal("audit", images=images)
 
 

@@ -42,7 +42,7 @@ _OUT_OF_MEMORY_SIGNS = (
     "unable to find an engine to execute",
     "unable to find a valid cudnn algorithm",
 )
-_THREAD_VARIABLES = (
+THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -171,7 +171,7 @@ class FreshProcess(Supervised):
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 process_group=0,
-                env={**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads)), **(env or {})},
+                env={**os.environ, **dict.fromkeys(THREAD_VARIABLES, str(threads)), **(env or {})},
             )
         self.pid = self._process.pid
         self.instruct(sys.path)

@@ -35,6 +35,8 @@ class Outcome:
     """The one that the loaders were measured with."""
     asked: Sequence[str] = ()
     """The targets that the user named. Their findings are never cut short."""
+    figures: Sequence[Path] = ()
+    """If the user asked for nothing else. They are then named in place of the report."""
 
 
 def removal_notice(view: Path, removed: Sequence[str]) -> str:
@@ -83,7 +85,7 @@ def _ending(outcome: Outcome) -> list[str]:
     if outcome.demo:
         lines.append("These results come from demo data. For your own: --config images=/path/to/images")
     report = view / "report.html"
-    lines.append(f"Results: {(report if report.exists() else view).absolute()}")
+    lines += [f"Results: {path.absolute()}" for path in outcome.figures or [report if report.exists() else view]]
     if outcome.old_export:
         lines.append(f"{view / 'export'} is from earlier settings or images; the export target renews it.")
     if answer:

@@ -1,7 +1,6 @@
 """What a rule's script calls: it unpacks one task, and stores the stage's result or its error."""
 
 import atexit
-import errno
 import gc
 import os
 import sys
@@ -14,13 +13,13 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 from feedbench.errors import UserError, one_line
-from feedbench.files import read_json
+from feedbench.files import read_json, writing_into
 from feedbench.notes import Notes
 from feedbench.terminal import output_to
 from feedbench.workflow.markers import Marker, producing, read_marker
 from feedbench.workflow.owner import end_with_the_run
 from feedbench.workflow.planner import Planner, Site, needs_of, reads_of, settings_of
-from feedbench.workflow.tasks import CACHE, Task, task_at
+from feedbench.workflow.tasks import CACHE, RESULTS, Task, task_at
 
 S = TypeVar("S")
 ERRORS = CACHE / "errors"
@@ -77,15 +76,13 @@ def reporting(name: str, log: Path) -> Iterator[None]:
     """Sends all output to the log. An error ends the process, and its cause is left for the submitting process."""
     atexit.register(gc.freeze)  # Collecting the modules of pandas and Matplotlib at the exit takes a tenth of a job.
     try:
-        with output_to(log):
+        with output_to(log), writing_into(RESULTS):
             yield
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
         if isinstance(error, UserError):
             cause = str(error)
-        elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
-            cause = f"{name}: the disk is full; free some space or set cache_dir to a larger disk, then run again."
         else:
             cause = f"{name} failed with {one_line(error)} (traceback in {log})"
         print(f"feedbench: error: {cause}", file=sys.stderr)

@@ -1,6 +1,5 @@
 """The record that a task is done, and the check that its files are still what it wrote."""
 
-import fcntl
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from feedbench.buckets import BucketError, Url, locate
-from feedbench.files import files_under, read_json, sha256, write_json
+from feedbench.files import files_under, locked, read_json, sha256, write_json, writing_into
 from feedbench.notes import Notes, stamp_of_files, stamp_of_objects
 from feedbench.workflow.tasks import CACHE, Task, task_at
 
@@ -71,17 +70,17 @@ def intact(task: Task, marker: Marker, thorough: bool = False) -> bool:
 def producing(task: Task, marker: Marker) -> Iterator[Path]:
     """Yields an empty folder. If the block succeeds, that becomes the task's output and the marker is written."""
     task.folder.mkdir(parents=True, exist_ok=True)
-    with (task.folder / "lock").open("w") as lock:
-        # A job of a killed run may still be writing here. Some network file systems have no locks.
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    # A job of a killed run may still be writing here.
+    with writing_into(CACHE), locked(task.folder / "lock"):
+        (task.folder / "lock").touch()  # Its time tells when the job started.
         task.marker.unlink(missing_ok=True)
         partial = task.out.with_name("partial")
         for stale in (partial, task.out):
             shutil.rmtree(stale, ignore_errors=True)
-        partial.mkdir(parents=True)
         try:
-            yield partial
+            with writing_into(Path(task.root), None if task.root == str(CACHE) else "cache_dir"):
+                partial.mkdir(parents=True)
+                yield partial
             for file in files_under(partial):
                 stat = file.stat()
                 marker.files[str(file.relative_to(partial))] = (stat.st_size, stat.st_mtime_ns, sha256(file))

@@ -1,6 +1,7 @@
 """Gathers what the tasks said, for the summary in the terminal and for the report."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,19 @@ def errors_of(tasks: Iterable[Task]) -> list[str]:
     return [error for marker in _markers(closure(tasks)) for error in marker.errors]
 
 
-def outcome_of(plan: Plan, removed: Iterable[str], asked: Iterable[str] = ()) -> Outcome:
+def _only_figures(plan: Plan, asked: Iterable[str]) -> list[str]:
+    """The names of the figures, if nothing else was asked for."""
+    matches = [re.fullmatch(r"fig_(\w+)|.*/figures/(\w+)\.(?:png|pdf)", target) for target in asked]
+    names = [match[1] or match[2] if match else "" for match in matches]
+    return sorted(set(names)) if set(names) <= plan.figures.keys() else []
+
+
+def outcome_of(plan: Plan, removed: Iterable[str], asked: Collection[str] = ()) -> Outcome:
+    removed = [path for path in removed if not (plan.view / path).exists()]
+    if names := _only_figures(plan, asked):
+        warnings = warnings_of(plan.published[table].task for name in names for table in plan.figures[name].tables)
+        figures = [plan.view / f"figures/{name}.png" for name in names]
+        return Outcome(plan.view, plan.config.demo, warnings, {}, {}, removed, old_export=False, figures=figures)
     shown = {path: each for path, each in plan.published.items() if (plan.view / path).exists()}
     exported = [plan.export] if plan.export and export_is_current(plan) else []
     tasks = [*(each.task for each in shown.values()), *exported]
@@ -64,7 +77,7 @@ def outcome_of(plan: Plan, removed: Iterable[str], asked: Iterable[str] = ()) ->
             if target != "advice"
         },
         skipped={target: plan.skipped.get(target, "not among the studies") for target in _ORDER if target not in made},
-        removed=[path for path in removed if not (plan.view / path).exists()],
+        removed=removed,
         old_export=not exported and (plan.view / EXPORT).exists(),
         # The view may still hold the answer to earlier settings, and only the task's own is sure to be current.
         answer=read_json(Path(answer.source)) if answer and read_marker(answer.task) else None,

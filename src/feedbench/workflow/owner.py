@@ -1,44 +1,70 @@
-"""One run owns a folder at a time, and its local jobs end when it does."""
+"""One run owns a working folder at a time, and its local jobs end when it does."""
 
-import fcntl
 import os
+import secrets
+import signal
 import socket
+import sys
 import threading
 import time
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 import psutil
 
 from feedbench.errors import UserError
+from feedbench.files import locked, read_json, write_json
 
 _OWNER = "FEEDBENCH_OWNER"
 
 
-@cache
-def claim(folder: Path) -> IO[str]:
-    """Locks the folder until this process ends. The kernel lets go, so no lock outlives a kill."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = (folder / "run.lock").open("a+")
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.seek(0)
-        raise UserError(
-            f"{folder}: another run ({lock.read().strip()}) is using this folder; wait for it, or work in another "
-            "folder with -d DIR."
-        ) from None
-    except OSError:
-        pass  # Some network file systems have no locks.
-    lock.truncate(0)
-    print(f"process {os.getpid()} on {socket.gethostname()}", file=lock, flush=True)
-    return lock
+@contextmanager
+def owning(cache: Path) -> Iterator[None]:
+    """Refuses if another run works there. The kernel lets go, so no lock outlives a kill."""
+    cache.mkdir(parents=True, exist_ok=True)
+    lock = cache / "run.lock"
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(lock, wait=False))
+        except BlockingIOError:
+            raise UserError(
+                f"{cache}: another run ({lock.read_text().strip()}) is using this folder; wait for it, or work in "
+                "another folder with -d DIR."
+            ) from None
+        lock.write_text(f"process {os.getpid()} on {socket.gethostname()}\n")
+        yield
+
+
+def identity_of(cache: Path) -> str:
+    """Tells this working folder from others that use the same `cache_dir`. A move keeps it, and a copy gets its own."""
+    file = (cache / "identity.json").absolute()
+    known = read_json(file) if file.exists() else None
+    if not known or ((original := Path(known["file"])).exists() and not original.samefile(file)):
+        known = {"identity": secrets.token_hex(8)}
+    write_json(file, known | {"file": file})
+    return str(known["identity"])
 
 
 def own_local_jobs() -> None:
     os.environ[_OWNER] = str(os.getpid())
+
+
+def _end_descendants() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.terminate()
+
+
+def stop_on_sigterm() -> None:
+    """Makes SIGTERM act as Ctrl-C does. Snakemake's own handler waits for the running jobs, and can deadlock."""
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _end_descendants()
+        sys.exit(128 + signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, stop)
 
 
 def end_with_the_run() -> None:
@@ -52,7 +78,5 @@ def _watch(owner: int) -> None:
         process = psutil.Process(owner)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.5)
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            child.terminate()
+    _end_descendants()
     os._exit(1)

@@ -29,6 +29,8 @@ class Site:
     """The digest of the environment file, when Snakemake runs the jobs in that and not in ours."""
     gpu_model: str = ""
     """Unknown on a cluster, where `machine` stands for it."""
+    identity: str = ""
+    """Of the working folder, if `cache_dir` lies outside it. Runs that share a `cache_dir` then share no file there."""
 
 
 def _tasks_by_role(described: dict[str, list[dict[str, str]]]) -> dict[str, list[Task]]:
@@ -108,6 +110,7 @@ class Planner:
             "machine": self.site.machine if stage.timed else None,
             "gpu_model": self.site.gpu_model if cost and cost.gpus else None,
             "root": self.site.cache_dir if stage.bulk else str(CACHE),
+            "identity": self.site.identity if stage.bulk else "",
             "needs": _described(needs),
         }
         task = Task(stage.name, f"{readable(name)}-{digest(keyed)}", str(keyed["root"]))

@@ -9,6 +9,7 @@ from feedbench.digests import fingerprint
 from feedbench.errors import UserError
 from feedbench.measuring import hardware
 from feedbench.workflow.config import Config
+from feedbench.workflow.owner import identity_of
 from feedbench.workflow.planner import Site
 from feedbench.workflow.slurm import smallest_node
 from feedbench.workflow.tasks import CACHE
@@ -37,6 +38,7 @@ def on_a_cluster(workflow: Any) -> bool:
 
 def find_site(workflow: Any, config: Config, environment: Path) -> Site:
     cache_dir = str(config.cache_dir if config.cache_dir not in (None, CACHE.absolute()) else CACHE)
+    identity = identity_of(CACHE) if cache_dir != str(CACHE) else ""
     conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
     if conda:
         _lend_the_package()
@@ -45,14 +47,14 @@ def find_site(workflow: Any, config: Config, environment: Path) -> Site:
     if not on_a_cluster(workflow):
         cores, gpus, memory = hardware.usable_cores(), hardware.gpu_models(), hardware.usable_memory_bytes()
         machine = config.machine or hardware.machine_label()
-        return Site(machine, cores, len(gpus), memory, cache_dir, deployed, ", ".join(dict.fromkeys(gpus)))
+        return Site(machine, cores, len(gpus), memory, cache_dir, deployed, ", ".join(dict.fromkeys(gpus)), identity)
     partition = nodes.get("slurm_partition", "")
     cores, memory = _whole(nodes, "node_cores"), _whole(nodes, "node_memory_mb")
     if not cores or not memory:
         least_cores, least_memory = smallest_node(partition)
         cores, memory = cores or least_cores, memory or least_memory
     machine = config.machine or f"{nodes.get('node_label') or partition or 'cluster'} node, {cores} cores"
-    return Site(machine, cores, _whole(nodes, "node_gpus"), memory * 10**6, cache_dir, deployed)
+    return Site(machine, cores, _whole(nodes, "node_gpus"), memory * 10**6, cache_dir, deployed, "", identity)
 
 
 def _lend_the_package() -> None:

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.digests import library_version
+from feedbench.errors import UserError
 from feedbench.files import files_under, read_json, replacing, write_json
+from feedbench.workflow.config import Config
 from feedbench.workflow.plan import Plan
-from feedbench.workflow.tasks import CACHE, Task
+from feedbench.workflow.tasks import CACHE, RESULTS, Task
 
 VIEWS = CACHE / "views"
 PROPOSED = CACHE / "proposed_views"
@@ -57,6 +59,18 @@ def _origins(plan: Plan) -> dict[str, dict[str, Any]]:
     return origins
 
 
+def refuse_to_replace_by_the_demo(config: Config) -> None:
+    """Who gives a `name` and forgets `images` means the results of that name."""
+    view, stamp = RESULTS / config.run_name, VIEWS / config.run_name / f"{REPORT}.json"
+    if not (config.demo and any(os.path.lexists(view / part) for part in (REPORT, EXPORT, "tables"))):
+        return
+    if not (read_json(stamp)["demo"] if stamp.exists() else config.run_name == "demo"):
+        raise UserError(
+            f"{view} holds results from your own data, and without `images` this run would replace them with the "
+            "demo's; give the same keys as before, or another name."
+        )
+
+
 def propose_stamps(plan: Plan) -> None:
     for path, origin in _origins(plan).items():
         stamp, origin = _adopted(plan, path), json.loads(json.dumps(origin))
@@ -86,7 +100,7 @@ def adopt_stamps(plan: Plan) -> list[str]:
         # The link to the export is no file, and stays for the training that uses it until another export replaces it.
         outdated = shown.is_file() and shown.stat().st_mtime_ns < stamp.stat().st_mtime_ns
         if outdated or (path not in current and os.path.lexists(shown)):
-            shown.unlink()
+            shown.unlink(missing_ok=True)
             removed.append(path)
         if path not in current:
             stamp.unlink()

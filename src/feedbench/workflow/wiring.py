@@ -1,10 +1,13 @@
 """What the Snakefile and the rules call."""
 
 import atexit
+import gc
 import logging
 import shutil
 import sys
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,6 +15,7 @@ from typing import Any, NoReturn
 from snakemake.io import ancient
 
 from feedbench.errors import UserError
+from feedbench.files import disk_full
 from feedbench.measuring.processes import remove_openmp_leftovers
 from feedbench.presenting.summary import removal_notice, summarise
 from feedbench.terminal import escape_the_unprintable
@@ -19,6 +23,7 @@ from feedbench.workflow import owner
 from feedbench.workflow.config import Config, load_config
 from feedbench.workflow.edges import DriftError, Edge, Edges, Shown, figure_of, stage_of
 from feedbench.workflow.jobs import ERRORS
+from feedbench.workflow.launching import start_fork_server, take_over
 from feedbench.workflow.markers import read_marker
 from feedbench.workflow.outcomes import errors_of, outcome_of
 from feedbench.workflow.plan import Plan
@@ -27,8 +32,8 @@ from feedbench.workflow.planning.run import make_plan
 from feedbench.workflow.progress import Progress
 from feedbench.workflow.resources import MACHINE_SHARES
 from feedbench.workflow.site import find_site, on_a_cluster
-from feedbench.workflow.tasks import CACHE, Task, task_named
-from feedbench.workflow.view import adopt_stamps, propose_stamps, stamp_of
+from feedbench.workflow.tasks import CACHE, RESULTS, Task, task_named
+from feedbench.workflow.view import adopt_stamps, propose_stamps, refuse_to_replace_by_the_demo, stamp_of
 
 
 def refuse(message: object) -> NoReturn:
@@ -47,17 +52,24 @@ class Wiring:
             # A cluster job finds all that it needs in its settings.json, so it lists and plans nothing.
             self.plan = Plan(Config(), Site("", 1, 0, 0))
             return
+        atexit.register(gc.freeze)  # Collecting all modules at the exit takes a tenth of a short run.
+        self._server, self._held = start_fork_server(workflow), ExitStack()
+        atexit.register(self._held.close)
         try:
             settings = load_config(config)
-            owner.claim(CACHE.absolute())
+            self._held.enter_context(owner.owning(CACHE.absolute()))
+            refuse_to_replace_by_the_demo(settings)
             self.plan = make_plan(settings, find_site(workflow, settings, environment))
         except UserError as error:
             refuse(error)
         except OSError as error:
             refuse(f"{error.filename or CACHE}: {error.strerror}.")
-        self._removed: list[str] = []
-        logging.getLogger("snakemake.logging").addFilter(Progress(workflow, self.plan.site.cores, self._on_first_job))
+        shutil.rmtree(ERRORS, ignore_errors=True)
+        self._removed: list[str] | None = None
+        self._adopting = threading.Lock()
+        # A workflow that uses ours as a module keeps its own way of showing progress.
         if workflow.modifier.is_main_snakefile():
+            logging.getLogger("snakemake.logging").addFilter(Progress(workflow))
             logging.getLogger("snakemake.logging").addFilter(self._summarise_when_idle)
         if not self.cluster:
             owner.own_local_jobs()
@@ -71,7 +83,7 @@ class Wiring:
         return True
 
     def _summary(self) -> str:
-        return summarise(outcome_of(self.plan, self._removed, self._workflow.dag_settings.targets))
+        return summarise(outcome_of(self.plan, self._removed or [], self._workflow.dag_settings.targets))
 
     def wait_for(self, task: Task) -> list[str]:
         """The task's marker and, once a checkpoint has run, those of the tasks that it spawned."""
@@ -120,6 +132,8 @@ class Wiring:
         if not self.submitting:
             return
         for rule in self._workflow.rules:
+            if rule.output and str(rule.output[0]).startswith((f"{CACHE}/", f"{self.plan.view}/")):
+                take_over(rule, self._server, self._adopt_view)
             if (name := figure_of(rule)) in self.plan.figures:
                 paths = [each.path for each in rule.input if isinstance(each, Shown)]
                 tables = tuple(path for path in paths if path in self.plan.published)
@@ -150,12 +164,21 @@ class Wiring:
             refuse(f"nothing to export: {self.plan.skipped.get('export')}.")
         return self.wait_for(self.plan.export)
 
-    def _on_first_job(self) -> None:
-        """Not the `onstart` handler, which Snakemake does not call for a module."""
-        shutil.rmtree(ERRORS, ignore_errors=True)
-        self._removed = adopt_stamps(self.plan)
+    def _adopt_view(self) -> None:
+        """Once, before the first job. Each local job asks too, since Snakemake calls no `onstart` for a module."""
+        with self._adopting:
+            if self._removed is None:
+                self._removed = adopt_stamps(self.plan)
+
+    def on_start(self) -> None:
+        if self.submitting:
+            owner.stop_on_sigterm()
+            self._adopt_view()
 
     def on_success(self) -> None:
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.cancel()  # The scheduler has set itself a reminder, for which the exit would wait a second.
         remove_openmp_leftovers()
         print(self._summary(), flush=True)
         if errors := errors_of(each.task for each in self.plan.published.values()):
@@ -163,7 +186,10 @@ class Wiring:
 
     def on_error(self) -> None:
         remove_openmp_leftovers()
-        if removed := outcome_of(self.plan, self._removed).removed:
+        if removed := outcome_of(self.plan, self._removed or []).removed:
             print(removal_notice(self.plan.view, removed), file=sys.stderr)
-        for cause in dict.fromkeys(file.read_text(encoding="utf-8") for file in sorted(ERRORS.glob("*.txt"))):
+        causes = [file.read_text(encoding="utf-8") for file in sorted(ERRORS.glob("*.txt"))]
+        if not any(causes) and not shutil.disk_usage(CACHE).free:  # Then no job could leave its cause.
+            causes = [str(disk_full(RESULTS))]
+        for cause in dict.fromkeys(filter(None, causes)):
             print(f"feedbench: error: {cause}", file=sys.stderr)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter, StrMethodFormatter
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from feedbench.preparing.annotations.rules import RULES
 from feedbench.presenting.figures.style import BLACK, BLUE, GREY, ORANGE, RED, empty, headline, panels, plain_log
@@ -54,8 +54,8 @@ def fig_annotation_times(annotation_times_csv: Path, annotation_totals_csv: Path
     full = bins[bins["records"] >= _FEWEST_FOR_A_RATE]
     chosen, others = full["selected"].to_numpy(), (full["records"] - full["selected"]).to_numpy()
     # Clopper and Pearson's exact interval.
-    low = np.nan_to_num(beta.ppf(0.025, chosen, others + 1), nan=0)
-    high = np.nan_to_num(beta.ppf(0.975, chosen + 1, others), nan=1)
+    low = np.nan_to_num(betaincinv(chosen, others + 1, 0.025), nan=0)
+    high = np.nan_to_num(betaincinv(chosen + 1, others, 0.975), nan=1)
     middles = np.sqrt(full["from_ms"] * full["to_ms"])
     rates.vlines(middles, low, high, color=BLUE, alpha=0.5)
     rates.plot(middles, chosen / (chosen + others), "o", color=BLUE)

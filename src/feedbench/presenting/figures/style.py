@@ -13,6 +13,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
@@ -124,17 +125,21 @@ def house_style() -> Iterator[None]:
 def save(figure: Figure, footnote: str, *outputs: Path) -> None:
     """Every figure is saved here, so no figure needs to guard its own labels."""
     make_legible(figure)
-    if figure.legends and (engine := figure.get_layout_engine()):
-        # The layout leaves no room for a legend that is pinned, so it is settled first.
+    figure.set_dpi(130)
+    FigureCanvasAgg(figure)
+    # The layout and the cropping take most of a figure's time, so they are settled once for all formats. The layout
+    # would also leave no room for a legend that is pinned.
+    if engine := figure.get_layout_engine():
         engine.execute(figure)
-        figure.set_layout_engine("none")
+        figure.set_layout_engine(None)
     for legend in figure.legends:
         # Unpinned, it follows the edge of the cropped picture, down onto the footnote.
         legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     if footnote:
         wrapped = textwrap.fill(legible_line(footnote), int(figure.get_figwidth() * CHARACTERS_PER_INCH))
         figure.text(0.01, 0, wrapped, va="top", fontsize=8, color="#666666")
+    cropped = figure.get_tightbbox().padded(0.12)
     for output in outputs:
         metadata = {"Title": figure.get_label(), **({"CreationDate": None} if output.suffix == ".pdf" else {})}
         with replacing(output) as partial:
-            figure.savefig(partial, dpi=130, bbox_inches="tight", pad_inches=0.12, metadata=metadata)
+            figure.savefig(partial, dpi=figure.dpi, bbox_inches=cropped, metadata=metadata)
