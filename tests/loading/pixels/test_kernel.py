@@ -152,17 +152,8 @@ def test_only_the_tiles_under_the_crop_are_read():
     spoilt, case = content[:-200] + bytes(198) + content[-2:], (TILED, 64, 64, [View(16)])
     top, bottom = [[0, 0, 64, 48, 0]], [[0, 48, 64, 16, 0]]
     assert np.array_equal(through_kernel(spoilt, *case, top), through_kernel(content, *case, top))
-    with pytest.raises(ValueError, match=r"index of tiles|Corrupt JPEG"):
+    with pytest.raises(ValueError, match="Corrupt JPEG"):
         through_kernel(spoilt, *case, bottom)
-
-
-def test_every_damaged_byte_of_an_index_is_noticed():
-    content = tiled(jpeg_of(scene(64, 64), "22,11,11"))
-    start = content.index(SIGNATURE) + len(SIGNATURE)
-    for at in range(start, start + 4 * 5):
-        spoilt = content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]
-        with pytest.raises(ValueError, match="index of tiles"):
-            through_kernel(spoilt, TILED, 64, 64, [View(16)], [[0, 0, 9, 9, 0]])
 
 
 @pytest.mark.parametrize("flip", [0, 1])

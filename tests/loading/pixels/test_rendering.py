@@ -111,11 +111,11 @@ def test_values_are_normalised_after_the_transform(pictures, kernel, transform, 
     assert np.allclose(found, ((~plain if transform else plain) / 255 - (0, 0.5, 1)) / 0.25, atol=1e-5)
 
 
-def test_a_damaged_index_names_its_shard_and_sample(pictures, tmp_path):
+def test_a_damaged_tile_names_its_shard_and_sample(pictures, tmp_path):
     folder = convert(pictures, "hdf5_packed", "tiled", tmp_path / "store")
     shard = folder / "train-00001.h5"
-    shard.write_bytes(shard.read_bytes().replace(SIGNATURE + b"\0", SIGNATURE + b"\x7f", 1))
-    with pytest.raises(UserError, match=r"train-00001\.h5, sample 0: cannot be read \(its index of tiles"):
+    shard.write_bytes(shard.read_bytes().replace(b"\xff\xd3", b"\xff\xd4"))
+    with pytest.raises(UserError, match=r"train-00001\.h5, sample 0: cannot be read \(Corrupt JPEG data"):
         rendered(folder)
 
 

@@ -3,39 +3,58 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "kernel.h"
+#include "decoder.h"
 
 /* Samples that a thread takes at once: few, so that all finish a batch together. */
 #define CHUNK 4
+/* While threads wait for files, more are started, up to this many. */
+#define MOST_THREADS(cores) (32 + 2 * (cores))
 
 static pthread_key_t scratch_key;
 
 static void free_scratch(void *scratch) {
-    close_decoder(scratch);
+    close_libjpeg(scratch);
     for (size_t n = 0; n < offsetof(Scratch, message) / sizeof(Buffer); n++) free(((Buffer *)scratch)[n].bytes);
     free(scratch);
 }
 
 __attribute__((constructor)) static void make_key(void) { pthread_key_create(&scratch_key, free_scratch); }
 
+Scratch *own_scratch(void) {
+    Scratch *scratch = pthread_getspecific(scratch_key);
+    if (!scratch) pthread_setspecific(scratch_key, scratch = calloc(1, sizeof(Scratch)));
+    return scratch;
+}
+
+/* The thread inherits a mask, so that signals such as Ctrl-C go to Python's. */
+bool start_thread(pthread_t *thread, void *(*work)(void *), void *argument) {
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGSEGV);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    bool started = !pthread_create(thread, NULL, work, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
 typedef struct {
     Problem problem;
     int failed;
-    double decode_s;
+    Times times;
 } Outcome;
 
 static Outcome run(const Job *job, int first, int stop) {
-    Scratch *scratch = pthread_getspecific(scratch_key);
-    if (!scratch) pthread_setspecific(scratch_key, scratch = calloc(1, sizeof(Scratch)));
-    Outcome outcome = {scratch ? NULL : NO_MEMORY, first, 0};
+    Scratch *scratch = own_scratch();
+    Outcome outcome = {scratch ? NULL : NO_MEMORY, first, {0, 0}};
     for (int number = first; number < stop && !outcome.problem; number++)
-        outcome.problem = render(scratch, job, outcome.failed = number, &outcome.decode_s);
+        outcome.problem = render(scratch, job, outcome.failed = number, &outcome.times);
     return outcome;
 }
 
 /* Keeps the first sample that failed, whichever thread met it. */
 static void record(Job *job, Outcome outcome) {
-    job->decode_s += outcome.decode_s;
+    job->decode_s += outcome.times.decode_s;
     if (outcome.problem && (!job->message[0] || outcome.failed < job->failed)) {
         snprintf(job->message, MESSAGE_BYTES, "%s", outcome.problem);
         job->failed = outcome.failed;
@@ -49,24 +68,43 @@ typedef struct {
     pthread_cond_t work, done;
     Job *first, *last; /* Those with samples that no thread has taken. */
     bool closing;
-    int count;
+    int cores;             /* How many threads should be computing. */
+    int count, busy;       /* Those that were started, and those that have taken samples. */
+    double wait_s, work_s; /* Of the latest chunks. */
     pthread_t threads[];
 } Pool;
+
+/* As many as keep the cores busy, by Little's law, and half as many again because their waits do not take turns. */
+static int threads_needed(const Pool *pool) {
+    double waiting = pool->wait_s > 0.2 * pool->work_s ? 1.5 * pool->cores * pool->wait_s / (pool->work_s + 1e-9) + 1 : 0;
+    return MIN(pool->cores + waiting, MOST_THREADS(pool->cores));
+}
 
 static void *serve(void *argument) {
     Pool *pool = argument;
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
         Job *job = pool->first;
-        if (!job) {
+        if (!job || pool->busy >= threads_needed(pool)) {
             pthread_cond_wait(&pool->work, &pool->lock);
             continue;
         }
         int first = job->taken, stop = job->taken = MIN(first + CHUNK, job->count);
         if (stop == job->count) pool->first = job->next;
+        if (++pool->busy < threads_needed(pool) && pool->first) {
+            if (pool->busy < pool->count)
+                pthread_cond_signal(&pool->work);
+            else
+                pool->count += start_thread(&pool->threads[pool->count], serve, pool);
+        }
         pthread_mutex_unlock(&pool->lock);
+        double started = seconds_on(CLOCK_MONOTONIC);
         Outcome outcome = run(job, first, stop);
+        double work_s = seconds_on(CLOCK_MONOTONIC) - started - outcome.times.wait_s;
         pthread_mutex_lock(&pool->lock);
+        pool->busy--;
+        pool->wait_s += (outcome.times.wait_s - pool->wait_s) / 32;
+        pool->work_s += (work_s - pool->work_s) / 32;
         record(job, outcome);
         job->finished += stop - first;
         if (job->finished == job->count) pthread_cond_broadcast(&pool->done);
@@ -88,19 +126,13 @@ EXPORT void close_pool(Pool *pool) {
 EXPORT void free_pool(Pool *pool) { free(pool); }
 
 EXPORT Pool *open_pool(int threads) {
-    Pool *pool = calloc(1, sizeof(Pool) + threads * sizeof(pthread_t));
+    Pool *pool = calloc(1, sizeof(Pool) + MOST_THREADS(threads) * sizeof(pthread_t));
     if (!pool) return NULL;
+    pool->cores = threads;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->work, NULL);
     pthread_cond_init(&pool->done, NULL);
-    /* The threads inherit this mask, so signals such as Ctrl-C go to Python's. */
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGSEGV);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    while (pool->count < threads && !pthread_create(&pool->threads[pool->count], NULL, serve, pool)) pool->count++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    while (pool->count < threads && start_thread(&pool->threads[pool->count], serve, pool)) pool->count++;
     if (pool->count == threads) return pool;
     close_pool(pool);
     free_pool(pool);

@@ -49,21 +49,17 @@ def make_job(
 
     The other three have an entry for each view. The job keeps all this alive.
     """
-    count = len(samples)
+    count, locations = len(samples), spans.table()
     views = [_view(*each, count) for each in zip(outputs, rows, targets, strict=True)]
     job = binding.Job(
-        _address(spans.addresses, (count,), np.int64),
-        _address(spans.lengths, (count,), np.int64),
-        None if spans.slots is None else _address(spans.slots, (count, 2), np.int64),
+        _address(locations, (count, 6), np.int64),
         _address(samples, (count, 4), np.int64),
         (binding.View * len(views))(*views),
         count,
         len(views),
-        spans.files,
-        spans.uncached,
         binding.portable(),
     )
-    job.arrays = spans, samples, tuple(rows), tuple(outputs), tuple(targets)
+    job.arrays = spans, locations, samples, tuple(rows), tuple(outputs), tuple(targets)
     return job
 
 

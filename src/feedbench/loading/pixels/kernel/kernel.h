@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define EXPORT __attribute__((visibility("default")))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -18,6 +19,12 @@
 /* A function that can fail returns one of these: why it did, or NULL. */
 typedef const char *Problem;
 #define NO_MEMORY "out of memory"
+
+static inline double seconds_on(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+}
 
 /* Memory that grows, and is kept for the next sample. */
 typedef struct {
@@ -38,7 +45,8 @@ static inline void *reserve(Buffer *buffer, size_t size) {
 
 /* One thread's working memory. The buffers come first. */
 typedef struct {
-    Buffer file, tiles, decoder, decoded, across, down[3], lanes, narrowed[3], lines;
+    Buffer file, scan, starts, entries, huffman, decoder, decoded, rgb;
+    Buffer across, down[3], lanes, narrowed[3], lines;
     Buffer canvases[2], maps, spare;
     char message[MESSAGE_BYTES];
     int decoded_files;
@@ -80,31 +88,24 @@ typedef struct {
     int64_t format, width, height, orientation; /* The size is the upright one. */
 } Sample;
 
+/* Where a sample lies: a row of Spans.table in spans.py. */
+typedef struct {
+    int64_t address, length, file, uncached;
+    int64_t slot, slot_bytes; /* The capacity is negative where no slot is given. */
+} Location;
+
 /* A run of samples to read, and the arrays to fill from them. */
 typedef struct Job {
-    const int64_t *addresses, *lengths;
-    const int64_t *slots; /* As in spans.py, or NULL. */
+    const Location *locations;
     const Sample *samples;
     const View *views;
-    int count, view_count, files, uncached, portable;
+    int count, view_count, portable;
     /* The kernel writes the rest. */
     int taken, finished, failed;
     double decode_s;
     struct Job *next;
     char message[MESSAGE_BYTES]; /* Why the sample `failed` did, or empty. */
 } Job;
-
-/* jpeg.c. The regions are in the picture's pixels. */
-typedef struct {
-    const uint8_t *content;
-    size_t length;
-    Region covered;
-} Jpeg;
-Problem decode_jpeg(Scratch *, Jpeg, Region wanted, int shrink, bool as_planes, Picture *);
-void close_decoder(Scratch *);
-
-/* tiles.c. Replaces a tiled file with a smaller one of the tiles under `wanted`, and leaves any other as it is. */
-Problem cut_tiles(Scratch *, Jpeg *, Region wanted);
 
 /* views.c. What a sample's views need of a picture that is stored with this size and orientation. */
 typedef struct {
@@ -115,7 +116,10 @@ typedef struct {
 Problem plan_views(const Job *, int number, int width, int height, int orientation, Needs *);
 Problem draw_views(Scratch *, const Job *, int number, const Picture *);
 
-/* samples.c. Fills one sample's place in every view, and adds the time that decoding took. */
-Problem render(Scratch *, const Job *, int number, double *decode_s);
+/* samples.c. Fills one sample's place in every view, and adds to the times. */
+typedef struct {
+    double decode_s, wait_s; /* The second is the time spent asleep, for a file. */
+} Times;
+Problem render(Scratch *, const Job *, int number, Times *);
 
 #endif

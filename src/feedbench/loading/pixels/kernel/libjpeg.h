@@ -88,6 +88,7 @@ typedef struct {
     X(int, start_decompress, (void *))                          \
     X(unsigned, read_scanlines, (void *, uint8_t **, unsigned)) \
     X(unsigned, read_raw_data, (void *, uint8_t ***, unsigned)) \
+    X(int, finish_decompress, (void *))                         \
     X(void *, read_coefficients, (void *))                      \
     X(void, copy_critical_parameters, (void *, void *))         \
     X(void, write_coefficients, (void *, void *))               \

@@ -3,10 +3,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "kernel.h"
+#include "decoder.h"
 
 /* One call of madvise fetches no more than the disk's read-ahead size. */
 #define FETCH_BYTES (1 << 17)
@@ -32,9 +31,25 @@ static void fetch(uintptr_t start, uintptr_t stop) {
         madvise((void *)at, MIN(FETCH_BYTES, stop - at), MADV_WILLNEED);
 }
 
-static Problem decode_needed(Scratch *scratch, Jpeg jpeg, bool tiled, Needs needs, Picture *out) {
-    Problem problem = tiled ? cut_tiles(scratch, &jpeg, needs.wanted) : NULL;
-    return problem ? problem : decode_jpeg(scratch, jpeg, needs.wanted, needs.shrink, needs.as_planes, out);
+static Problem decode_needed(Scratch *scratch, const Job *job, int number, const Sample *stored, Bytes file, Picture *out) {
+    const Location *location = &job->locations[number];
+    Needs needs;
+    Problem problem = plan_views(job, number, stored->width, stored->height, stored->orientation, &needs);
+    if (problem) return problem;
+    Request request = {
+        .content = file.at,
+        .length = file.length,
+        .width = stored->width,
+        .height = stored->height,
+        .wanted = needs.wanted,
+        .shrink = needs.shrink,
+        .as_planes = needs.as_planes,
+        .portable = job->portable,
+        .thorough = location->slot_bytes >= 0,
+        .slot = (uint8_t *)(uintptr_t)location->slot,
+        .slot_bytes = MAX(location->slot_bytes, 0),
+    };
+    return decode_jpeg(scratch, &request, out);
 }
 
 /* Raw samples are the tail of their file, which some stores keep without its header. */
@@ -51,39 +66,32 @@ static Problem find_planes(const uint8_t *content, size_t length, const Sample *
     return NULL;
 }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + 1e-9 * time.tv_nsec;
-}
-
-Problem render(Scratch *scratch, const Job *job, int number, double *decode_s) {
+Problem render(Scratch *scratch, const Job *job, int number, Times *times) {
+    const Location *location = &job->locations[number];
     Sample stored = job->samples[number], *sample = &stored;
     if (stored.orientation >= 5) stored = (Sample){stored.format, stored.height, stored.width, stored.orientation};
     if (stored.orientation < 0 || stored.orientation > 8) return "the catalogue gives it an impossible orientation";
     bool jpeg = sample->format == JPEG || sample->format == TILED;
-    bool possible = MAX(sample->width, sample->height) <= (jpeg ? 65535 : 1 << 28) && job->lengths[number] >= 0;
+    bool possible = MAX(sample->width, sample->height) <= (jpeg ? 65535 : 1 << 28) && location->length >= 0;
     if (!possible || MIN(sample->width, sample->height) < 1) return "the catalogue gives it an impossible size";
 
-    const uint8_t *content = (const uint8_t *)(uintptr_t)job->addresses[number];
-    size_t length = job->lengths[number];
+    Bytes content = {(const uint8_t *)(uintptr_t)location->address, location->length};
     Problem problem = NULL;
-    if (job->files) {
-        if ((problem = read_file(scratch, (const char *)content, &length))) return problem;
-        content = scratch->file.bytes;
-    } else if (job->uncached) {
-        fetch((uintptr_t)content, (uintptr_t)content + length);
+    if (location->file) {
+        double asleep = seconds_on(CLOCK_MONOTONIC) - seconds_on(CLOCK_THREAD_CPUTIME_ID);
+        if ((problem = read_file(scratch, (const char *)content.at, &content.length))) return problem;
+        times->wait_s += seconds_on(CLOCK_MONOTONIC) - seconds_on(CLOCK_THREAD_CPUTIME_ID) - asleep;
+        content.at = scratch->file.bytes;
+    } else if (location->uncached) {
+        fetch(location->address, location->address + location->length);
     }
     Picture picture;
     if (jpeg) {
-        double started = now();
-        Jpeg whole = {content, length, {0, 0, sample->width, sample->height}};
-        Needs needs;
-        problem = plan_views(job, number, sample->width, sample->height, sample->orientation, &needs);
-        if (!problem) problem = decode_needed(scratch, whole, sample->format == TILED, needs, &picture);
-        *decode_s += now() - started;
+        double started = seconds_on(CLOCK_MONOTONIC);
+        problem = decode_needed(scratch, job, number, sample, content, &picture);
+        times->decode_s += seconds_on(CLOCK_MONOTONIC) - started;
     } else {
-        problem = find_planes(content, length, sample, &picture);
+        problem = find_planes(content.at, content.length, sample, &picture);
     }
     picture.width = sample->width;
     picture.height = sample->height;
