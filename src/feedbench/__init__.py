@@ -8,14 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedbench.loading.export_dataset import open_dataset
+    from feedbench.loading.dataset import open_dataset
     from feedbench.loading.opening import open_loader
     from feedbench.loading.watching import Recorder, watch
 
 __all__ = ["Recorder", "open_dataset", "open_loader", "watch"]
 
 _HOMES = {
-    "open_dataset": "feedbench.loading.export_dataset",
+    "open_dataset": "feedbench.loading.dataset",
     "open_loader": "feedbench.loading.opening",
     "Recorder": "feedbench.loading.watching",
     "watch": "feedbench.loading.watching",

@@ -1,20 +1,20 @@
 """Ranks, padding, weights and resuming."""
 
 import json
-import os
 import pickle
 import random
+import shutil
 from collections import Counter
 from itertools import islice
 
 import pytest
 import torch
 from conversions import engines_of
-from exports import COUNT, KEPT, boxes_of, index_in, label_of
+from exports import COUNT, KEPT, boxes_of, export, index_in, label_of, make_marked
+from PIL import Image
 
 import feedbench
 from feedbench.errors import UserError
-from feedbench.loading import ranks
 
 STORES = ("folder", "hdf5_packed", "lmdb", "hdf5", "pytables", "parquet", "webdataset", "ffcv")
 READERS = [
@@ -24,7 +24,9 @@ FIELDS = ["index", "path", "padding", *KEPT]
 
 
 def opened(folder, **options):
-    return feedbench.open_loader(folder, **{"size": 8, "batch_size": 4, "workers": 1, "fields": FIELDS, **options})
+    return feedbench.open_loader(
+        folder, **{"size": 8, "batch_size": 4, "workers": 1, "seed": 0, "fields": FIELDS, **options}
+    )
 
 
 def real_samples(batches):
@@ -63,7 +65,8 @@ def test_every_sample_arrives_once_however_an_epoch_is_divided_and_interrupted(m
                 if state:
                     loader.load_state_dict(state)
                 loader.set_epoch(5)
-                seen += real_samples(islice(loader, taken))
+                batches = iter(loader)
+                seen += real_samples(islice(batches, taken))
                 states.append(json.loads(json.dumps(loader.state_dict())))
                 loader.close()
             state = states[0]
@@ -106,7 +109,7 @@ def test_resuming_decodes_no_skipped_sample(marked, store):
 
 def test_a_state_is_refused_within_an_epoch_of_another_order(marked):
     loader, other = opened(marked()), opened(marked(), seed=1)
-    next(iter(loader))
+    list(islice(loader, 2))
     with pytest.raises(UserError, match="seed was 0, and is 1"):
         other.load_state_dict(loader.state_dict())
     with pytest.raises(UserError, match="not the state_dict"):
@@ -142,33 +145,16 @@ def test_the_rank_is_settled_when_iteration_starts(marked, monkeypatch):
     assert loader.dataset.indices[list(loader.sampler)].tolist() == [each for batch in order(loader) for each in batch]
 
 
-def test_a_launched_rank_without_a_process_group_is_warned(marked, monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(UserWarning, match="gets the whole dataset"):
-        next(iter(opened(marked())))
-
-
-@pytest.mark.parametrize(
-    ("environment", "world_size", "own", "expected"),
-    [
-        ({"LOCAL_WORLD_SIZE": "8"}, 16, 128, 16),
-        ({"LOCAL_WORLD_SIZE": "8"}, 8, 16, 16),
-        ({"LOCAL_WORLD_SIZE": "8"}, 8, 64, 16),
-        ({}, 8, 128, 16),
-        ({"SLURM_TASKS_PER_NODE": "8(x2),4", "SLURM_NTASKS": "20", "SLURM_NODEID": "1"}, 20, 128, 16),
-        ({"SLURM_TASKS_PER_NODE": "8(x2),4", "SLURM_NTASKS": "20", "SLURM_NODEID": "2"}, 20, 128, 32),
-        ({"SLURM_TASKS_PER_NODE": "1(x2)", "SLURM_NTASKS": "2", "SLURM_NNODES": "2"}, 16, 128, 16),
-        ({"SLURM_TASKS_PER_NODE": "8", "SLURM_CPUS_ON_NODE": "32"}, 8, 32, 4),
-        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "8"}, 32, 16, 16),
-    ],
-)
-def test_ranks_divide_128_cores_under_any_launcher(marked, monkeypatch, environment, world_size, own, expected):
-    folder = marked()
-    monkeypatch.setattr(os, "environ", environment)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(128 if process else own))
-    monkeypatch.setattr(ranks, "usable_cores", lambda: own)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    assert opened(folder, workers=None, rank=0, world_size=world_size).workers == expected
+def test_a_state_of_another_dataset_of_the_same_length_is_refused(marked, tmp_path):
+    table = make_marked(tmp_path / "images")
+    Image.new("RGB", (60, 60)).save(tmp_path / "images/é3.png")
+    loader, other = opened(marked()), opened(export(tmp_path / "work", table), fields=None)
+    list(islice(loader, 2))
+    with pytest.raises(UserError, match="the dataset's checksum was"):
+        other.load_state_dict(loader.state_dict())
+    copy = opened(shutil.copytree(marked(), tmp_path / "copy"))
+    copy.load_state_dict(loader.state_dict())
+    assert len(real_samples(copy)) == COUNT - 8
 
 
 def test_balanced_weights_draw_the_classes_equally_and_each_draw_gets_its_own_crop(marked):

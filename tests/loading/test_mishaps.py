@@ -1,5 +1,6 @@
 """Damage, interrupts and limits end in a message, never in wrong or missing batches."""
 
+import ctypes
 import os
 import shutil
 import signal
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from exports import COUNT, export, index_in, make_marked
 
 import feedbench
@@ -132,3 +134,72 @@ def test_close_in_mid_epoch_ends_the_workers_and_loses_no_sample(marked, store):
     loader.close()
     assert workers() <= before
     assert seen([*first, *batches]) == list(range(COUNT))
+
+
+@pytest.mark.parametrize(("engine", "count"), [("threads", 2), ("torch", 0), ("torch", 1)])
+def test_a_forked_child_goes_on_with_an_epoch_and_leaves_its_parent_whole(marked, engine, count):
+    loader = opened(marked(), engine=engine, workers=count, transform=torch.clone, batch_size=2)
+    batches = iter(loader)
+    first = list(islice(batches, 2))
+    if not (child := os.fork()):
+        signal.alarm(100)
+        try:
+            os._exit(seen([*first, *batches]) + seen(loader) != list(range(COUNT)) * 2)
+        finally:
+            os._exit(1)
+    assert (os.waitpid(child, 0)[1], seen([*first, *batches])) == (0, list(range(COUNT)))
+
+
+@pytest.mark.parametrize("store", ["hdf5_packed", "webdataset"])
+def test_a_batch_larger_than_the_dataset_takes_only_the_datasets_memory(marked, store):
+    ((images, _),) = opened(marked(store), size=40, batch_size=10**9)
+    assert images.untyped_storage().nbytes() == COUNT * 40 * 40 * 3
+
+
+@pytest.mark.parametrize(("store", "engine"), [("hdf5_packed", "threads"), ("webdataset", "torch")])
+def test_pinned_memory_is_not_used_again_while_a_copy_may_still_read_it(marked, monkeypatch, store, engine):
+    """As torch's own pool does, the stand-in keeps each block until the queued copies have run, here at the end."""
+    blocks, folder = [], marked(store)
+
+    def pinning(make):
+        def made(*arguments, pin_memory=False, **options):
+            tensor = make(*arguments, **options)
+            blocks.extend([tensor.untyped_storage()] * pin_memory)
+            return tensor
+
+        return made
+
+    def pinned(tensor):
+        return tensor.data_ptr() in [block.data_ptr() for block in blocks]
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.Tensor, "is_pinned", pinned)
+    for name in ("empty", "empty_like"):
+        monkeypatch.setattr(torch, name, pinning(getattr(torch, name)))
+    queued = [
+        (tensor.data_ptr(), tensor.nbytes, ctypes.string_at(tensor.data_ptr(), tensor.nbytes))
+        for batch in opened(folder, engine=engine, workers=0, pin_memory=True, batch_size=1)
+        for tensor in batch
+        if pinned(tensor)
+    ]
+    assert [ctypes.string_at(address, size) == content for address, size, content in queued] == [True] * 2 * COUNT
+
+
+def test_what_would_be_ignored_cannot_be_assigned(marked):
+    loader, dataset = opened(marked()), feedbench.open_dataset(marked())
+    for target, name in [(loader, "size"), (loader, "batch_size"), (loader.dataset, "transform"), (dataset, "samples")]:
+        with pytest.raises(AttributeError, match=f"setting {name} would not change"):
+            setattr(target, name, None)
+    for change in (dataset.samples.pop, lambda: dataset.targets.__setitem__(0, 1)):
+        with pytest.raises(TypeError, match="would not change"):
+            change()
+    dataset.transform = lambda image: image.mode
+    assert dataset[0][0] == "RGB"
+
+
+def test_an_export_whose_only_split_is_val_is_not_augmented(tmp_path):
+    (tmp_path / "images/val").mkdir(parents=True)
+    make_marked(tmp_path / "images/val/a").unlink()
+    folder = export(tmp_path / "work", tmp_path / "images")
+    (ours,), (plain,) = (opened(folder, batch_size=COUNT, **each) for each in ({}, {"pipeline": "eval"}))
+    assert torch.equal(ours[0], plain[0])

@@ -25,7 +25,9 @@ BOTH = [("hdf5_packed", "threads"), ("webdataset", "torch")]
 
 
 def first_batch(folder, **options):
-    return next(iter(feedbench.open_loader(folder, **{"size": 16, "batch_size": COUNT, "workers": 0, **options})))
+    return next(
+        iter(feedbench.open_loader(folder, **{"size": 16, "batch_size": COUNT, "workers": 0, "seed": 0, **options}))
+    )
 
 
 def assert_on_object(image, crop, index):
@@ -87,7 +89,9 @@ def test_batches_arrive_on_the_device(marked, device):
             first_batch(marked(), device=device)
         return
     options = {"views": [{}, {"size": 8}], "fields": ["crop", "path"], "dtype": torch.float16, "batch_size": 4}
-    there, here = (list(feedbench.open_loader(marked(), size=16, device=each, **options)) for each in (device, None))
+    there, here = (
+        list(feedbench.open_loader(marked(), size=16, seed=0, device=each, **options)) for each in (device, None)
+    )
     for (images, labels, fields), expected in zip(there, here, strict=True):
         assert {each.device.type for each in (*images, labels, *fields["crop"])} == {device}
         assert (images[1].dtype, fields["path"]) == (torch.float16, expected[2]["path"])

@@ -1,5 +1,6 @@
 """What `open_loader` starts from: the settings that were measured, as the export's loader.json has them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from feedbench.loading.engines.settings import Settings
 from feedbench.loading.ranks import own_cores
 
 
-def default_workers(recommended: dict[str, Any], world_size: int) -> int:
+def default_workers(recommended: Mapping[str, Any], world_size: int) -> int:
     """The recommended workers per core, for this rank's share of this machine's cores."""
     cores = own_cores(world_size)
     if "workers" not in recommended:

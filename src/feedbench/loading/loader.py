@@ -1,89 +1,74 @@
 """What `open_loader` returns."""
 
-import os
-import warnings
+import json
 import zlib
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from feedbench.errors import UserError
 from feedbench.loading.arguments import whole
-from feedbench.loading.defaults import default_workers
-from feedbench.loading.devices import Delivery
-from feedbench.loading.engines.guarding import intact
+from feedbench.loading.dataset import PictureDataset, read_only
 from feedbench.loading.engines.order import Progress, Share, shuffle_quality_of
-from feedbench.loading.engines.protocol import Batch, OrderedEngine, Settings
-from feedbench.loading.export_dataset import ExportDataset
-from feedbench.loading.fields import Fields
-from feedbench.loading.position import Passage, Position
-from feedbench.loading.ranks import in_process_group, settle_rank
-from feedbench.loading.samples.protocol import Samples
+from feedbench.loading.engines.protocol import OrderedEngine
+from feedbench.loading.feed import Feed, Items
+from feedbench.loading.position import Cursor, Position, differences
+from feedbench.loading.ranks import first_told, launched_rank, refuse_unknown_ranks, settle_rank
 
-_Items = Generator[tuple[Any, ...], None, None]
-
-
-@dataclass(frozen=True)
-class Job:
-    engine: str
-    settings: Settings
-    workers: int | None
-    rank: int | None
-    world_size: int | None
-    """These three replace those of `settings`. None is settled when it is needed, by the process group."""
-    recommended: dict[str, Any]
-    as_list: bool
-    """A batch's images are a list with a tensor for each view."""
-    make: Callable[[str, Samples, Settings, bool], OrderedEngine]
+_SPENT = defaultdict[tuple[str, int, int], set[int]](set)
+"""The shuffled epochs that this process has delivered, by the samples, the rank and the number of ranks."""
 
 
 class Loader:
     """Yields `(images, labels)`, and with `fields` also a dict. Images are (batch, 3, height, width), channels last."""
 
-    def __init__(self, samples: Samples, job: Job, fields: Fields | None, delivery: Delivery | None) -> None:
-        self._samples, self._job, self._fields, self._delivery = samples, job, fields, delivery
-        self._position = Position()
-        self._running: WeakSet[_Items] = WeakSet()
-        self._made: tuple[tuple[int, int, int], OrderedEngine] | None = None
-        self.classes = samples.classes
-        """The class names, by label."""
-        self.batch_size, self.drop_last = job.settings.batch_size, job.settings.drop_last
+    def __init__(self, feed: Feed, rank: int | None, world_size: int | None, seeded: bool, name: str) -> None:
+        """What is None is settled when it is needed. The same loader has the same `name` on all ranks."""
+        self._feed, self._samples, self._rank, self._world_size = feed, feed.samples, rank, world_size
+        self._seeded, self._name, self._position, self._finished = seeded, name, Position(), 0
         # Making an engine now refuses what it cannot do. Half of a rank may still be waiting for its process group.
-        waits = (job.rank is None) != (job.world_size is None) and not in_process_group()
-        self._engine_for(*((0, 1) if waits else settle_rank(job.rank, job.world_size)))
+        waits = (rank is None) != (world_size is None) and launched_rank()[1] == 1
+        self._engine_for(*((0, 1) if waits else settle_rank(rank, world_size)))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"setting {name} would not change the batches; open the loader again with it")
+        super().__setattr__(name, value)
 
     def _engine_for(self, rank: int, world_size: int) -> OrderedEngine:
-        job, key = self._job, (os.getpid(), rank, world_size)
-        if self._made is None or self._made[0] != key:
-            if self.drop_last and len(self._samples) < world_size * self.batch_size:
-                raise UserError(
-                    f"{self._samples.source}: drop_last leaves no batch, since {len(self._samples):,} samples do not "
-                    f"fill {world_size} x {self.batch_size}; lower batch_size, or leave drop_last out."
-                )
-            workers = default_workers(job.recommended, world_size) if job.workers is None else job.workers
-            settings = replace(job.settings, workers=workers, rank=rank, world_size=world_size)
-            crops = bool(self._fields and "crop" in self._fields.names)
-            self._made = key, job.make(job.engine, self._samples, settings, crops)
-        return self._made[1]
+        if self.drop_last and len(self._samples) < world_size * self.batch_size:
+            raise UserError(
+                f"{self._samples.source}: drop_last leaves no batch, since {len(self._samples):,} samples do not "
+                f"fill {world_size} x {self.batch_size}; lower batch_size, or leave drop_last out."
+            )
+        return self._feed.engine(rank, world_size)
 
     @property
     def _engine(self) -> OrderedEngine:
-        return self._engine_for(*settle_rank(self._job.rank, self._job.world_size))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_made": None, "_running": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _running=WeakSet())
+        return self._engine_for(*settle_rank(self._rank, self._world_size))
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
         return len(self._engine)
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, by label."""
+        return self._samples.classes
+
+    @property
+    def batch_size(self) -> int:
+        return self._feed.settings.batch_size
+
+    @property
+    def drop_last(self) -> bool:
+        return self._feed.settings.drop_last
 
     @property
     def workers(self) -> int:
@@ -91,7 +76,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next iteration delivers or resumes."""
+        """The first epoch that is not finished, at which a loop should start."""
         return self._position.epoch
 
     @property
@@ -99,15 +84,16 @@ class Loader:
         """The manifest index of each of this rank's samples: as delivered if unshuffled, and else in stored order."""
         engine = self._engine
         if engine.settings.world_size == 1:
-            return self._samples.indices
-        draws = engine.ordering.share(engine.settings, self._position.current_epoch).draws % engine.count
+            return read_only(self._samples.indices)
+        draws = self._current_share(engine).draws % engine.count
         own: np.ndarray = self._samples.indices[np.sort(draws) if engine.settings.shuffle else draws]
         return own
 
     @property
     def shuffle_quality(self) -> float:
         """Of the current epoch, from 0 for no shuffle to 1 for a uniform one."""
-        return shuffle_quality_of(self._engine.ordering, self._engine.settings, self._position.current_epoch)
+        engine = self._engine
+        return shuffle_quality_of(engine.ordering, engine.settings, self._current_share(engine).epoch)
 
     @property
     def fetched_bytes(self) -> int:
@@ -115,22 +101,23 @@ class Loader:
         return self._samples.fetched_bytes
 
     @cached_property
-    def dataset(self) -> ExportDataset:
-        """The whole split, as `open_dataset` gives it. `weights` follow its order."""
-        return ExportDataset(self._samples)
+    def dataset(self) -> PictureDataset:
+        """All the samples, as `open_dataset` gives them. `weights` follow its order."""
+        return PictureDataset(self._samples, of_loader=True)
 
     @property
     def sampler(self) -> "Sampler":
         return Sampler(self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the order and the crops. Until this is first called, each iteration takes the next epoch."""
-        self._position.set_epoch(whole("epoch", epoch, 0))
+        """Chooses the order and the crops of the next iteration. Without it, each iteration takes the next epoch."""
+        self._position = self._position.at_epoch(whole("epoch", epoch, 0))
 
     def _order(self) -> dict[str, Any]:
-        engine, weights = self._engine, self._job.settings.weights
+        engine, weights = self._engine, self._feed.settings.weights
         return {
             "samples": f"{len(self._samples)} (checksum {zlib.crc32(self._samples.indices.data):08x})",
+            "the dataset's checksum": self._samples.fingerprint,
             "order": engine.ordering.name(engine.settings),
             "weights": None if weights is None else f"given (checksum {zlib.crc32(weights.astype('f4').data):08x})",
             **{name: getattr(engine.settings, name) for name in ("seed", "drop_last", "pad")},
@@ -142,68 +129,99 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next iteration goes on with the first batch that had not been delivered."""
-        self._position.load(state, self._order())
+        self._position, self._seeded = Position.of_state(state, self._order()), True
 
-    def _items(self, engine: OrderedEngine, share: Share) -> _Items:
-        """Views are tuples here, which `Delivery` looks into."""
-
-        def item_of(batch: Batch) -> tuple[Any, ...]:
-            images, labels, _, other_views, places, boxes = batch
-            item = (images, *other_views) if self._job.as_list else images, labels
-            if self._fields is None or places is None:
-                return item
-            own = boxes if boxes is None or self._job.as_list else boxes[:, 0]
-            return *item, self._fields.of(share.draws[places] % engine.count, places >= share.real, own)
-
-        return intact(engine, self._samples, share, item_of)
-
-    def _as_delivered(self, item: tuple[Any, ...]) -> tuple[Any, ...]:
-        if not self._job.as_list:
-            return item
-        if self._fields and "crop" in item[2]:
-            item[2]["crop"] = list(item[2]["crop"])
-        return list(item[0]), *item[1:]
-
-    def _start(self) -> tuple[OrderedEngine, Passage]:
-        engine, job = self._engine, self._job
+    def _spent(self, engine: OrderedEngine) -> set[int]:
         settings = engine.settings
-        if job.world_size is None and not in_process_group() and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            warnings.warn(
-                "WORLD_SIZE is set, but there is no process group, so this rank gets the whole dataset; call "
-                "init_process_group before iterating, or give rank and world_size",
-                stacklevel=3,
-            )
-        if self._samples.check(settings.rank, settings.world_size):
-            self.close()
-        return engine, self._position.begin()
+        return _SPENT[self._samples.fingerprint, settings.rank, settings.world_size] if settings.shuffle else set()
+
+    def _upcoming(self, engine: OrderedEngine) -> Cursor:
+        # Looks differ by their batch, and once they have shown all, or where the order is fixed, by their crops.
+        further = self._position.looks // (max(1, len(engine)) if engine.settings.shuffle else 1)
+        return self._position.upcoming(() if self._seeded else self._spent(engine), further)
+
+    def _current_share(self, engine: OrderedEngine) -> Share:
+        cursor = self._position.under_way or self._upcoming(engine)
+        return engine.ordering.share(engine.settings, cursor.drawn_as)
+
+    def _in_step(self, engine: OrderedEngine, cursor: Cursor) -> OrderedEngine:
+        """Where workers shape the order, all ranks run as many as the first did, so that one state tells of all."""
+        settings, ordering, last = engine.settings, engine.ordering, cursor.progress[-1:]
+        if settings.world_size == 1:
+            return engine
+        lanes = first_told(f"{self._name}/{settings.world_size}/lanes", ordering.lanes(settings))
+        if cursor.batches and last[0][:2] == (settings.world_size, settings.batch_size):
+            lanes = last[0].lanes
+        if ordering.lanes(settings) != lanes == ordering.lanes(replace(settings, workers=lanes)):
+            return self._feed.engine(settings.rank, settings.world_size, lanes)
+        return engine
+
+    def _refuse_disagreement(self, engine: OrderedEngine, topic: str, ours: dict[str, Any], cure: str) -> None:
+        if (settings := engine.settings).world_size > 1:
+            theirs = first_told(f"{self._name}/{settings.world_size}/{topic}", ours)
+            if told := differences(theirs, json.loads(json.dumps(ours)), "{} is {} on another rank, and {} here"):
+                raise UserError(f"the ranks disagree on the order, and so would lose samples: {told}. {cure}")
+
+    def _check_ranks(self, engine: OrderedEngine) -> None:
+        settings = engine.settings
+        order = self._order()
+        order |= {"seed": settings.shuffle and settings.seed, "batch_size": self.drop_last and self.batch_size}
+        cure = "Open the loader alike on all ranks, with one seed; each then gets other samples and crops by itself."
+        self._refuse_disagreement(engine, "order", order, cure)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         # As a generator, this waits for the first batch to be asked for. Lightning calls set_epoch after iter().
-        engine, passage = self._start()
-        if passage.finished:
-            return
-        settings = engine.settings
-        passage.divide(Progress(settings.world_size, self.batch_size, engine.ordering.lanes(settings), 0))
-        while not passage.finished:
-            share = engine.ordering.share(settings, passage.epoch, progress=passage.progress)
-            with closing(self._items(engine, share)) as made:
-                items = self._delivery(made) if self._delivery else made
-                self._running |= {made, items}
-                with closing(items):
+        if get_worker_info():
+            raise UserError(
+                "this loader has workers of its own, and in a DataLoader's it would deliver each sample once per "
+                "worker; iterate over it directly, or give the DataLoader feedbench.open_dataset(path)."
+            )
+        position, engine = self._position, self._engine
+        if self._samples.check(engine.settings.rank, engine.settings.world_size):
+            self.close()
+        cursor = self._upcoming(engine)
+        position.begin(cursor)
+        try:
+            if not cursor.finished:
+                engine = self._in_step(engine, cursor)
+                self._check_ranks(engine)
+                with closing(self._pass(engine, cursor, position.looks)) as items:
                     for item in items:
-                        passage.count_batch(share.longest)
-                        yield self._as_delivered(item)
-            # After a close() in mid-epoch, the loop starts the workers again.
-            passage.finished |= made in self._running
+                        yield item
+                        if cursor.is_look and self._world_size is None:
+                            refuse_unknown_ranks()
+                        position.move(cursor)
+            cursor.finished = True
+            position.move(cursor)
+        finally:
+            position.end(cursor)
+            if not cursor.is_look:
+                self._spent(engine).add(cursor.drawn_as)
+        self._finished += 1
+        if engine.settings.shuffle and not cursor.asked:
+            cure = "One rank has iterated over the loader alone; call loader.set_epoch(epoch) before each epoch."
+            self._refuse_disagreement(engine, f"epoch/{self._finished}", {"the epoch": cursor.drawn_as}, cure)
+
+    def _pass(self, engine: OrderedEngine, cursor: Cursor, looks: int) -> Items:
+        """After looks, it starts with a batch that they have not shown, and then delivers all the others."""
+        settings = engine.settings
+        cursor.divide(Progress(settings.world_size, settings.batch_size, engine.ordering.lanes(settings), 0))
+        share = engine.ordering.share(settings, cursor.drawn_as, progress=cursor.progress)
+        left, shown = -(-len(share.draws) // settings.batch_size) - share.skip, None
+        if settings.shuffle and left > 0 and looks % left:
+            shown = share.skip + looks % left
+            with closing(self._feed.deliver(engine, replace(share, skip=shown))) as items:
+                first = next(items)
+            yield first
+        with closing(self._feed.deliver(engine, share)) as items:
+            for number, item in enumerate(items, share.skip):
+                if number != shown:
+                    cursor.reach(number + 1 + (number + 1 == shown), share.longest)
+                    yield item
 
     def close(self) -> None:
         """Ends the workers and closes the files, as dropping the loader also does. It can be iterated again."""
-        for items in list(self._running):
-            with suppress(ValueError):  # It is running in another thread.
-                items.close()
-        self._running.clear()
-        if self._made:
-            self._made[1].stop()
+        self._feed.close()
 
 
 class Sampler:
@@ -221,8 +239,8 @@ class Sampler:
         return engine.settings.share(engine.count)
 
     def __iter__(self) -> Iterator[int]:
-        """This rank's places in `dataset`, as the current epoch delivers them."""
+        """This rank's places in `dataset`, in the order of the current epoch."""
         engine = self._loader._engine
-        share = engine.ordering.share(engine.settings, self._loader._position.current_epoch)
+        share = self._loader._current_share(engine)
         for places in engine.ordering.waiting(engine.settings, share):
             yield from (share.draws[places] % engine.count).tolist()

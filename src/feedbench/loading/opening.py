@@ -1,7 +1,9 @@
 """`feedbench.open_loader`: trains from an export through the engines that were measured."""
 
 import os
+import sys
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,12 +15,22 @@ from feedbench.loading.arguments import chances, checked_views, normalising, who
 from feedbench.loading.defaults import default_engine
 from feedbench.loading.devices import Delivery, can_pin
 from feedbench.loading.engines import ENGINES, engine_kind
-from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.settings import Settings, Transform
+from feedbench.loading.feed import Feed
 from feedbench.loading.fields import Fields
-from feedbench.loading.loader import Job, Loader
+from feedbench.loading.folders.splits import SPLITS
+from feedbench.loading.loader import Loader
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.sources import open_samples
+
+_OPENED = Counter[str]()
+
+
+def _name_among_ranks(source: str) -> str:
+    """Ranks know the same loader by the line that opens it, even if one of them opens other loaders too."""
+    caller = sys._getframe(2)
+    _OPENED[line := f"{source}/{caller.f_code.co_name}:{caller.f_lineno}"] += 1
+    return f"{line}/{_OPENED[line]}"
 
 
 def _warn_of_enlarging(split: ExportSamples, settings: Settings) -> None:
@@ -41,7 +53,7 @@ def open_loader(
     pipeline: str | None = None,
     transform: Transform | str | None = None,
     shuffle: bool | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     drop_last: bool = False,
     rank: int | None = None,
     world_size: int | None = None,
@@ -68,7 +80,8 @@ def open_loader(
 ) -> Loader:
     """Opens an export. What is left out follows the recommendation."""
     opened = open_samples(path, split, checksums, cache_dir, cache_size, storage_options)
-    stored, recommended, for_training = opened.samples, opened.recommended, opened.split == opened.splits[0]
+    stored, recommended = opened.samples, opened.recommended
+    for_training = opened.split == opened.splits[0] and opened.split.lower() not in SPLITS[1:]
 
     if views is None:
         views = recommended.get("views", []) if for_training and pipeline is None else []
@@ -86,7 +99,7 @@ def open_loader(
         workers=0,
         views=checked_views({**shared, "pipeline": pipeline, "transform": transform}, views),
         shuffle=(weights is not None or (for_training and pipeline != "eval")) if shuffle is None else bool(shuffle),
-        seed=whole("seed", seed, 0),
+        seed=0 if seed is None else whole("seed", seed, 0),
         drop_last=bool(drop_last),
         pad=bool(pad),
         start_method=recommended.get("start_method"),
@@ -100,6 +113,9 @@ def open_loader(
     engine = engine or default_engine(
         stored.description.store, recommended, settings, bool(wanted and "crop" in wanted.names)
     )
+    place = (
+        torch.device("cuda") if device is None and engine_kind(engine).on_gpu and torch.cuda.is_available() else place
+    )
     # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
     by_engine, pin = place.type == "cpu" and engine_kind(engine).renders, bool(pin_memory) and can_pin()
     settings = replace(
@@ -108,19 +124,14 @@ def open_loader(
         normalising=values if by_engine else None,
         pinned=pin or place.type == "cuda",
     )
-    job = Job(
-        engine=engine,
-        settings=settings,
-        workers=None if workers is None else whole("workers", workers, 0),
-        rank=None if rank is None else whole("rank", rank, 0),
-        world_size=None if world_size is None else whole("world_size", world_size, 1),
-        recommended=recommended,
-        as_list=bool(views),
-        make=make_engine,
-    )
     pin = pin and place.type == "cpu"
-    direct = place.type == "cpu" and not pin and (by_engine or values is None)
+    direct = place.type == "cpu" and not pin and (by_engine or values is None) and not engine_kind(engine).on_gpu
     delivery = None if direct else Delivery(place, None if by_engine else values, pin)
-    loader = Loader(stored, job, wanted, delivery)
+    workers, rank, world_size = (
+        None if value is None else whole(name, value, least)
+        for name, value, least in (("workers", workers, 0), ("rank", rank, 0), ("world_size", world_size, 1))
+    )
+    feed = Feed(stored, engine, settings, workers, recommended, bool(views), wanted, delivery)
+    loader = Loader(feed, rank, world_size, seed is not None, _name_among_ranks(f"{stored.source}/{opened.split}"))
     _warn_of_enlarging(stored, settings)
     return loader

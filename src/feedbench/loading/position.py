@@ -1,93 +1,146 @@
-"""Where a loader is in its epochs, and the state from which another can go on."""
+"""Where a loader is in its epochs, and the state from which another can go on.
+
+An iteration that is dropped after its first batch, as by `next(iter(loader))`, is a look. It moves nothing.
+"""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from feedbench.errors import UserError, one_line
 from feedbench.loading.engines.order import Progress
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 
 
-@dataclass
-class Passage:
-    """How far one pass through an epoch has come. It is the same on all ranks."""
+@dataclass(eq=False)
+class Cursor:
+    """How far one iteration has come. It is the same on all ranks."""
 
     epoch: int
-    progress: list[Progress] = field(default_factory=list)
+    drawn_as: int
+    """The epoch whose order and crops it has. That is a later one where its own would be a repetition."""
+    asked: bool = False
+    """`set_epoch` or a loaded state names it, so no other may take its place."""
+    progress: tuple[Progress, ...] = ()
     finished: bool = False
+    is_look: bool = True
+    """No second batch has been asked for yet."""
+
+    @property
+    def batches(self) -> int:
+        return self.progress[-1].batches if self.progress else 0
 
     def divide(self, way: Progress) -> None:
         """Goes on counting if the epoch is divided as before."""
         if not self.progress or self.progress[-1]._replace(batches=0) != way:
-            self.progress = [*(each for each in self.progress if each.batches), way]
+            self.progress = (*(each for each in self.progress if each.batches), way)
 
-    def count_batch(self, longest: int) -> None:
+    def reach(self, batches: int, longest: int) -> None:
         """`longest` is the most batches that any rank has."""
-        last = self.progress[-1]
-        self.progress[-1] = last._replace(batches=last.batches + 1)
-        self.finished = last.batches + 1 >= longest
+        self.progress = (*self.progress[:-1], self.progress[-1]._replace(batches=batches))
+        self.finished = batches >= longest
 
 
 class Position:
-    def __init__(self) -> None:
-        self.passage = Passage(0)
-        self._begun = False
-        """An iteration has taken the passage, so the next needs another."""
-        self._advance = True
-        self._chosen = False
-        """`set_epoch` was called after the state was loaded."""
+    """`set_epoch` and `load_state_dict` make a new one, so an iteration that began earlier cannot move it."""
+
+    def __init__(self, start: Cursor | None = None) -> None:
+        self._start = start or Cursor(0, 0)
+        self._last: Cursor | None = None
+        """The iteration, other than a look, that moved last."""
+        self._running: list[Cursor] = []
+        self.looks = 0
+        """Since the last batch of any other iteration."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": []}
 
     @property
     def epoch(self) -> int:
-        """That of the next iteration."""
-        moves_on = self._advance if self._begun else self.passage.finished and not self._chosen
-        return self.passage.epoch + moves_on
+        """The first that is not finished."""
+        cursor = next((each for each in reversed(self._running) if not each.is_look), self._last or self._start)
+        return cursor.epoch + (cursor.finished and not (cursor is self._start and cursor.asked))
 
     @property
-    def current_epoch(self) -> int:
-        """That of the iteration under way, or else of the next."""
-        return self.passage.epoch if self._begun and not self.passage.finished else self.epoch
+    def cursor(self) -> Cursor:
+        """What a state tells: the iteration under way, or else the last."""
+        moving = [each for each in self._running if not each.is_look] or self._running
+        return moving[-1] if moving else self._last or self._start
 
-    def set_epoch(self, epoch: int) -> None:
-        loaded = not self._begun and bool(self.passage.progress)
-        if loaded and epoch < self.passage.epoch:
-            message = f"set_epoch({epoch}) discards the state loaded for epoch {self.passage.epoch}"
-            warnings.warn(f"{message}; start the loop at loader.epoch", stacklevel=3)
-        if not loaded or epoch != self.passage.epoch:
-            self.passage = Passage(epoch)
-        self._begun, self._advance, self._chosen = False, False, True
+    @property
+    def under_way(self) -> Cursor | None:
+        return self.cursor if self._running and not self.cursor.finished else None
 
-    def begin(self) -> Passage:
-        if self._begun or self.epoch != self.passage.epoch:
-            self.passage = Passage(self.epoch)
-        self._begun = True
-        return self.passage
+    def upcoming(self, spent: Container[int], further: int) -> Cursor:
+        """Unless it was asked for, it is drawn as an epoch that is not `spent`, and at least so many `further` on."""
+        start = self._start
+        if self._last is None and start.asked:
+            return replace(start)
+        earlier = [*self._running, *filter(None, [self._last or (start if start.finished else None)])]
+        epoch = max((each.epoch + 1 for each in earlier), default=start.epoch)
+        drawn_as = max((each.drawn_as + 1 for each in earlier), default=start.drawn_as) + further
+        while drawn_as in spent:
+            drawn_as += 1
+        return Cursor(epoch, drawn_as)
+
+    def begin(self, cursor: Cursor) -> None:
+        self._running.append(cursor)
+
+    def move(self, cursor: Cursor) -> None:
+        """It has asked for a batch after its first."""
+        cursor.is_look, self._last, self.looks = False, cursor, 0
+        self._running = [*(each for each in self._running if each is not cursor and not each.is_look), cursor]
+
+    def end(self, cursor: Cursor) -> None:
+        self.looks += cursor.is_look and cursor in self._running
+        done = cursor.finished and not cursor.is_look
+        self._running = [each for each in self._running if each is not cursor and not done]
+
+    def at_epoch(self, epoch: int) -> "Position":
+        """A loaded state holds until its epoch has been delivered."""
+        start, last = self._start, self._last
+        if start.progress and not (last and (last.finished or last.epoch != start.epoch)):
+            if epoch == start.epoch:
+                return Position(replace(start, asked=True))
+            if epoch < start.epoch:
+                message = f"set_epoch({epoch}) discards the state loaded for epoch {start.epoch}"
+                warnings.warn(f"{message}; start the loop at loader.epoch", stacklevel=3)
+        return Position(Cursor(epoch, epoch, asked=True))
 
     def state(self, order: Mapping[str, Any]) -> dict[str, Any]:
         """`order` has all else that decides which samples those batches were."""
+        cursor = self.cursor
         return {
             "format_version": _STATE_VERSION,
-            "epoch": self.passage.epoch,
-            "progress": [each._asdict() for each in self.passage.progress],
-            "finished": self.passage.finished,
+            "epoch": cursor.epoch,
+            "drawn_as": cursor.drawn_as,
+            "progress": [each._asdict() for each in cursor.progress],
+            "finished": cursor.finished,
             "order": dict(order),
         }
 
-    def load(self, state: Mapping[str, Any], order: Mapping[str, Any]) -> None:
+    @classmethod
+    def of_state(cls, state: Mapping[str, Any], order: Mapping[str, Any]) -> "Position":
         try:
             if state["format_version"] > _STATE_VERSION:
                 raise UserError("the loader's state was saved by a newer feedbench; upgrade.")
-            passage = Passage(int(state["epoch"]), [Progress(**each) for each in state["progress"]], state["finished"])
-            changed = [name for name in order if state["order"][name] != order[name]]
-        except (KeyError, TypeError, ValueError) as error:
+            epoch, finished = int(state["epoch"]), bool(state["finished"])
+            progress = tuple(Progress(**each) for each in state["progress"])
+            cursor = Cursor(epoch, int(state.get("drawn_as", epoch)), not finished, progress, finished)
+            told = differences(state["order"], order)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"this is not the state_dict() of a feedbench loader ({one_line(error)}).") from None
-        if changed and any(each.batches for each in passage.progress) and not passage.finished:
-            told = "; ".join(f"{name} was {state['order'][name]}, and is {order[name]}" for name in changed)
+        if told and any(each.batches for each in progress) and not finished:
             raise UserError(
-                f"cannot resume within epoch {passage.epoch}: {told}. Open the loader as before, or leave its state "
-                "out and start the epoch again."
+                f"cannot resume within epoch {epoch}: {told}. Open the loader as before, or leave its state out and "
+                "start the epoch again."
             )
-        self.passage, self._begun, self._chosen = passage, False, False
+        return cls(cursor)
+
+
+def differences(theirs: Mapping[str, Any], ours: Mapping[str, Any], form: str = "{} was {}, and is {}") -> str:
+    """In words. A state of version 1 lacks some of the keys."""
+    changed = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
+    return "; ".join(form.format(name, theirs[name], ours[name]) for name in changed)

@@ -1,4 +1,4 @@
-"""Memory for batches that is used again only once the caller has let go of it."""
+"""Memory for batches that is used again only once nothing can read it."""
 
 import math
 import weakref
@@ -8,26 +8,28 @@ import numpy as np
 import torch
 
 
+def as_pixels(images: torch.Tensor) -> np.ndarray:
+    """The same memory. NumPy has no bfloat16, so that comes as int16."""
+    return (images.view(torch.int16) if images.dtype == torch.bfloat16 else images).numpy()
+
+
 class BufferPool:
     """Fresh memory costs a page fault for every 4 KiB, which for raw pixels rivals the resize."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, spare: int, pinned: bool = False) -> None:
-        self._shape, self._dtype, self._pinned = shape, dtype, pinned
-        self._free: deque[np.ndarray] = deque(maxlen=spare)
+    def __init__(self, spare: int, pinned: bool = False) -> None:
+        self._pinned, self._free = pinned, deque[torch.Tensor](maxlen=spare)
 
-    def _new(self) -> np.ndarray:
-        if not self._pinned:
-            return np.empty(self._shape, self._dtype)
-        memory = torch.empty(math.prod(self._shape) * self._dtype.itemsize, dtype=torch.uint8, pin_memory=True)
-        return memory.numpy().view(self._dtype).reshape(self._shape)
-
-    def take(self, count: int) -> np.ndarray:
-        """It returns to the pool when it, its views and the tensors made from them are all dropped."""
-        buffer = self._free.pop() if self._free else self._new()
-        # NumPy lets a view refer straight to the memory's owner, but does not look through a memoryview.
-        lease = np.frombuffer(buffer[:count].data, self._dtype)
+    def take(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        """It returns to the pool when it, its views and the arrays made from them are all dropped."""
+        if self._pinned:
+            # A copy to the GPU may read it after Python has dropped it. Only torch's own pool waits for that.
+            return torch.empty(shape, dtype=dtype, pin_memory=True)
+        size, buffer = math.prod(shape) * dtype.itemsize, self._free.pop() if self._free else None
+        if buffer is None or len(buffer) < size:
+            buffer = torch.empty(size, dtype=torch.uint8)
+        lease = buffer.numpy()[:size]
         weakref.finalize(lease, self._free.append, buffer)
-        return lease.reshape(count, *self._shape[1:])
+        return torch.from_numpy(lease).view(dtype).view(shape)
 
     def clear(self) -> None:
         self._free.clear()

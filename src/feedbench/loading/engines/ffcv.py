@@ -11,6 +11,7 @@ from typing import Any
 import cv2
 import numba
 import numpy as np
+import torch
 from ffcv.fields import NDArrayField
 from ffcv.fields.basics import IntDecoder
 from ffcv.fields.rgb_image import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
@@ -100,7 +101,7 @@ class FfcvEngine(OrderedEngine):
         (view,) = settings.full_views
         self._samples, self._flip = samples, view.flip if view.pipeline == "train" else 0
         self._order = settings.order if settings.shuffle else "sequential"
-        self._buffers = BufferPool((settings.batch_size, *view.size, 3), np.dtype(np.uint8), 5, settings.pinned)
+        self._buffers, self._size = BufferPool(5, settings.pinned), view.size
         if view.pipeline == "train":
             ranges = (tuple(map(float, each)) for each in (view.scale, view.ratio))
             decoder = RandomResizedCropRGBImageDecoder(view.size, *ranges)
@@ -163,8 +164,8 @@ class FfcvEngine(OrderedEngine):
                 fields = dict(zip(self._outputs, self._next(iterator), strict=True))
                 # FFCV reuses its buffers, so each picture is copied. Flipping it on the way is quicker than
                 # FFCV's RandomHorizontalFlip.
-                pixels = self._buffers.take(len(batch))
-                for source, target, flip in zip(fields[samples.image_field], pixels, flipped, strict=True):
+                pixels = self._buffers.take((len(batch), *self._size, 3), torch.uint8)
+                for source, target, flip in zip(fields[samples.image_field], pixels.numpy(), flipped, strict=True):
                     if flip:
                         cv2.flip(source, 1, target)
                     else:

@@ -90,15 +90,14 @@ class OrderedEngine(Engine):
 
 
 def as_batch(
-    views: Sequence[np.ndarray],
+    views: Sequence[torch.Tensor],
     labels: np.ndarray,
     indices: np.ndarray,
     places: np.ndarray,
     boxes: np.ndarray | None = None,
 ) -> Batch:
-    """From pixels of shape (batch, height, width, 3), without a copy. bfloat16 comes as int16."""
-    images = [torch.from_numpy(pixels.transpose(0, 3, 1, 2)) for pixels in views]
-    images = [each.view(torch.bfloat16) if each.dtype == torch.int16 else each for each in images]
+    """From pixels of shape (batch, height, width, 3), without a copy."""
+    images = [pixels.permute(0, 3, 1, 2) for pixels in views]
     return Batch(images[0], torch.from_numpy(labels), torch.from_numpy(indices), tuple(images[1:]), places, boxes)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.loading.engines.buffers import BufferPool
+from feedbench.loading.engines.buffers import BufferPool, as_pixels
 from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings, as_batch
 from feedbench.loading.engines.rendering import Plan, Renderer, single_threaded_opencv
@@ -24,10 +24,7 @@ class ThreadsEngine(OrderedEngine):
         self._samples = samples
         self._renderer = Renderer(samples, settings.full_views, settings.seed, mapped=True, table=settings.table)
         self._threads = max(settings.workers, 1)
-        self._buffers = [
-            BufferPool(shape, self._renderer.dtype, self.in_flight + 4, settings.pinned)
-            for shape in self._renderer.shapes(settings.batch_size)
-        ]
+        self._buffers = [BufferPool(self.in_flight + 4, settings.pinned) for _ in self._renderer.views]
 
     @property
     def in_flight(self) -> int:
@@ -54,9 +51,11 @@ class ThreadsEngine(OrderedEngine):
         workers, samples = Workers(self._renderer, self._threads), self._samples
 
         def submit(places: np.ndarray, plan: Plan) -> None:
-            views = [pool.take(len(places)) for pool in self._buffers]
+            shapes = zip(self._buffers, self._renderer.shapes(len(places)), strict=True)
+            views = [pool.take(shape, self.settings.dtype) for pool, shape in shapes]
             labels, indices = samples.labels[plan.positions], samples.indices[plan.positions]
-            pending.append((workers.submit(views, plan), as_batch(views, labels, indices, places, plan.boxes)))
+            filling = workers.submit(list(map(as_pixels, views)), plan)
+            pending.append((filling, as_batch(views, labels, indices, places, plan.boxes)))
 
         try:
             waiting, most = self._planned(share), self.in_flight

@@ -19,7 +19,28 @@ from feedbench.loading.sources import open_samples
 PictureTransform = Callable[[Image.Image], Any]
 
 
-class ExportDataset(Dataset[tuple[Any, ...]]):
+_CURE = "choose samples with torch's Subset, and change labels with target_transform"
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Sorting it in place would mislabel every sample."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class _FixedList(list[Any]):
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError(f"changing this list would not change the samples; {_CURE}")
+
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (list(self),)
+
+
+class PictureDataset(Dataset[tuple[Any, ...]]):
     """An item is a PIL image and its label, and with `fields` also a dict."""
 
     def __init__(
@@ -27,23 +48,35 @@ class ExportDataset(Dataset[tuple[Any, ...]]):
         samples: Samples,
         transform: PictureTransform | None = None,
         fields: Fields | None = None,
+        of_loader: bool = False,
     ) -> None:
         self._samples, self._fields = samples, fields
         self.transform = transform
         self.target_transform: Callable[[int], Any] | None = None
         self.classes = samples.classes
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        self.indices = samples.indices
+        self._of_loader = of_loader
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("samples", "imgs", "targets", "indices", "loader"):
+            raise AttributeError(f"setting {name} would not change the samples; {_CURE}")
+        if name in ("transform", "target_transform") and getattr(self, "_of_loader", False):
+            raise AttributeError(f"setting {name} would not change the loader's batches; open the loader again with it")
+        super().__setattr__(name, value)
+
+    @property
+    def indices(self) -> np.ndarray:
         """The manifest index of each item."""
+        return read_only(self._samples.indices)
 
     @cached_property
     def targets(self) -> list[int]:
-        return list(self._samples.labels.tolist())
+        return _FixedList(self._samples.labels.tolist())
 
     @cached_property
     def samples(self) -> list[tuple[str, int]]:
         """Each item's path in the source, and its label."""
-        return list(zip(self._samples.paths(np.arange(len(self))), self.targets, strict=True))
+        return _FixedList(zip(self._samples.paths(np.arange(len(self))), self.targets, strict=True))
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -85,7 +118,7 @@ def open_dataset(
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
-) -> ExportDataset:
+) -> PictureDataset:
     """Opens an export for a stock DataLoader and any transform of PIL images."""
     stored = open_samples(path, split, checksums, cache_dir, cache_size, storage_options).samples
     stored.check(*settle_rank(None, None))
@@ -99,4 +132,4 @@ def open_dataset(
             "one, so a shuffling sampler is slow; use open_loader, or export to a store with random access",
             stacklevel=2,
         )
-    return ExportDataset(stored, transform, wanted)
+    return PictureDataset(stored, transform, wanted)
