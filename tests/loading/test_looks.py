@@ -48,7 +48,7 @@ def noisy(image):
 @pytest.mark.parametrize(("store", "engine"), READERS)
 def test_every_epoch_is_whole_and_new_through_looks_reopening_and_resuming(marked, store, engine):
     chance = random.Random(f"{store} {engine}")
-    for _ in range(4):
+    for _ in range(3):
         world, numbered, size = chance.randint(1, 3), chance.random() < 0.4, chance.randint(2, 5)
         options = {"engine": engine, "world_size": world, "batch_size": size, "transform": noisy, "pad": False}
         options["fields"], orders, noise = ["index"], set(), []

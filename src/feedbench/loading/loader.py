@@ -149,7 +149,11 @@ class Loader:
         settings, ordering, last = engine.settings, engine.ordering, cursor.progress[-1:]
         if settings.world_size == 1:
             return engine
-        lanes = first_told(f"{self._name}/{settings.world_size}/lanes", ordering.lanes(settings))
+        name = f"{self._name}/{settings.world_size}"
+        if settings.shuffle and not cursor.asked and self._position.looks < len(engine):
+            # One rank may have spent an epoch by itself, through another loader.
+            cursor.drawn_as = first_told(f"{name}/drawn/{self._finished}/{cursor.epoch}", cursor.drawn_as)
+        lanes = first_told(f"{name}/lanes", ordering.lanes(settings))
         if cursor.batches and last[0][:2] == (settings.world_size, settings.batch_size):
             lanes = last[0].lanes
         if ordering.lanes(settings) != lanes == ordering.lanes(replace(settings, workers=lanes)):

@@ -6,6 +6,7 @@ An iteration that is dropped after its first batch, as by `next(iter(loader))`, 
 import warnings
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
+from itertools import count, islice
 from typing import Any
 
 from feedbench.errors import UserError, one_line
@@ -74,16 +75,14 @@ class Position:
         return self.cursor if self._running and not self.cursor.finished else None
 
     def upcoming(self, spent: Container[int], further: int) -> Cursor:
-        """Unless it was asked for, it is drawn as an epoch that is not `spent`, and at least so many `further` on."""
+        """Unless it was asked for, it is drawn as an epoch that is not `spent`, and skips so many `further` ones."""
         start = self._start
         if self._last is None and start.asked:
             return replace(start)
         earlier = [*self._running, *filter(None, [self._last or (start if start.finished else None)])]
         epoch = max((each.epoch + 1 for each in earlier), default=start.epoch)
-        drawn_as = max((each.drawn_as + 1 for each in earlier), default=start.drawn_as) + further
-        while drawn_as in spent:
-            drawn_as += 1
-        return Cursor(epoch, drawn_as)
+        least = max((each.drawn_as + 1 for each in earlier), default=start.drawn_as)
+        return Cursor(epoch, next(islice((each for each in count(least) if each not in spent), further, None)))
 
     def begin(self, cursor: Cursor) -> None:
         self._running.append(cursor)
