@@ -44,7 +44,7 @@ def moved(exported, tmp_path):
 def test_a_named_form_is_exported_without_measuring(exported):
     assert not stages(exported.done()) & {"screen_loader", "encode_part"}
     description = read_json(exported.path("export/feedbench.json"))
-    assert (description["format_version"], description["classes"]) == (1, ["ant", "bee", "cat"])
+    assert (description["format_version"], description["classes"]) == (2, ["ant", "bee", "cat"])
     assert {name: [each["samples"] for each in shards] for name, shards in description["splits"].items()} == {
         "train": [7, 8, 8],
         "val": [4],
@@ -111,7 +111,7 @@ def test_mistakes_are_explained(moved, tmp_path):
         feedbench.open_loader(moved, rank=2, world_size=2)
     with pytest.raises(UserError, match="not an export"):
         feedbench.open_loader(tmp_path)
-    write_json(moved / "feedbench.json", read_json(moved / "feedbench.json") | {"format_version": 2})
+    write_json(moved / "feedbench.json", read_json(moved / "feedbench.json") | {"format_version": 99})
     with pytest.raises(UserError, match="newer feedbench"):
         feedbench.open_loader(moved)
 

@@ -202,13 +202,14 @@ def test_the_sample_stops_at_its_bytes(tmp_path, images):
     assert facts.whole_count == 24
 
 
-def test_the_disk_estimate_allows_for_turned_photographs_becoming_png(tmp_path):
+@pytest.mark.parametrize("name", ["1.jpg", "1.png"])
+def test_the_disk_estimate_covers_a_turned_photograph(tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 6
     (tmp_path / "phone").mkdir()
-    Image.fromarray(data.chelsea()).save(tmp_path / "phone/1.jpg", exif=exif)
+    Image.fromarray(data.chelsea()).save(tmp_path / "phone" / name, exif=exif)
     original = parse_encoding("original")
-    written = len(encode(decode((tmp_path / "phone/1.jpg").read_bytes(), 10**6), original, 0, 0).content)
+    written = len(encode(decode((tmp_path / "phone" / name).read_bytes(), 10**6), original, 0, 0).content)
     rows, _ = InProcess(tmp_path / "run", images=tmp_path / "phone").sample()
     assert written <= estimated_bytes(rows, original) <= 2 * written
 

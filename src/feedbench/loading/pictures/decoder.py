@@ -10,19 +10,11 @@ from feedbench.errors import UserError
 from feedbench.loading.pictures.formats import BrokenImageError, check_size, library_for, open_image
 from feedbench.loading.pictures.jpeg_damage import refuse_damage
 from feedbench.loading.pictures.values import Meaning, Rgb, bands_to_rgb, depth_used, on_white
+from feedbench.loading.pixels.decoding import upright
 
 MAX_PIXELS = 100_000_000
 TURNED = "EXIF orientation"
 ORIENTATION_TAG = 0x0112
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_AT = 24
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -64,14 +56,10 @@ def decode(
         raise BrokenImageError(f"{'this TIFF file ' * is_tiff}cannot be decoded: {error}") from None
 
 
-def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    return np.asarray(Image.fromarray(pixels).transpose(_TURNS[orientation])) if orientation in _TURNS else pixels
-
-
 def _upright(rgb: Rgb, orientation: int, content: bytes, name: str, mode: str) -> Picture:
-    orientation = orientation if orientation in _TURNS else 1
+    orientation = orientation if orientation in range(1, 9) else 1
     correction = rgb.correction or (TURNED if orientation > 1 else "")
-    pixels = upright(rgb.pixels, orientation)
+    pixels = upright(rgb.pixels, orientation) if orientation > 1 else rgb.pixels
     return Picture(pixels, content, name, mode, correction, "; ".join(rgb.assumed), orientation)
 
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from feedbench.loading.pictures.formats import BrokenImageError
 
-SCAN = 0xDA
+_SCAN, _HUFFMAN, _FIRST_AC_TABLE = 0xDA, 0xC4, 0x10
+_ZEROS = bytes(256)
 _SEQUENTIAL = (0xC0, 0xC1)
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
@@ -25,7 +26,7 @@ def segments_of(content: bytes) -> tuple[list[bytes], bytes]:
     while found := _MARKER.search(content, at):
         at = found.end() + max(2, int.from_bytes(content[found.end() : found.end() + 2]))
         segments.append(content[found.start() : at])
-        if found[0][1] == SCAN:
+        if found[0][1] == _SCAN:
             break
     return segments, content[at:]
 
@@ -62,6 +63,20 @@ def _is_padding(stray: bytes) -> bool:
     return len(stray) <= _ALIGNMENT_BYTES or len(set(stray)) == 1 or stray.isascii()
 
 
+def _has_zeroed_run(segments: list[bytes], data: bytes) -> bool:
+    """A lost sector reads as zeros. As code, those are flat blocks only if "end of block" has the shortest code."""
+    if not any(segment[1] in _SEQUENTIAL for segment in segments) or (start := data.find(_ZEROS)) < 0:
+        return False
+    if _MARKER.search(data, 0, start) or data[start:].lstrip(b"\0")[:1] in (b"", b"\xff"):
+        return False  # They lie after the picture, or pad it.
+    for tables in (segment[4:] for segment in segments if segment[1] == _HUFFMAN):
+        while len(tables) > 17:
+            if tables[0] == _FIRST_AC_TABLE:
+                return tables[17] != 0
+            tables = tables[17 + sum(tables[1:17]) :]
+    return True  # It uses the standard tables.
+
+
 def refuse_damage(content: bytes) -> None:
     """Damage makes the decoder lose count of the blocks, so the data ends too early, or some of it is left over."""
     content = tidied(content)
@@ -69,8 +84,11 @@ def refuse_damage(content: bytes) -> None:
     for words, reason in _DAMAGE.items():
         if words in warning:
             raise BrokenImageError(f"this JPEG file's {reason} ({warning})")
+    segments, data = segments_of(content)
+    if _has_zeroed_run(segments, data):
+        raise BrokenImageError("this JPEG file's data is damaged, as a part of it is zeroed")
     if left := _LEFT_OVER.search(warning):
-        count, data = int(left[1]), segments_of(content)[1]
+        count = int(left[1])
         ends = [found.start() for found in re.finditer(b"\xff+" + re.escape(bytes.fromhex(left[2])), data)]
         # Whatever follows the end of the picture is not this picture's.
         if not any(_is_padding(data[max(end - count, 0) : end]) for end in ends[: 1 if left[2] == "d9" else None]):

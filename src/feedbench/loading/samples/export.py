@@ -77,10 +77,14 @@ class ExportSamples(Samples):
             self.shards.append(Shard(folder / entry.path, MappedArrays(catalogue), description.classes, self._options))
             read = read_catalogue(catalogue, tuple(_COLUMNS))
             columns.append([read[name].astype(kind, copy=False) for name, kind in _COLUMNS.items()])
+            columns[-1].append(self.shards[-1].catalogue.get("orientation", np.ones(entry.samples, np.uint8)))
         self.starts = np.cumsum([0, *(len(each[0]) for each in columns)])
-        self.indices, self.labels, self.widths, self.heights, self.formats = map(
+        self.indices, self.labels, self.widths, self.heights, self.formats, self.orientations = map(
             np.concatenate, zip(*columns, strict=True)
         )
+        if (self.orientations > 1).any():  # FFCV and DALI would deliver such photographs on their sides.
+            self.source += " (with photographs to turn)" * bool({"ffcv", "dali"} & set(self.access))
+            self.access = tuple("indexed" if way == "ffcv" else way for way in self.access if way != "dali")
         self._room = _room_for_shards(len(self.shards))
         self.close()
 
@@ -156,7 +160,9 @@ class ExportSamples(Samples):
         jpeg = binding.TILED if parse_encoding(self.description.encoding).family == "tiled" else binding.JPEG
         known, forms = {b"ppm": binding.RAW, b"y4m": binding.YUV, b"jpg": jpeg}, self.formats[positions]
         numbers = np.select([forms == form for form in known], list(known.values()), FOREIGN)
-        rows = np.stack([numbers, self.widths[positions], self.heights[positions], np.ones_like(numbers)], 1, dtype=int)
+        rows = np.stack(
+            [numbers, self.widths[positions], self.heights[positions], self.orientations[positions]], 1, dtype=int
+        )
         return Pictures(rows, self.spans(positions) if mapped and binding.load_kernel() else None)
 
     def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
@@ -173,7 +179,7 @@ class ExportSamples(Samples):
 
     def decode(self, position: int, content: np.ndarray, shrink: int = 1) -> np.ndarray:
         width, height = int(self.widths[position]), int(self.heights[position])
-        return decode_picture(content, self.formats[position], width, height, shrink)
+        return decode_picture(content, self.formats[position], width, height, shrink, int(self.orientations[position]))
 
     def unreadable(self, position: int, cause: str) -> UserError:
         ((number, place),) = self.locate(np.array([position]))

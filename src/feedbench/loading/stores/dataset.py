@@ -18,7 +18,8 @@ from feedbench.loading.stores.documents import reading_document, with_checksum
 
 DESCRIPTION = "feedbench.json"
 LOADER_SETTINGS = "loader.json"
-DATASET_VERSION = 1
+DATASET_VERSION = 2
+"""From version 2 on, a catalogue has the column `orientation`."""
 LOADER_VERSION = 1
 
 

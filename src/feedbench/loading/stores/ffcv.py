@@ -67,7 +67,11 @@ class FfcvStore(RandomAccessStore):
             rows = np.zeros(count, _ROW)
             images, rows["label"] = rows["image"], catalogue["class_id"]
             images["mode"], images["offset"] = np.where(raw, RAW_MODE, JPEG_MODE), allocations["offset"]
-            images["width"], images["height"] = catalogue["width"], catalogue["height"]
+            # FFCV decodes into room of this size, so it is the file's own.
+            sides = np.stack([catalogue["width"], catalogue["height"]])
+            images["width"], images["height"] = np.where(
+                catalogue.get("orientation", np.ones(1)) >= 5, sides[::-1], sides
+            )
             file.seek(0)
             file.write(HEADER.pack(*Header(VERSION, len(_FIELDS), page, count, table_at)))
             file.writelines(DESCRIPTOR.pack(kind, name.encode(), b"") for name, kind in _FIELDS)

@@ -16,7 +16,9 @@ RAW = "ppm"
 """Raw pixels travel as a binary PPM file, which any image library opens and whose tail is the pixel array."""
 
 Catalogue = Mapping[str, np.ndarray]
-"""A row per sample: `index`, `class_id`, `width`, `height`, `nbytes`, and as UTF-8 `format`, `path` and `key`."""
+"""A row per sample: `index`, `class_id`, `width`, `height`, `nbytes`, and as UTF-8 `format`, `path` and `key`.
+
+The sizes are upright. From version 2 on, `orientation` has the EXIF turn that a JPEG file still needs."""
 
 
 @dataclass(frozen=True)

@@ -33,28 +33,28 @@ def write_part(
     """Writes the part as it is iterated, and yields what `inspect` makes of each index, picture and result."""
     cv2.setNumThreads(0)
     paths = rows["path"].tolist()
-    # An entry has no index, and its label is not needed to read it.
-    numbered = rows.assign(label=rows["index"].astype(str))
 
-    def one(entry: Entry, picture: Picture) -> tuple[bytes, tuple[str, int, int, int], T]:
-        made = encode(picture, encoding, int(entry.label), seed)
+    def one(entry: Entry, picture: Picture) -> tuple[bytes, tuple[str, int, int, int, int], T]:
+        made = encode(picture, encoding, entry.number, seed)
         height, width = made.pixels.shape[:2]
-        return made.content, (made.format, width, height, len(made.content)), inspect(int(entry.label), picture, made)
+        facts = made.format, width, height, made.orientation, len(made.content)
+        return made.content, facts, inspect(entry.number, picture, made)
 
     facts = []
     with replacing(part.with_suffix(".bin")) as partial, partial.open("wb") as file:
-        for path, result in zip(paths, map_pictures(source, numbered, one, threads), strict=True):
+        for path, result in zip(paths, map_pictures(source, rows, one, threads), strict=True):
             if isinstance(result, BrokenImageError):
                 raise UserError(f"{source.path}: {path} was readable before, but now is not ({result}); run again.")
             file.write(result[0])
             facts.append(result[1])
             yield result[2]
-    formats, widths, heights, sizes = zip(*facts, strict=True)
+    formats, widths, heights, orientations, sizes = zip(*facts, strict=True)
     catalogue = {
         "index": rows["index"].to_numpy(np.int64),
         "class_id": rows["class_id"].to_numpy(np.int64),
         "width": np.array(widths, np.int64),
         "height": np.array(heights, np.int64),
+        "orientation": np.array(orientations, np.uint8),
         "nbytes": np.array(sizes, np.int64),
         "format": as_texts(formats),
         "path": as_texts(paths),

@@ -10,7 +10,7 @@ import pandas as pd
 
 from feedbench.files import require_free_space
 from feedbench.loading.encoding_names import Encoding, parse_encoding
-from feedbench.loading.pictures.decoder import Picture
+from feedbench.loading.pictures.decoder import TURNED, Picture
 from feedbench.preparing.encoding.codec import EncodedPicture, psnr
 from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.references import Reference, reference_of, write_references
@@ -34,8 +34,8 @@ def estimated_bytes(rows: pd.DataFrame, encoding: Encoding) -> float:
     """On the high side: JPEG is taken as a quarter of the pixels, and PNG as two thirds."""
     if encoding.keeps_files:
         kept = 1.2 * rows["size"]
-        # A corrected picture, such as a photograph taken upright, is stored as PNG.
-        corrected = rows["correction"] != "" if "correction" in rows else False
+        # A corrected picture is stored as PNG, but a photograph that is only turned keeps its data.
+        corrected = ~rows["correction"].isin(("", TURNED)) if "correction" in rows else False
         return float(np.where(corrected, 2.0 * rows["width"] * rows["height"], kept).sum())
     sizes = (encoding.stored_size(*size) for size in zip(rows["width"].tolist(), rows["height"].tolist(), strict=True))
     return sum(3 * width * height for width, height in sizes) * (encoding.raw_share - 0.75 * encoding.jpeg_share)

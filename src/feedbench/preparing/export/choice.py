@@ -14,23 +14,26 @@ from feedbench.buckets import Url
 from feedbench.digests import digest, readable
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.engines import engine_kind
 from feedbench.loading.folders.numbering import UNLABELLED
+from feedbench.loading.pictures.decoder import TURNED
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import LOADER_VERSION
 from feedbench.notes import Notes
 from feedbench.preparing.encoding.sample_parts import estimated_bytes
 from feedbench.preparing.export.columns import write_columns
+from feedbench.preparing.export.earlier import shifted_labels
 from feedbench.preparing.export.folders import Wanted, claim_folder, claim_prefix
 from feedbench.preparing.export.recipe import Recipe
 from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm, ExportSettings, LoaderDefaults
 from feedbench.preparing.listing import Summary, read_kept, read_listing, read_summary, rows_digest
 from feedbench.preparing.sample import without_rejected
 from feedbench.preparing.sources.order import mixed_order
-from feedbench.preparing.sources.protocol import Entry, Source
+from feedbench.preparing.sources.protocol import COLUMNS, Source
 from feedbench.settings import as_plain
 from feedbench.units import counted
 
-_SHARD_BYTES = 2e9
+_SHARD_BYTES, _USUAL_SIZE = 2e9, 224
 _AUDITED = ["width", "height", "status", "format", "correction", "checksum"]
 _PICTURES_VERSION = 2
 """Raise it when the same files would be stored otherwise, so that no earlier export is taken for the new one."""
@@ -69,6 +72,16 @@ def _gaps(rows: pd.DataFrame, summary: Summary, quarantined: int) -> Iterator[st
         )
 
 
+def _enlarging(rows: pd.DataFrame, loader: dict[str, Any]) -> str:
+    side = int(rows[["width", "height"]].max(axis=1).median())
+    if loader.get("size") != _USUAL_SIZE or 2 * side > _USUAL_SIZE:
+        return ""
+    return (
+        f"The pictures are about {side} pixels across, and the loader enlarges them to {_USUAL_SIZE}. To keep them "
+        f"small, give it size={side}, or set loaders.size to {side}."
+    )
+
+
 def _loader_settings(defaults: LoaderDefaults) -> tuple[dict[str, Any], dict[str, Any]]:
     """For loader.json, and for the call of `open_loader`."""
     stored = as_plain(defaults)
@@ -91,7 +104,7 @@ def choose_export(
 ) -> tuple[Choice, Notes]:
     store, encoding = form.store, parse_encoding(form.encoding)
     audited = pd.read_parquet(manifest / "manifest.parquet", columns=_AUDITED)
-    rows = read_listing(listing, ["index", *Entry._fields]).join(audited)
+    rows = read_listing(listing, ["index", *COLUMNS]).join(audited)
     rows = without_rejected(rows[rows.pop("status") == "kept"], filtered)
     summary = read_summary(listing)
     if not (rows["split"] == summary.splits[0]).any():
@@ -121,15 +134,21 @@ def choose_export(
 
     loader, arguments = _loader_settings(settings.loader)
     loader |= {**asdict(form.tuning), "cores": cores} if form.tuning else {}
+    turned = encoding.keeps_files and ((rows["format"] == "JPEG") & (rows["correction"] == TURNED)).any()
+    if turned and "engine" in loader and not engine_kind(loader["engine"]).renders:
+        notes.warn(f"The {loader.pop('engine')} engine cannot turn photographs, so open_loader will use another.")
     loader |= {"kept": digest(asdict(columns))} if columns.kept else {}
     size = form.whole_bytes or guess
     # A shard is encoded and then packed, and FFCV's one file is packed from all its parts at the end.
     wanted = Wanted(pictures, loader, size, size if STORES[store].one_file else min(size, 2 * _SHARD_BYTES))
-    if settings.url:
-        claimed = claim_prefix(settings, Url(settings.url, settings.storage_options), wanted, notes)
+    parent = Url(settings.url, settings.storage_options) if settings.url else settings.parent
+    if isinstance(parent, Url):
+        claimed = claim_prefix(settings, parent, wanted, notes)
         arguments |= {"storage_options": settings.storage_options} if settings.storage_options else {}
     else:
         claimed = claim_folder(settings, wanted, notes)
+    shifted = shifted_labels(parent, settings.parent, settings.name, summary.classes)
+    content["cautions"] = [each for each in (_enlarging(rows, loader), shifted) if each]
     content |= {"pictures": pictures, "columns": columns, "arguments": arguments, "upload": claimed.upload}
     Recipe(**content, folder=claimed.folder, source=settings.source, splits=splits).write(out)
     requests = 2 * (len(rows) if STORES[store].file_per_sample else 0) + 6 * (

@@ -37,6 +37,8 @@ class Recipe:
     columns: Columns
     arguments: dict[str, Any]
     """What `open_loader` must be given to do as was measured."""
+    cautions: list[str]
+    """Warnings that stand beside the line to paste, where no long list of others can crowd them out."""
     upload: Upload | None = None
     """With this, `folder` holds only the shards that are in progress."""
 

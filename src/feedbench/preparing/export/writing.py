@@ -98,6 +98,7 @@ def finish_export(choice: Path, out: Path, threads: int) -> Notes:
     write_json(out / "export.json", {"folder": str(export.folder), "url": url, "arguments": recipe.arguments})
     entries = [entry for shards in splits.values() for entry in shards]
     counts = ", ".join(f"{sum(entry.samples for entry in shards):,} {split}" for split, shards in splits.items())
+    notes.findings += [f"Warning: {text}" for text in recipe.cautions]
     notes.say(
         f"Exported {counts} images as {recipe.store} in {recipe.encoding} ({counted(len(entries), 'shard')}, "
         f"{format_bytes(sum(entry.bytes for entry in entries))}). Train from it with:"

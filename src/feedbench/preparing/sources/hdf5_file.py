@@ -25,7 +25,7 @@ from feedbench.preparing.sources.hdf5_columns import kept_arrays, row_splits
 from feedbench.preparing.sources.hdf5_pixels import as_picture, picture_axes, usual_axes
 from feedbench.preparing.sources.kept import as_kept
 from feedbench.preparing.sources.labels import class_names, entries_by_row, number_classes
-from feedbench.preparing.sources.protocol import MAX_FILE_BYTES, Entry, Listing, Read, Source, format_of
+from feedbench.preparing.sources.protocol import COLUMNS, MAX_FILE_BYTES, Entry, Listing, Read, Source, format_of
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -154,9 +154,7 @@ def _list_datasets(source: Source, file: h5py.File) -> Listing:
     warnings += [f"Left out of {source.path}: {text}." for text in left_out]
     columns = (paths, class_names(class_ids, classes), class_ids, splits, "", sizes, stamp_of(source))
     found = [name for name in source.keep if any(value is not None for value in attributes[name])]
-    listing = Listing(
-        pd.DataFrame(dict(zip(Entry._fields, columns, strict=True))), classes, warnings, left_out=left_out
-    )
+    listing = Listing(pd.DataFrame(dict(zip(COLUMNS, columns, strict=True))), classes, warnings, left_out=left_out)
     return replace(
         listing,
         labels_from="each picture's label" if labelled else "the names of the groups" if any(groups) else "",

@@ -18,7 +18,7 @@ from feedbench.preparing.sources import bucket
 from feedbench.preparing.sources.folder import read_listed_file
 from feedbench.preparing.sources.labels import class_names
 from feedbench.preparing.sources.paths import unique
-from feedbench.preparing.sources.protocol import Entry, Read, Source
+from feedbench.preparing.sources.protocol import COLUMNS, Entry, Read, Source
 from feedbench.units import counted
 
 
@@ -137,7 +137,7 @@ def entries_of_files(source: Source, rows: pd.DataFrame, classes: list[str]) -> 
         label=class_names(rows["class_id"].to_numpy(), classes),
         locator=["" if file == inside + path else file for file, path in zip(files, paths, strict=True)],
     )
-    return entries[list(Entry._fields)]
+    return entries[COLUMNS]
 
 
 def with_splits_of_paths(source: Source, entries: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

@@ -25,7 +25,7 @@ from feedbench.preparing.sources.image_table import splits_in
 from feedbench.preparing.sources.kept import as_kept, part_of
 from feedbench.preparing.sources.labels import class_names, entries_by_row, label_names, named_classes, no_labels
 from feedbench.preparing.sources.paths import inside
-from feedbench.preparing.sources.protocol import Entry, Listing, Read, Source
+from feedbench.preparing.sources.protocol import COLUMNS, Entry, Listing, Read, Source
 from feedbench.preparing.sources.shards import exported_classes, find_shards, root_of, shard_splits, shards_of
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.units import format_bytes
@@ -192,7 +192,7 @@ def list_entries(source: Source) -> Listing:
     ids, classes = named_classes(source, rows["label"] if label else None, len(rows), names)
     paths = _paths(rows)
     made_up = entries_by_row(ids, classes, 0, 0)["path"] if paths is None else paths
-    entries = rows.assign(path=made_up, class_id=ids, label=class_names(ids, classes))[list(Entry._fields)]
+    entries = rows.assign(path=made_up, class_id=ids, label=class_names(ids, classes))[COLUMNS]
     listing = Listing(entries, classes, _warnings(source, rows, folders), has_paths=paths is not None)
     for name, tables in kept.items():
         if not pa.types.is_null((column := pa.concat_tables(tables, promote_options="permissive")[0]).type):

@@ -40,6 +40,12 @@ class Entry(NamedTuple):
     size: int
     mtime_ns: int
     """Inside a container: the stamp of that file. In a bucket: that of the object, from its size and ETag."""
+    number: int = -1
+    """Its index, once the listing is stored."""
+
+
+COLUMNS = list(Entry._fields[:-1])
+"""Those of a listing."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Source(Rules):
 @dataclass(frozen=True)
 class Listing:
     entries: pd.DataFrame
-    """The fields of `Entry`, in index order."""
+    """It has `COLUMNS`, in index order."""
     classes: list[str]
     warnings: list[str] = field(default_factory=list)
     has_paths: bool = True
@@ -175,7 +181,8 @@ def _fetching_ahead(reader: Reader, rows: pd.DataFrame) -> Iterator[Read]:
 
 
 def entries_of(rows: pd.DataFrame) -> Iterator[Entry]:
-    return map(Entry._make, zip(*(rows[name].tolist() for name in Entry._fields), strict=True))
+    names = [*COLUMNS, "index"] if "index" in rows else COLUMNS
+    return map(Entry, *(rows[name].tolist() for name in names))
 
 
 def split_order(rows: pd.DataFrame) -> list[str]:

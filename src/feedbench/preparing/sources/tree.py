@@ -12,7 +12,7 @@ from feedbench.loading.folders import omissions, suffixes
 from feedbench.loading.folders.splits import holds_out, role_of
 from feedbench.loading.folders.tree import FolderListing, Tree, arrange, printable
 from feedbench.preparing.sources.labels import class_names
-from feedbench.preparing.sources.protocol import Entry, Listing, Source
+from feedbench.preparing.sources.protocol import COLUMNS, Listing, Source
 from feedbench.preparing.sources.sidecars import with_labels_beside
 
 
@@ -24,7 +24,7 @@ def _entries(found: FolderListing, paths: list[str]) -> pd.DataFrame:
     ]
     columns = (shown, class_names(found.class_ids, found.classes), found.class_ids, found.splits, locators)
     sizes, times = [file.size for file in files], [file.mtime_ns for file in files]
-    return pd.DataFrame(dict(zip(Entry._fields, (*columns, sizes, times), strict=True)))
+    return pd.DataFrame(dict(zip(COLUMNS, (*columns, sizes, times), strict=True)))
 
 
 def as_listing(source: Source, found: FolderListing, read: Callable[[str], bytes]) -> Listing:

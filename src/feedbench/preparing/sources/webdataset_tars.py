@@ -30,7 +30,7 @@ from feedbench.preparing.sources.members import (
     with_neighbours,
 )
 from feedbench.preparing.sources.paths import inside
-from feedbench.preparing.sources.protocol import Entry, Listing, Source
+from feedbench.preparing.sources.protocol import COLUMNS, Listing, Source
 from feedbench.preparing.sources.shards import Shards, exported_classes, find_shards, shard_splits, shards_of, stem_of
 from feedbench.preparing.sources.sidecars import Sidecars, typed
 from feedbench.tables.user_columns import quoted
@@ -143,7 +143,7 @@ def list_entries(source: Source) -> Listing:
     if source.class_depth:
         facts, names = replace(facts, labels=rows["tar"], labels_from="the names of the tars"), None
     ids, classes = named_classes(source, facts.labels, len(rows), names)
-    entries = rows.assign(class_id=ids, label=class_names(ids, classes))[list(Entry._fields)]
+    entries = rows.assign(class_id=ids, label=class_names(ids, classes))[COLUMNS]
     origin = "" if facts.labels is None else facts.labels_from + (f", named by {DESCRIPTION}" if names else "")
     listing = Listing(
         entries, classes, labels_from=origin, left_out=other_files(scan.unused), has_class_names=bool(names)

@@ -55,7 +55,7 @@ class Kernel:
 
         long, short, job = ctypes.CDLL(path), ctypes.PyDLL(path), POINTER(Job)
         self.attach_libjpeg = bound(short, "attach_libjpeg", c_int, c_char_p)
-        self.add_restarts = bound(long, "add_restarts", c_size_t, c_char_p, c_size_t, c_int, c_void_p, c_ulong, MESSAGE)
+        self.rewrite_jpeg = bound(long, "rewrite_jpeg", c_size_t, c_char_p, c_size_t, c_int, c_int, c_void_p, c_ulong)
         self.decode_region = bound(long, "decode_region", c_int64, POINTER(Request), c_bool, c_void_p, c_size_t)
         self.probe_files = bound(long, "probe_files", None, c_void_p, c_int64, c_bool, c_int, c_void_p)
         self.run_job = bound(long, "run_job", None, job)

@@ -24,6 +24,16 @@ typedef struct {
     char rest[256];
 } Errors;
 
+enum { POOL_IMAGE = 1 };
+typedef int16_t CoefficientBlock[64];
+
+typedef struct {
+    void *allocators[5];
+    void *(*request_virt_barray)(void *, int pool, int zeroed, unsigned wide, unsigned high, unsigned rows_at_once);
+    void *others[2];
+    CoefficientBlock **(*access_virt_barray)(void *, void *array, unsigned row, unsigned rows, int writable);
+} Memory;
+
 #define COMMON_FIELDS                   \
     Errors *err;                        \
     void *mem, *progress, *client_data; \
