@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from conversions import convert, engine_of, verified
+from conversions import convert, engine_of, engines_of, verified
 from pictures import make_class_folders
 from PIL import Image
 
@@ -20,6 +20,7 @@ from tests.loading.engines.test_engines import (  # noqa: F401
     test_epochs_differ_repeat_by_number_and_keep_their_batches,
     test_ranks_share_the_samples_in_equal_batches,
 )
+from tests.loading.test_changing_exports import overwritten
 
 KINDS = [("folder", "dali"), ("webdataset", "dali"), ("litdata", "litdata"), ("lance", "threads")]
 KINDS += [("folder", "dali_gpu")] * torch.cuda.is_available()
@@ -151,3 +152,7 @@ def test_open_dataset_reads_any_position(stores, store):
     dataset = feedbench.open_dataset(stores[store])
     for position, name in ((20, "cat/2_002.jpg"), (3, "ant/0_003.jpg")):
         assert np.array_equal(dataset[position][0], Image.open(stores[store].parent / "images" / name))
+
+
+def test_an_export_that_is_overwritten_in_mid_epoch_gives_no_other_sample(tmp_path):
+    overwritten(tmp_path, [*KINDS[:4], ("litdata", "dataset"), ("ffcv", engines_of("ffcv")[-1])])

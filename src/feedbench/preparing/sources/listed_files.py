@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from feedbench.buckets import Location, Url, locate
+from feedbench.buckets import DeniedError, Location, Url, locate
+from feedbench.errors import UserError
 from feedbench.loading.folders import suffixes
 from feedbench.loading.folders.splits import holds_out, role_of, split_folders
 from feedbench.preparing.sources import bucket
@@ -20,6 +21,7 @@ from feedbench.preparing.sources.labels import class_names
 from feedbench.preparing.sources.paths import unique
 from feedbench.preparing.sources.protocol import COLUMNS, Entry, Read, Source
 from feedbench.units import counted
+from feedbench.urls import USUAL_PLACES, holds_secret
 
 
 def root_of(source: Source) -> Location:
@@ -92,7 +94,8 @@ class _ObjectFinder(_Finder):
     def __init__(self, root: str, prefix: Url) -> None:
         super().__init__(root)
         self._prefix, self._bucket = prefix, f"/{prefix.parts[0]}/"
-        bucket.objects(prefix)
+        with suppress(DeniedError):  # Without a listing, each object takes a request.
+            bucket.objects(prefix)
 
     def _stat(self, file: str) -> tuple[int, int]:
         found = bucket.info(bucket.at_path(self._prefix, file)) if file.startswith(self._bucket) else None
@@ -100,9 +103,10 @@ class _ObjectFinder(_Finder):
 
     def _names_in(self, folder: str) -> list[str]:
         inside = f"{folder}/".startswith(self._bucket)
-        return (
-            [name for name in bucket.objects(bucket.at_path(self._prefix, folder)) if "/" not in name] if inside else []
-        )
+        with suppress(DeniedError):
+            listed = bucket.objects(bucket.at_path(self._prefix, folder)) if inside else {}
+            return [name for name in listed if "/" not in name]
+        return []
 
     def find(self, name: str) -> tuple[str, int, int]:
         return super().find(name.removeprefix(f"{self._prefix.scheme}:/"))
@@ -110,6 +114,11 @@ class _ObjectFinder(_Finder):
 
 def find_files(source: Source, names: list[str]) -> tuple[pd.DataFrame, list[str]]:
     """The columns file, size and mtime_ns, and warnings. A name may lack its suffix, or have a slash before it."""
+    if signed := next((number for number, name in enumerate(names, 1) if holds_secret(name)), None):
+        raise UserError(
+            f"{source.path}: path {signed:,} is a URL with a password or a signature, which would be stored; list the "
+            f"objects without that, set source.root to their bucket, and {USUAL_PLACES}."
+        )
     root, prefix = root_path_of(source), root_of(source)
     finder = _ObjectFinder(root, prefix) if isinstance(prefix, Url) else _Finder(root)
     rows = pd.DataFrame([finder.find(name.replace("\\", "/")) for name in names], columns=["file", "size", "mtime_ns"])

@@ -29,6 +29,7 @@ from feedbench.preparing.sources.protocol import COLUMNS, Entry, Listing, Read, 
 from feedbench.preparing.sources.shards import exported_classes, find_shards, root_of, shard_splits, shards_of
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.units import format_bytes
+from feedbench.urls import holds_secret
 
 _ROWS_AT_ONCE = 32
 _LARGE_GROUP_BYTES = 2**30
@@ -157,8 +158,8 @@ def _kept(source: Source, file: pq.ParquetFile) -> Iterator[tuple[str, pa.Array 
 
 
 def _paths(rows: pd.DataFrame) -> list[str] | None:
-    """The pictures' own names, if they tell them apart."""
-    names = pd.Series([inside(name) for name in rows["name"].tolist()])
+    """The pictures' own names, if they tell them apart and are no signed URLs."""
+    names = pd.Series([None if holds_secret(name) else inside(name) for name in rows["name"].tolist()])
     if names.isna().any():
         return None
     forms = (names, rows["split"] + "/" + names) if (rows["split"] != "").all() else (names,)
