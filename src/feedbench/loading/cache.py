@@ -29,6 +29,8 @@ CACHE_FOLDER = "feedbench-cache-1"
 _LOCK, _CLAIMS = ".lock", "claims"
 # Unused entries go before the disk is quite full, since the checkpoints may be written to it too.
 _SPARE_DISK_BYTES = 2**30
+# An entry that can do without more room leaves this much of the disk.
+_LAST_DISK_BYTES = 2**27
 
 
 class CacheError(UserError):
@@ -79,7 +81,7 @@ def _has_locks(folder: Path) -> bool:
 
 
 @dataclass
-class _Ledger:
+class Ledger:
     sizes: dict[str, int] = field(default_factory=dict)
     claims: dict[str, dict[str, bool]] = field(default_factory=dict)
     """For each claim its entries: True if it is reading one, and False if it will soon."""
@@ -101,7 +103,7 @@ class Cache:
     """The ranks of a job have the same."""
 
     @contextmanager
-    def ledger(self) -> Iterator[_Ledger]:
+    def ledger(self) -> Iterator[Ledger]:
         """Nobody else reads or changes it meanwhile."""
         file, partial, claims = self.folder / "ledger.json", self.folder / "ledger.partial", self.locks / _CLAIMS
         with _writing(self.folder):
@@ -110,18 +112,20 @@ class Cache:
             (self.locks / _LOCK).touch()
             with _locked(self.locks / _LOCK):
                 try:
-                    ledger = _Ledger(**read_json(file))
+                    ledger = Ledger(**read_json(file))
                 except (FileNotFoundError, ValueError, TypeError):
-                    ledger = _Ledger()
+                    ledger = Ledger()
                     for unlisted in set(self.folder.glob("*/")) - {claims}:
                         shutil.rmtree(unlisted, ignore_errors=True)
                 for claim in claims.iterdir():
                     with suppress(BlockingIOError), _locked(claim, wait=False):
                         claim.unlink(missing_ok=True)
                 ledger.claims = {name: own for name, own in ledger.claims.items() if (claims / name).exists()}
-                yield ledger
-                partial.write_text(json.dumps(vars(ledger)))
-                partial.replace(file)
+                try:
+                    yield ledger
+                finally:
+                    partial.write_text(json.dumps(vars(ledger)))
+                    partial.replace(file)
 
     def reserved_bytes(self, key: str) -> int | None:
         with self.ledger() as ledger:
@@ -132,13 +136,13 @@ class Cache:
         """The start and the end of a claim's name. With either it is this job's: by its dataset, or by its process."""
         return f"{self.size}-{self.job}-", f"-{self.size}-{os.getpid()}"
 
-    def _counted(self, ledger: _Ledger) -> dict[str, int]:
+    def _counted(self, ledger: Ledger) -> dict[str, int]:
         start, end = self.claim_marks
         own = (keys for name, keys in ledger.claims.items() if name.startswith(start) or name.endswith(end))
         others = ledger.claimed.difference(*own)
         return {key: size for key, size in ledger.sizes.items() if key not in others}
 
-    def _evict(self, ledger: _Ledger, key: str) -> int:
+    def evict(self, ledger: Ledger, key: str) -> int:
         """The bytes that it frees. An entry stays while it is being filled."""
         with suppress(BlockingIOError), _locked(self.locks / key / _LOCK, wait=False):
             for parent in (self.folder, self.locks):
@@ -146,7 +150,7 @@ class Cache:
             return ledger.sizes.pop(key)
         return 0
 
-    def make_room(self, ledger: _Ledger, needed: int, spared: Collection[str]) -> bool:
+    def make_room(self, ledger: Ledger, needed: int, spared: Collection[str]) -> bool:
         """Evicts the entries that nobody has claimed, and then this job's that are not spared."""
         if self.size is None:
             return True
@@ -157,8 +161,23 @@ class Cache:
         victims += [key for key in reversed(counted) if key in claimed and key not in spared]
         for key in victims if sum(counted[key] for key in victims) >= excess else ():
             if excess > 0:
-                excess -= self._evict(ledger, key)
+                excess -= self.evict(ledger, key)
         return excess <= 0
+
+    def resize(self, ledger: Ledger, key: str, size: int) -> bool:
+        """Gives an entry another size, if the cache and the disk have room once unused entries are evicted."""
+        growth = size + BOOKKEEPING_BYTES - ledger.sizes.get(key, 0)
+        if growth > 0:
+            if not self.make_room(ledger, growth, ledger.claimed | {key}):
+                return False
+            for other in [other for other in ledger.sizes if other not in ledger.claimed | {key}]:
+                if shutil.disk_usage(self.folder).free >= growth + _SPARE_DISK_BYTES:
+                    break
+                self.evict(ledger, other)
+            if shutil.disk_usage(self.folder).free < growth + _LAST_DISK_BYTES:
+                return False
+        ledger.sizes[key] = size + BOOKKEEPING_BYTES
+        return True
 
     def clear_disk(self, sizes: Mapping[str, int], spared: Collection[str] = ()) -> None:
         """Evicts unused entries until the disk has room for as many of these as the cache will hold, or refuses."""
@@ -168,7 +187,7 @@ class Cache:
             kept = ledger.claimed.union(sizes, spared)
             for key in [key for key in ledger.sizes if key not in kept and missing]:
                 if shutil.disk_usage(self.folder).free < min(missing, room) + _SPARE_DISK_BYTES:
-                    room += self._evict(ledger, key)
+                    room += self.evict(ledger, key)
         try:
             require_free_space(self.folder, min(missing, room), "unless you lower cache_size, the cache")
         except UserError as error:
@@ -181,23 +200,27 @@ class Cache:
             yield present
 
 
-def open_cache(cache_dir: str | os.PathLike[str] | None, cache_size: int | str | None, dataset: str) -> Cache:
-    """From the arguments of `open_loader`."""
-    if isinstance(cache_size, str | float):
-        cache_size = parse_bytes(str(cache_size))
-    if cache_size is not None and (not isinstance(cache_size, numbers.Integral) or cache_size <= 1):
-        raise ValueError(f'cache_size must be a number of bytes, or text such as "200GB", not {cache_size!r}')
-    size = None if cache_size is None else int(cache_size)
-    given = None if cache_dir is None else Path(cache_dir).expanduser().resolve()
-    with _writing(given or Path(os.environ.get("TMPDIR", "/tmp"))):
-        folder = locks = (given or private_temporary_folder()) / CACHE_FOLDER
-        if not _has_locks(folder):
-            # The locks then lie on this node, so no other node may share the entries.
-            folder = folder.with_name(f"{CACHE_FOLDER}-{readable(socket.gethostname())}")
-            locks = private_temporary_folder() / f"locks-{digest(folder)}"
-            if not _has_locks(locks):
-                raise CacheError(f"{locks.parent}: this file system has no locks; set TMPDIR to a local disk.")
-    return Cache(folder, locks, size, digest([dataset, os.environ.get("SLURM_JOB_ID")], 8))
+class CachePlace:
+    """The arguments `cache_dir` and `cache_size`. Nothing is written until it is opened."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None, size: int | str | None = None) -> None:
+        if isinstance(size, str | float):
+            size = parse_bytes(str(size))
+        if size is not None and (not isinstance(size, numbers.Integral) or size <= 1):
+            raise ValueError(f'cache_size must be a number of bytes, or text such as "200GB", not {size!r}')
+        self._size = None if size is None else int(size)
+        self._folder = None if folder is None else Path(folder).expanduser().resolve()
+
+    def open(self, dataset: str) -> Cache:
+        with _writing(self._folder or Path(os.environ.get("TMPDIR", "/tmp"))):
+            folder = locks = (self._folder or private_temporary_folder()) / CACHE_FOLDER
+            if not _has_locks(folder):
+                # The locks then lie on this node, so no other node may share the entries.
+                folder = folder.with_name(f"{CACHE_FOLDER}-{readable(socket.gethostname())}")
+                locks = private_temporary_folder() / f"locks-{digest(folder)}"
+                if not _has_locks(locks):
+                    raise CacheError(f"{locks.parent}: this file system has no locks; set TMPDIR to a local disk.")
+        return Cache(folder, locks, self._size, digest([dataset, os.environ.get("SLURM_JOB_ID")], 8))
 
 
 def _end(descriptor: int, file: Path, process: int) -> None:

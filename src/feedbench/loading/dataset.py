@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from feedbench.errors import UserError, one_line
 from feedbench.loading.fields import Fields
 from feedbench.loading.ranks import settle_rank
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.samples.protocol import Samples
 from feedbench.loading.sources import open_samples
 
@@ -118,15 +119,16 @@ def open_dataset(
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    source: Mapping[str, Any] | None = None,
 ) -> PictureDataset:
-    """Opens an export for a stock DataLoader and any transform of PIL images."""
-    stored = open_samples(path, split, checksums, cache_dir, cache_size, storage_options).samples
+    """Opens an export or a folder of pictures, for a stock DataLoader and any transform of PIL images."""
+    stored = open_samples(path, split, checksums, cache_dir, cache_size, storage_options, source).samples
     stored.check(*settle_rank(None, None))
     stored.check_one(0)  # An export at a URL is fetched now, and not by each worker.
     wanted = None if fields is None else Fields(stored, fields)
     if wanted and "padding" in wanted.names:
         raise UserError("open_dataset has no field padding, since your sampler pads; ask for index to tell repeats.")
-    if stored.store.seek_samples > 1:
+    if isinstance(stored, ExportSamples) and stored.store.seek_samples > 1:
         warnings.warn(
             f"{stored.source}: the {stored.description.store} store reads {stored.store.seek_samples} samples to find "
             "one, so a shuffling sampler is slow; use open_loader, or export to a store with random access",

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 from feedbench.digests import library_version
-from feedbench.loading.engines import engine_kind, store_engines
+from feedbench.loading.engines import engine_kind, engines_for
 from feedbench.loading.engines.choice import obstacle
 from feedbench.loading.engines.settings import Settings
 from feedbench.loading.ranks import own_cores
+from feedbench.loading.stores import Access
 
 
 def default_workers(recommended: Mapping[str, Any], world_size: int) -> int:
@@ -22,9 +23,9 @@ def default_workers(recommended: Mapping[str, Any], world_size: int) -> int:
     return int(max(1, round(cores * workers / measured if workers >= measured else min(workers, cores))))
 
 
-def default_engine(store: str, recommended: dict[str, Any], settings: Settings, crops: bool) -> str:
+def default_engine(access: tuple[Access, ...], recommended: dict[str, Any], settings: Settings, crops: bool) -> str:
     """The recommended one. The simplest reads the same files where that is missing or cannot do what is asked."""
-    simplest = store_engines(store)[0]
+    simplest = engines_for(access)[0]
     name: str = recommended.get("engine", simplest)
     kind = engine_kind(name)
     present = all(map(library_version, kind.requires)) and (not kind.on_gpu or torch.cuda.is_available())

@@ -77,9 +77,10 @@ def open_loader(
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    source: Mapping[str, Any] | None = None,
 ) -> Loader:
     """Opens an export. What is left out follows the recommendation."""
-    opened = open_samples(path, split, checksums, cache_dir, cache_size, storage_options)
+    opened = open_samples(path, split, checksums, cache_dir, cache_size, storage_options, source)
     stored, recommended = opened.samples, opened.recommended
     for_training = opened.split == opened.splits[0] and opened.split.lower() not in SPLITS[1:]
 
@@ -110,9 +111,7 @@ def open_loader(
         raise ValueError(f"device is {place}, but torch finds no CUDA device")
 
     wanted = None if fields is None else Fields(stored, fields)
-    engine = engine or default_engine(
-        stored.description.store, recommended, settings, bool(wanted and "crop" in wanted.names)
-    )
+    engine = engine or default_engine(stored.access, recommended, settings, bool(wanted and "crop" in wanted.names))
     place = (
         torch.device("cuda") if device is None and engine_kind(engine).on_gpu and torch.cuda.is_available() else place
     )
@@ -133,5 +132,6 @@ def open_loader(
     )
     feed = Feed(stored, engine, settings, workers, recommended, bool(views), wanted, delivery)
     loader = Loader(feed, rank, world_size, seed is not None, _name_among_ranks(f"{stored.source}/{opened.split}"))
-    _warn_of_enlarging(stored, settings)
+    if isinstance(stored, ExportSamples):
+        _warn_of_enlarging(stored, settings)
     return loader

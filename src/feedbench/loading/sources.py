@@ -6,20 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from feedbench.loading.cache import open_cache
+from feedbench.loading.cache import CachePlace
 from feedbench.loading.integrity import ShardGuard
 from feedbench.loading.remote.location import url_of
 from feedbench.loading.remote.shards import CachedShards
 from feedbench.loading.remote.split import RemoteSplit
 from feedbench.loading.samples.cached_export import CachedExport, prepare
 from feedbench.loading.samples.export import ExportSamples
-from feedbench.loading.stores.dataset import LOADER_SETTINGS, parse_loader_settings, read_description
+from feedbench.loading.samples.folder import open_folder
+from feedbench.loading.samples.protocol import Samples
+from feedbench.loading.stores.dataset import DESCRIPTION, LOADER_SETTINGS, parse_loader_settings, read_description
 from feedbench.measuring.hardware import CACHEABLE_SHARE, usable_memory_bytes
 
 
 @dataclass(frozen=True)
 class Opened:
-    samples: ExportSamples
+    samples: Samples
     recommended: dict[str, Any]
     """The settings that were measured, from the export's loader.json."""
     splits: list[str]
@@ -34,12 +36,17 @@ def open_samples(
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    source: Mapping[str, Any] | None = None,
 ) -> Opened:
-    cached = None
+    cached, cache = None, CachePlace(cache_dir, cache_size)
     if url := url_of(path, storage_options):
-        cache = open_cache(cache_dir, cache_size, url.url)
-        prepare(cached := CachedShards(RemoteSplit(url, split), cache))
+        prepare(cached := CachedShards(RemoteSplit(url, split), cache.open(url.url)))
     folder = cached.catalogues.folder if cached else Path(path).expanduser().resolve()
+    if not (folder / DESCRIPTION).exists():
+        files, splits, split = open_folder(folder, split, cache, source)
+        return Opened(files, {}, splits, split)
+    if source:
+        raise ValueError("source says how to read a folder of pictures, and this is an export")
     description, settings = read_description(folder), folder / LOADER_SETTINGS
     recommended = parse_loader_settings(settings.read_bytes(), settings) if settings.exists() else {}
     split = description.split_named(split, folder)

@@ -1,4 +1,4 @@
-"""What the file system says of many files at once."""
+"""What the file system, and their headers, say of many files. The kernel's threads ask, where there is a kernel."""
 
 import errno
 import os
@@ -7,18 +7,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_STAT = np.dtype([(name, np.int64) for name in ("error", "size", "modified_ns", "changed_ns", "inode")])
+from feedbench.loading.pixels.kernel.binding import load_kernel
+from feedbench.loading.pixels.kernel.probing import PROBE, probe_files
+from feedbench.loading.pixels.spans import spans_of_paths
 
 
 def _stat(file: bytes) -> tuple[int, ...]:
     try:
         found = os.stat(file)  # noqa: PTH116 (a Path for each file takes longer than the call)
     except OSError as error:
-        return error.errno or errno.EIO, 0, 0, 0, 0
-    error_number = 0 if stat.S_ISREG(found.st_mode) else errno.EINVAL
-    return error_number, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+        return 0, 0, 0, 0, error.errno or errno.EIO, -1, 0, 0, 0
+    unusable = 0 if stat.S_ISREG(found.st_mode) else errno.EINVAL
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino, unusable, -1, 0, 0, 0
 
 
-def stat_files(files: Sequence[bytes]) -> np.ndarray:
-    """A row for each. `error` is an errno, also for what is no regular file."""
-    return np.array(list(map(_stat, files)), _STAT)
+def stat_files(files: Sequence[bytes], threads: int = 1, headers: bool = False) -> np.ndarray:
+    """A PROBE for each."""
+    if load_kernel():
+        return probe_files(spans_of_paths(files), headers, threads)
+    return np.array(list(map(_stat, files)), PROBE)

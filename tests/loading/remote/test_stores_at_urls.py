@@ -135,7 +135,7 @@ class Hosted(MemoryFileSystem):
         return self._tagged(super().info(path, **options), '"')
 
     def find(self, path, **options):
-        return {name: self._tagged(each, "") for name, each in super().find(path, **options).items()}
+        return {name: self._tagged(MemoryFileSystem.info(self, name), "") for name in self.store}
 
 
 fsspec.register_implementation("hosted", Hosted, clobber=True)
