@@ -1,12 +1,18 @@
-"""Feeds a sanitized kernel damaged samples and odd rows: fuzz.py LIBRARY ROUNDS. Counts successes and refusals."""
+"""Feeds a sanitized kernel damaged samples and odd rows: fuzz.py LIBRARY ROUNDS DECODER_ROUNDS.
 
+It prints the successes and the refusals of each.
+"""
+
+import ctypes
+import io
 import os
 import random
 import sys
+import tempfile
 
 import numpy as np
 from jpegs import SAMPLINGS, jpeg_of, through_rows
-from PIL import _imaging
+from PIL import Image, _imaging
 
 from feedbench.loading.pixels.kernel.binding import JPEG, RAW, RAW_GREY, TILED, YUV, Kernel
 from feedbench.loading.pixels.operations import ARGUMENTS, Op, Output, block, place
@@ -108,7 +114,32 @@ def view(width, height):
     return row, Output(size, channels, dtype and np.zeros((channels, 256), dtype), chance.random() < 0.2)
 
 
-def main(library, rounds):
+def tiny_jpegs():
+    def saved(width, height, grain, **options):
+        noise = np.frombuffer(chance.randbytes(3 * width * height), np.uint8).reshape(height, width, 3)
+        Image.fromarray(noise // grain).save(file := io.BytesIO(), "JPEG", **options)
+        return file.getvalue()
+
+    (exif := Image.Exif())[0x0112] = 6
+    yield from (saved(24, 24, 8, exif=exif, **{kind: True}) for kind in ("progressive", "keep_rgb", "optimize"))
+    yield from (jpeg_of(np.full((19, 35, 3), 9 * number), sampling) for number, sampling in enumerate(SAMPLINGS))
+    for _ in range(40):
+        options = {"subsampling": chance.randrange(3), "restart_marker_blocks": chance.choice([0, 0, 1, 3])}
+        sides = chance.choice([1, 17, 48]), chance.choice([2, 9, 40])
+        content = saved(*sides, chance.choice([1, 16]), quality=chance.choice([5, 60, 100]), **options)
+        yield chance.choice([content, content, tiled(content)])
+
+
+def fuzz_decoder(library, rounds):
+    files, counts = list(tiny_jpegs()), (ctypes.c_long * 2)()
+    contents, lengths = (ctypes.c_char_p * len(files))(*files), (ctypes.c_size_t * len(files))(*map(len, files))
+    with tempfile.NamedTemporaryFile() as spare:
+        arguments = contents, lengths, len(files), ctypes.c_long(rounds), os.fsencode(spare.name), counts
+        ctypes.CDLL(library).fuzz_decoder(*arguments)
+    return counts
+
+
+def main(library, rounds, decoder_rounds):
     kernel, made, counts = Kernel(library), list(samples()), [0, 0]
     assert kernel.attach_libjpeg(os.fsencode(_imaging.__file__))
     for _ in range(rounds):
@@ -125,8 +156,8 @@ def main(library, rounds):
             counts[0] += 1
         except ValueError:
             counts[1] += 1
-    print(*counts)
+    print(*counts, *fuzz_decoder(library, decoder_rounds))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -167,16 +167,17 @@ def test_normalised_values_are_torchvisions(dtype, flip):
 
 
 def test_damaged_files_cause_no_stray_access_under_address_sanitizer(tmp_path, capfd):
-    """FEEDBENCH_FUZZ=100000 makes it a long run."""
+    """FEEDBENCH_FUZZ=100000 makes it a long run. The JPEG decoder gets ten times as many files."""
     sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g")
-    build.compile_to(tmp_path / "kernel.so", "-shared", "-fPIC", *sanitizers)
+    fuzzer = f"-I{build.FOLDER}", str(Path(__file__).with_name("fuzz_decoder.c"))
+    build.compile_to(tmp_path / "kernel.so", "-shared", "-fPIC", *sanitizers, *fuzzer)
     assert "warning" not in capfd.readouterr().err
     runtime = subprocess.check_output([*build.compiler(), "-print-file-name=libasan.so"], text=True).strip()
     tests, rounds = Path(__file__).parents[2], os.environ.get("FEEDBENCH_FUZZ", "2000")
     options = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
     options["PYTHONPATH"] = os.pathsep.join([str(tests), *sys.path])
-    command = [sys.executable, Path(__file__).with_name("fuzz.py"), tmp_path / "kernel.so", rounds]
+    command = [sys.executable, Path(__file__).with_name("fuzz.py"), tmp_path / "kernel.so", rounds, f"{rounds}0"]
     done = subprocess.run(command, env=os.environ | options, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-4000:]
-    delivered, refused = map(int, done.stdout.split())
-    assert min(delivered, refused) > int(rounds) / 10
+    delivered, refused, decoded, declined = map(int, done.stdout.split())
+    assert min(delivered, refused, decoded / 10, declined / 10) > int(rounds) / 10
