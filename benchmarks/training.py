@@ -1,70 +1,73 @@
-"""Does the training study predict a batch size that it has not seen, and is its demo quick? Run it on an idle machine.
+"""Do repeated demo runs of the training and network studies agree, and predict well? Run it on an idle machine.
 
-python benchmarks/training.py [prediction] [demo] [quick]
+python benchmarks/training.py [--runs 10] [--folder DIR] [--effort standard] [--logs DIR]
+
+Runs that the folder already holds are kept, so the ten can be made in pieces. `--logs` names PAPAYA's published logs.
 """
 
-import subprocess
+import argparse
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections import defaultdict
 from pathlib import Path
 
-from feedbench.fitting.batch_curves import fit_memory, fit_step_time
-from feedbench.measuring.hardware import machine_label
+import numpy as np
+from goals import MISSED, report, run_workflow
+
+from feedbench.fitting.batch_curves import LEAST_POINTS, fit_step_time
+from feedbench.studies.training.config import TrainingConfig
+from feedbench.studies.training.logs import read_logs
+from feedbench.studies.training.series import join_series
 from feedbench.tables.results import read_table
 
-SNAKEFILE = Path(__file__).parents[1] / "Snakefile"
-SWEEP, LEFT_OUT = [8, 16, 32, 64, 128], 48
-
-Figures = Iterator[tuple[str, float, float]]
+TABLES = [f"results/run/tables/{name}.csv" for name in ("training_fits", "schedules", "network_fits")]
 
 
-def run(folder: str, target: str, *config: str) -> None:
-    command = [sys.executable, "-m", "snakemake", "-s", str(SNAKEFILE), "--cores", "all", target, "--config", *config]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
+def repeated_demos(folder: Path, runs: int, effort: str) -> None:
+    verdicts, errors, lost = defaultdict(list), [], []
+    for number in range(runs):
+        own = folder / f"{effort}-{number}"
+        if not all((own / table).exists() for table in TABLES):
+            print(f"Run {number + 1} took {run_workflow(own, *TABLES, effort=effort, seed=number):.0f} s.", flush=True)
+        fits, schedules, collectives = (read_table(own / table) for table in TABLES)
+        for table, name in ((fits, "method"), (schedules, "schedule")):
+            for question, verdict in table.dropna(subset="verdict")[[name, "verdict"]].to_numpy():
+                verdicts[question].append(verdict)
+        errors.append(fits["cv_error"].median())
+        lost.append((collectives["cv_error"] - collectives["line_cv_error"]).max())
+    for question, given in verdicts.items():
+        print(f"{question}: " + ", ".join(f"{verdict} in {given.count(verdict)}" for verdict in sorted(set(given))))
+    opposed = sum({"pays", "does not pay"} <= set(given) for given in verdicts.values())
+    report("Questions with opposite verdicts", opposed, high=0)
+    print("Held-out error of the step times in each run: " + ", ".join(f"{error:.1%}" for error in errors))
+    report("Their median in %", 100 * float(np.median(errors)), high=7)
+    report("Points by which a collective's fit is worse than one line, at most", 100 * max(lost), high=0)
 
 
-def prediction(folder: str) -> Figures:
-    """The peer is the measurement of that batch size, in the same shuffled rounds."""
-    profile = "results/demo/tables/training_profile.csv"
-    run(folder, profile, f"training={{batch_sizes: {[*SWEEP, LEFT_OUT]}}}")
-    quantities = (("time", "step_time_s", fit_step_time, 15), ("memory", "peak_memory_bytes", fit_memory, 10))
-    for method, rows in read_table(Path(folder) / profile).groupby("method"):
-        for name, column, fit, goal in quantities:
-            medians = rows.groupby("batch_size")[column].median()
-            seen = medians[SWEEP]
-            predicted = fit(seen.index.to_numpy(), seen.to_numpy()).best.predict(LEFT_OUT)[0]
-            error = 100 * abs(predicted / medians[LEFT_OUT] - 1)
-            yield f"{method}: error in {name} at batch {LEFT_OUT} (%)", error, goal
+def published_logs(folder: Path) -> None:
+    """The peer is the better of the two formulas alone."""
+    logs = read_logs(TrainingConfig(logs=[folder]))
+    points = (series.step_times for series in join_series(logs.runs, logs.notes))
+    choices = [fit_step_time(*each) for each in points if len(each[0]) >= LEAST_POINTS]
+    formula = np.median([min(curve.cv_error for curve in (each.line, each.knee) if curve) for each in choices])
+    chosen = np.median([each.best.cv_error for each in choices])
+    report(f"Published logs: a held-out error of {chosen:.2%} over {formula:.2%}", chosen / formula, high=0.75)
 
 
-def demo(effort: str, goal_s: float, folder: str) -> Figures:
-    start = time.perf_counter()
-    run(folder, "training", f"effort={effort}")
-    yield f"the demo's training target, {effort} effort (s)", time.perf_counter() - start, goal_s
-
-
-def main() -> int:
-    parts: dict[str, Callable[[str], Figures]] = {
-        "prediction": prediction,
-        "demo": partial(demo, "standard", 60),
-        "quick": partial(demo, "quick", 30),
-    }
-    if not set(sys.argv[1:]) <= set(parts):
-        sys.exit(__doc__)
-    print(machine_label())
-    missed = False
-    for part in sys.argv[1:] or parts:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, figure, goal in parts[part](folder):
-                print(f"{name}: {figure:.1f} (goal: at most {goal}){' MISSED' if figure > goal else ''}")
-                missed |= figure > goal
-    return int(missed)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--folder", type=Path)
+    parser.add_argument("--effort", default="standard")
+    parser.add_argument("--logs", type=Path)
+    given = parser.parse_args()
+    if given.logs:
+        published_logs(given.logs)
+    if given.runs:
+        with tempfile.TemporaryDirectory() as scratch:
+            repeated_demos(given.folder or Path(scratch), given.runs, given.effort)
+    sys.exit(bool(MISSED))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -277,9 +277,10 @@ version: 1
 #   # The batch sizes to profile. Default: by effort. On a GPU they reach up to the largest that each method fits into
 #   # it, and on a CPU up to the longest step that the effort allows.
 #   batch_sizes: null
-#   # Fresh processes per method and batch size. Default: by effort.
+#   # Rounds, in which each method has a turn at each batch size. Default: by effort, and up to twice as many while a
+#   # verdict is open.
 #   repeats: null
-#   # The least time of the timed steps in each process. Default: by effort.
+#   # The least time of the timed steps in each turn. Default: by effort.
 #   seconds: null
 #   # A profiled step that takes this many seconds counts as hanging.
 #   timeout_s: 600.0

@@ -26,6 +26,22 @@ def test_a_knee_between_two_batch_sizes_is_recovered_and_chosen():
     assert (best.kind, best.slope, best.fixed, best.knee) == pytest.approx(("knee", 0.004, 0.05, 13))
 
 
+def test_a_curve_follows_a_systematic_bend_between_its_points_and_is_the_formula_beyond():
+    batches = np.arange(8.0, 200, 8)
+    seconds = (0.004 * batches + 0.05) * (1 + 0.05 * np.sin(batches / 15))
+    choice = fit_step_time(batches, seconds)
+    best = choice.best
+    assert best.cv_error < 0.4 * min(choice.line.cv_error, choice.knee.cv_error)
+    assert best.predict([96, 100]) == pytest.approx([seconds[11], (seconds[11] + seconds[12]) / 2])
+    assert best.predict(400) == pytest.approx(400 * best.slope + best.fixed)
+    assert best.predict(192.01) == pytest.approx(seconds[-1], rel=1e-3)
+
+
+def test_a_curve_does_not_follow_noise():
+    batches = np.arange(8.0, 800, 8)
+    assert not fit_step_time(batches, saturating(batches, 0.03)).best.follows_points
+
+
 def test_a_straight_line_gets_no_knee():
     assert fit_step_time(BATCHES, 0.01 * BATCHES + 0.2).best.kind == "line"
 

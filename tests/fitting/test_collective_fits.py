@@ -1,11 +1,19 @@
 import math
+from functools import partial
 from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
 from scipy.optimize import nnls
 
-from feedbench.fitting.collectives import Piecewise, Segment, fit_plain_line, fit_segments, held_out_error
+from feedbench.fitting.collectives import (
+    Piecewise,
+    Segment,
+    fit_collective,
+    fit_plain_line,
+    fit_segments,
+    held_out_error,
+)
 from feedbench.fitting.rank_counts import Curve, Layout, UnpredictableError, predict, ring_factors
 
 SIZES = 2.0 ** np.arange(2, 31)
@@ -56,6 +64,21 @@ def test_the_fit_equals_scipys_nonnegative_one_over_all_breaks(seed):
     )
     assert np.sum((fitted.times(sizes) / seconds - 1) ** 2) == pytest.approx(best)
     assert all(each.alpha_s >= 0 and each.beta_s_per_byte >= 0 for each in fitted.segments)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_fit_is_chosen_that_predicts_worse_than_one_line(seed):
+    sizes = 2.0 ** np.arange(10, 24)
+    seconds = (3e-4 + 1e-9 * sizes) * np.random.default_rng(seed).lognormal(0, 0.2, len(sizes))
+    lines = [held_out_error(sizes, seconds, fit) for fit in (fit_plain_line, partial(fit_segments, most=1))]
+    assert fit_collective(sizes, seconds)[1] <= min(*lines, held_out_error(sizes, seconds)) + 1e-9
+
+
+def test_real_breaks_are_still_chosen_and_two_sizes_get_a_line():
+    cost, error = fit_collective(SIZES, np.where(SIZES < 3e4, 2e-5 + 1e-9 * SIZES, 1e-3 + 1e-10 * SIZES))
+    assert (len(cost.segments), error < 0.2) == (2, True)
+    cost, error = fit_collective(np.array([1.0, 3]), np.array([3.0, 5]))
+    assert (cost.time(2), math.isnan(error)) == (pytest.approx(4), True)
 
 
 def test_thousands_of_sizes_are_fitted():

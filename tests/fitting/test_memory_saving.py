@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from feedbench.fitting.batch_curves import fit_curve
-from feedbench.fitting.memory_saving import best_throughput, break_even, largest_batch, paper_score, speedup
+from feedbench.fitting.batch_curves import fit_curve, fit_step_time
+from feedbench.fitting.memory_saving import best_throughput, break_even, largest_batch, paper_score, speedup, verdict
 
 BATCHES = np.array([4.0, 8, 16, 32, 64])
 
@@ -14,7 +14,7 @@ def line(slope, fixed):
 
 
 def best(seconds, limit):
-    return best_throughput(fit_curve("line", BATCHES, seconds), np.array(seconds), limit)
+    return best_throughput(fit_curve("line", BATCHES, seconds), limit)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,31 @@ def test_a_throughput_that_falls_again_keeps_its_measured_peak():
 def test_a_poor_curve_gives_way_to_the_points_on_both_sides_of_the_limit():
     found = best([1, 3, 1.5, 2, 2.2], 48)
     assert (found.batch, found.samples_per_s, found.basis) == pytest.approx((48, 48 / 2.1, "measured"))
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        ((1.11, 0.46, 2.67), "undecided"),
+        ((0.9, 0.7, 1.1), "undecided"),
+        ((1.2, math.nan, math.nan), "undecided"),
+        ((1.08, 1.01, 1.15), "pays"),
+        ((math.inf, math.nan, math.nan), "pays"),
+        ((0.8, 0.7, 0.95), "does not pay"),
+        ((0, math.nan, math.nan), "does not pay"),
+    ],
+)
+def test_only_the_interval_gives_a_verdict(found, expected):
+    assert verdict(*found) == expected
+
+
+def test_two_equal_methods_are_seldom_told_apart():
+    def noisy(random):
+        seconds = (0.001 * BATCHES + 0.005) * random.lognormal(0, 0.08, len(BATCHES))
+        return best_throughput(fit_step_time(BATCHES, seconds).best, 40)
+
+    verdicts = [verdict(*speedup(noisy(random), noisy(random))) for random in map(np.random.default_rng, range(200))]
+    assert verdicts.count("undecided") >= 190
 
 
 def test_a_method_that_alone_fits_pays_without_bound():

@@ -38,6 +38,7 @@ def _profile(device, folder, **config):
         sizes=1,
         longest_step_s=None,
         repeats=1,
+        most_repeats=1,
         seconds=0.1,
         seed=0,
         timeout_s=90,
@@ -87,7 +88,7 @@ def saved_activations(device, folder):
 
 def overfill(settings, device):
     """Leaves the step 1 GB, which its batch fits in and its activations do not."""
-    from feedbench.studies.training.steps import measure_point
+    from feedbench.studies.training.steps import Training
 
     if device == "cuda":
         torch.cuda.set_per_process_memory_fraction(1e9 / torch.cuda.get_device_properties(0).total_memory)
@@ -95,7 +96,7 @@ def overfill(settings, device):
         import psutil
 
         resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 10**9,) * 2)
-    yield from measure_point(settings, device, "baseline", 2**14)
+    yield from Training(settings, device, "baseline").warm_up(2**14)
 
 
 def out_of_memory(device, folder):

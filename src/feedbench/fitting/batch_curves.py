@@ -2,10 +2,13 @@
 
 Both are `slope·max(B, knee) + fixed`. The refits that leave out one batch size each serve twice: they give the
 held-out error, and their scatter gives the intervals (the jackknife).
+
+Real step times leave such a formula in long, smooth bends. So a curve may also follow its points: between two measured
+batch sizes it then adds their interpolated residuals, and past the largest it returns to the formula.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -17,6 +20,8 @@ LEAST_POINTS_FOR_A_KNEE = 4
 _MOST_FOLDS = 200
 _CONFIDENCE = 0.95
 _STEEPER_BY = 1.05
+_LEAST_NEIGHBOURS = 4
+_FORMULA_FROM = 1.5
 
 Kind = Literal["line", "knee"]
 
@@ -27,42 +32,82 @@ def _evaluate(parameters: np.ndarray, batches: ArrayLike) -> np.ndarray:
     return slope * np.maximum(np.atleast_1d(batches), knee) + fixed
 
 
+def _correction(wanted: ArrayLike, batches: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The last residual fades out, so that no verdict jumps at the largest measured batch."""
+    return np.interp(np.atleast_1d(wanted), np.append(batches, _FORMULA_FROM * batches[-1]), np.append(residuals, 0))
+
+
+def _student(degrees: int) -> float:
+    return float(stdtrit(degrees, (1 + _CONFIDENCE) / 2))
+
+
 @dataclass(frozen=True)
 class Curve:
     kind: Kind
     slope: float
     fixed: float
     knee: float
-    r2: float
-    cv_error: float
-    """The mean relative error on held-out batch sizes."""
-    scatter: float
-    """The relative standard deviation of the points around the curve."""
     batches: np.ndarray
+    values: np.ndarray
     refits: np.ndarray
     """A row of (slope, fixed, knee) for each fold."""
+    formula_errors: np.ndarray
+    """The relative error at each batch size while it was held out."""
+    following_errors: np.ndarray
+    """The same if the curve follows its points."""
+    follows_points: bool = False
+
+    def _formula(self, batches: ArrayLike) -> np.ndarray:
+        return _evaluate(np.array([self.slope, self.fixed, self.knee]), batches)
+
+    @property
+    def _residuals(self) -> np.ndarray:
+        return self.values - self._formula(self.batches)
+
+    @property
+    def r2(self) -> float:
+        return float(1 - np.mean(self._residuals**2) / self.values.var()) if np.ptp(self.values) else 1.0
+
+    @property
+    def scatter(self) -> float:
+        """The relative standard deviation of the points around the formula."""
+        return float(np.sqrt(np.sum((self._residuals / self.values) ** 2) / (len(self.values) - 2 - (self.knee > 0))))
+
+    @property
+    def cv_error(self) -> float:
+        """The mean relative error on held-out batch sizes."""
+        return float(np.mean(np.abs(self.following_errors if self.follows_points else self.formula_errors)))
 
     def predict(self, batches: ArrayLike) -> np.ndarray:
-        return _evaluate(np.array([self.slope, self.fixed, self.knee]), batches)
+        return self._formula(batches) + self.follows_points * _correction(batches, self.batches, self._residuals)
 
     def extrapolates(self, batches: ArrayLike) -> np.ndarray:
         wanted = np.atleast_1d(batches)
         return (wanted < self.batches[0]) | (wanted > self.batches[-1])
 
-    def _margin(self, refitted: np.ndarray, noise: np.ndarray | float = 0.0) -> np.ndarray:
-        variance = (len(refitted) - 1) * refitted.var(axis=0) + noise**2
-        return stdtrit(len(refitted) - 2, (1 + _CONFIDENCE) / 2) * np.sqrt(variance)
-
     def coefficient_margins(self) -> np.ndarray:
         """Half the width of the 95% intervals of slope, fixed and knee."""
-        return self._margin(self.refits)
+        return _student(len(self.refits) - 2) * np.sqrt((len(self.refits) - 1) * self.refits.var(axis=0))
+
+    def _relative_margin(self, batch: float, value: float) -> float:
+        """From the held-out errors at the nearer half of the batch sizes, since small batches are far less regular."""
+        outside = self.extrapolates(batch)[0]
+        errors = self.following_errors if self.follows_points and not outside else self.formula_errors
+        # To hold out the first or the last point is to extrapolate, so those say little about a batch in between.
+        inner = slice(None) if outside or len(errors) <= _LEAST_NEIGHBOURS else slice(1, -1)
+        near = errors[inner][np.argsort(np.abs(self.batches[inner] - batch))][
+            : max(len(errors) // 2, _LEAST_NEIGHBOURS)
+        ]
+        # Inside the range, held-out errors already hold the doubt about the coefficients. Beyond it, that grows.
+        spread = (len(self.refits) - 1) * _evaluate(self.refits, batch).var() / value**2 if outside else 0
+        return _student(min(len(near), len(errors) - 2)) * np.sqrt(np.mean(near**2) + spread)
 
     def prediction_interval(self, batches: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Where 95% of new points should lie, if the form of the curve holds. It is symmetric in the logarithm."""
+        """Where 95% of new points should lie. It is symmetric in the logarithm."""
         values = self.predict(batches)
         positive = np.where(values > 0, values, np.nan)
-        margin = self._margin(_evaluate(self.refits, batches), self.scatter * positive)
-        factor = np.exp(np.minimum(margin / positive, 20))
+        margins = list(map(self._relative_margin, np.atleast_1d(batches), positive))
+        factor = np.exp(np.minimum(margins, 20))
         return positive / factor, positive * factor
 
 
@@ -118,19 +163,12 @@ def fit_curve(kind: Kind, batches: ArrayLike, values: ArrayLike) -> Curve:
     kept = (fold != np.arange(folds + 1)[:, None]).astype(float)
     fitted = (_fit_lines if kind == "line" else _fit_knees)(x, y, kept)
     predicted = _evaluate(fitted, x)
-    held_out, residuals = predicted[fold, np.arange(len(x))], predicted[-1] - y
+    held_out, corrections = predicted[fold, np.arange(len(x))], np.empty(len(x))
+    for number in range(folds):
+        held = fold == number
+        corrections[held] = _correction(x[held], x[~held], (y - predicted[number])[~held])
     slope, fixed, knee = map(float, fitted[-1])
-    return Curve(
-        kind,
-        slope,
-        fixed,
-        knee,
-        r2=float(1 - np.mean(residuals**2) / y.var()) if np.ptp(y) else 1.0,
-        cv_error=float(np.mean(np.abs(held_out / y - 1))),
-        scatter=float(np.sqrt(np.sum((residuals / y) ** 2) / (len(x) - 2 - (knee > 0)))),
-        batches=x,
-        refits=fitted[:-1],
-    )
+    return Curve(kind, slope, fixed, knee, x, y, fitted[:-1], held_out / y - 1, (held_out + corrections) / y - 1)
 
 
 @dataclass(frozen=True)
@@ -146,9 +184,17 @@ def _both(batches: np.ndarray, values: np.ndarray) -> tuple[Curve, Curve | None]
 
 
 def fit_step_time(batches: np.ndarray, seconds: np.ndarray) -> Choice:
-    """The knee is chosen when its held-out error is lower, by more than rounding."""
+    """The knee, and then following the points, are each taken if that lowers the held-out error.
+
+    The formula is chosen by itself first, because it alone counts far beyond the measured batch sizes.
+    """
+
+    def better(simple: Curve, other: Curve | None) -> Curve:
+        return other if other and other.cv_error < simple.cv_error - 1e-9 else simple
+
     line, knee = _both(batches, seconds)
-    return Choice(line, knee, knee if knee and knee.cv_error < line.cv_error - 1e-9 else line)
+    formula = better(line, knee)
+    return Choice(line, knee, better(formula, replace(formula, follows_points=True)))
 
 
 def fit_memory(batches: np.ndarray, peak_bytes: np.ndarray) -> Choice:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -96,7 +97,7 @@ def _break_between(below: float, above: float, lower: np.ndarray, upper: np.ndar
     return math.floor(crossing if below < crossing < above else math.sqrt(below * above)) + 1
 
 
-def fit_segments(sizes: np.ndarray, seconds: np.ndarray) -> Piecewise:
+def fit_segments(sizes: np.ndarray, seconds: np.ndarray, most: int = MAX_SEGMENTS) -> Piecewise:
     """The least squared relative error over all breaks. Sizes ascend and differ; sizes and times are positive.
 
     Schwarz's criterion decides whether a further segment earns its three parameters.
@@ -115,7 +116,7 @@ def fit_segments(sizes: np.ndarray, seconds: np.ndarray) -> Piecewise:
 
     best, starts = error[0], [[0]] * len(firsts)
     options = [(schwarz(best[-1], 1), starts[-1])]
-    for segments in range(2, min(MAX_SEGMENTS, count // LEAST_SIZES_PER_SEGMENT) + 1):
+    for segments in range(2, min(most, count // LEAST_SIZES_PER_SEGMENT) + 1):
         totals = best[:-1, None] + error[1:]
         best, starts = totals.min(axis=0), [[*starts[last], last + 1] for last in totals.argmin(axis=0)]
         options.append((schwarz(best[-1], segments), starts[-1]))
@@ -149,3 +150,19 @@ def held_out_error(
         held = folds == fold
         predicted[held] = fit(sizes[~held], seconds[~held]).times(sizes[held])
     return float(np.mean(np.abs(predicted / seconds - 1)))
+
+
+def fit_collective(sizes: np.ndarray, seconds: np.ndarray) -> tuple[Piecewise, float]:
+    """The form that predicts held-out sizes best, and its error. Of forms that do as well, the simplest.
+
+    The plain line takes part where neither of its coefficients is negative.
+    """
+    fits: list[Callable[[np.ndarray, np.ndarray], Piecewise]]
+    fits = [partial(fit_segments, most=most) for most in range(1, MAX_SEGMENTS + 1)]
+    (line,) = fit_plain_line(sizes, seconds).segments
+    if min(line.alpha_s, line.beta_s_per_byte) >= 0:
+        fits.insert(1, fit_plain_line)
+    errors = np.array([held_out_error(sizes, seconds, fit) for fit in fits])
+    # With too few sizes to hold one out, no error compares, and the first is taken.
+    chosen = int(np.argmax(errors <= errors.min() + 1e-9))
+    return fits[chosen](sizes, seconds), float(errors[chosen])

@@ -13,6 +13,7 @@ from feedbench.fitting.batch_curves import Curve
 
 POOR_CV_ERROR = 0.10
 _FALLING_BELOW = 0.9
+Verdict = Literal["pays", "does not pay", "undecided"]
 
 
 @dataclass(frozen=True)
@@ -74,20 +75,20 @@ def _with_interval(time: Curve, best: Throughput) -> Throughput:
     return replace(best, low=best.samples_per_s / factor, high=best.samples_per_s * factor, extrapolated=outside)
 
 
-def best_throughput(time: Curve, seconds: np.ndarray, limit: int) -> Throughput | None:
-    """The best rate up to a batch of `limit`; `seconds` are the points that `time` was fitted to.
+def best_throughput(time: Curve, limit: int) -> Throughput | None:
+    """The best rate up to a batch of `limit`.
 
     Neither form of curve can follow a throughput that falls again, as it does when a cache or an allocator runs out
     of room. There, and where the curve predicts badly, the measured points stand in.
     """
     if limit < 1:
         return Throughput(0, 0.0, "fitted")
-    rates = time.batches / seconds
+    rates = time.batches / time.values
     falls = time.fixed < 0 or rates[-1] < _FALLING_BELOW * rates.max()
     if limit >= time.batches[0] and (falls or time.slope <= 0 or time.cv_error > POOR_CV_ERROR):
         # A limit between two points is interpolated, or a coarse sweep would favour whoever has a point just below.
         batches = np.minimum(time.batches, limit)
-        best = best_measured(batches, np.interp(batches, time.batches, seconds))
+        best = best_measured(batches, np.interp(batches, time.batches, time.values))
         return best and _with_interval(time, best)
     # With a fixed time that is not negative, the rate only rises.
     predicted = float(time.predict(limit)[0])
@@ -104,6 +105,13 @@ def speedup(method: Throughput, baseline: Throughput) -> tuple[float, float, flo
     ratio = method.samples_per_s / baseline.samples_per_s
     factor = math.exp(math.hypot(*(math.log(each.high / each.low) / 2 for each in (method, baseline))))
     return ratio, ratio / factor, ratio * factor
+
+
+def verdict(ratio: float, low: float, high: float) -> Verdict:
+    """On a `speedup`. Where only one of the two fits into the memory, there is no interval and none is needed."""
+    if low > 1 or math.isinf(ratio):
+        return "pays"
+    return "does not pay" if high <= 1 or ratio == 0 else "undecided"
 
 
 def paper_score(time: Curve, memory: Curve, baseline_time: Curve, baseline_memory: Curve) -> float:

@@ -53,6 +53,7 @@ class Timeline:
     """Spans are (start, end), from the start of the backward pass."""
 
     step: Step
+    ends: Sequence[int]
     message_bytes: np.ndarray
     messages: list[tuple[float, float]]
     selections: list[tuple[float, float]] = field(default_factory=list)
@@ -96,7 +97,7 @@ def in_turn(ready_s: np.ndarray, durations_s: np.ndarray) -> list[tuple[float, f
 def simulate(step: Step, cost: Piecewise, ends: Sequence[int], overlap: bool = True) -> Timeline:
     sizes = bucket_sums(step.bytes, ends)
     ready_s = step.ready_s[np.array(ends) - 1] if overlap else np.full(len(ends), step.backward_s)
-    return Timeline(step, sizes, in_turn(ready_s, cost.times(sizes)))
+    return Timeline(step, ends, sizes, in_turn(ready_s, cost.times(sizes)))
 
 
 def per_layer(step: Step) -> list[int]:

@@ -47,7 +47,7 @@ def _timeline(step: Step, ends: Sequence[int], buckets: list[tuple[float, float,
     sizes, selection_s, exchange_s = np.array(buckets).T
     selected = step.ready_s[np.array(ends) - 1] + np.cumsum(selection_s)
     selections = [(end - taken, end) for end, taken in zip(selected, selection_s, strict=True) if taken]
-    return Timeline(step, sizes, in_turn(selected, exchange_s), selections)
+    return Timeline(step, ends, sizes, in_turn(selected, exchange_s), selections)
 
 
 def _sparse_bucket(costs: SparseCosts, values: float, density: float) -> tuple[float, float, float]:

@@ -57,8 +57,10 @@ DEMO_LAYOUT_SECONDS = Preset("layouts.seconds", "The same on the demo", 0.01, 0.
 
 TRAINING_SIZES = Preset("training.batch_sizes", "How many batch sizes are profiled", 4, 5, 8)
 LONGEST_STEP_S = Preset[float]("training.batch_sizes", "The longest step on a CPU, in seconds", 0.5, 2, 8)
-TRAINING_REPEATS = Preset("training.repeats", "Fresh processes per method and batch size", 2, 3, 5)
-TRAINING_SECONDS = Preset[float]("training.seconds", "The least seconds of timed steps in each", 0.1, 0.15, 2)
+TRAINING_REPEATS = Preset(
+    "training.repeats", "Rounds of the profile; an open verdict gets up to twice as many", 3, 5, 10
+)
+TRAINING_SECONDS = Preset[float]("training.seconds", "The least seconds of a turn in them", 0.02, 0.04, 1)
 
 MESSAGE_MIB = Preset("", "The largest message of a collective, in MiB", 8, 16, 128)
 COLLECTIVE_REPEATS = Preset("", "Repeats of each message size", 3, 5, 9)

@@ -13,7 +13,7 @@ def repeats(codec, size, pattern, *rates, **changes):
         **{"data_bytes": 1000, "file_bytes": size, "own_file": False, "file": codec, "cpu": "a", "file_system": "xfs"},
         **{"pattern": pattern, "page_cache": "warm", "cpu_share": 1, "status": "ok", **changes},
     }
-    return [{**row, "samples": 10, "samples_per_s": rate, "open_s": 0.1} for rate in rates] or [row]
+    return [{**row, "samples": 10, "samples_per_s": rate, "timed_s": 1, "open_s": 0.1} for rate in rates] or [row]
 
 
 ROWS = [
@@ -29,9 +29,11 @@ ROWS = [
 ]
 
 
-def test_a_row_holds_the_median_and_the_decoded_bytes():
-    row = combine_repeats(repeats("gzip", 500, "whole", 10, 40, 20)).iloc[0]
-    assert (row["samples_per_s"], row["bytes_per_s"]) == pytest.approx((20, 2000))
+def test_a_rate_is_all_samples_over_all_the_time_so_that_a_stall_counts():
+    stalled = repeats("gzip", 500, "whole", 40, 40, 5)
+    stalled[-1]["timed_s"] = 4
+    row = combine_repeats(stalled).iloc[0]
+    assert (row["samples_per_s"], row["bytes_per_s"]) == pytest.approx((100 / 6, 10_000 / 6))
     assert (row["repeats"], row["complete"], row["unstable"]) == (3, True, True)
 
 
@@ -91,3 +93,10 @@ def test_waiting_for_a_core_is_a_warning_and_waiting_for_the_disk_is_not():
     assert cautions(combine_repeats(repeats("none", 500, "random", 5, 5, cpu_share=0.5, page_cache="cold"))) == []
     (note,) = cautions(combine_repeats(repeats("none", 500, "random", 5, 5, cpu_share=0.5)))
     assert "machine was busy during 1 layout measurement" in note
+
+
+@pytest.mark.parametrize(("rates", "warns"), [((1, 2, 1.5), False), ((5, 20, 100), True)])
+def test_noise_is_a_warning_only_where_it_hides_which_file_is_faster(rates, warns):
+    rows = repeats("none", 500, "random", 100, 150, 70) + repeats("lzf", 500, "random", *rates)
+    notes = cautions(combine_repeats([row | {"side_by_side": "a"} for row in rows]))
+    assert ["For random reading, the repeats vary" in note for note in notes] == [True] * warns

@@ -11,7 +11,7 @@ import tables
 
 from feedbench.errors import UserError
 from feedbench.studies.layouts import passes
-from feedbench.studies.layouts.choices import CODECS, LAYOUTS, LIBRARIES, PATTERNS, Recipe, applies
+from feedbench.studies.layouts.choices import CODECS, LAYOUTS, LIBRARIES, PATTERNS, FileForm, applies
 from feedbench.studies.layouts.existing import inspect
 from feedbench.studies.layouts.libraries import load_library
 from feedbench.studies.layouts.passes import Reader, Trial, chunk_cache_bytes
@@ -41,14 +41,14 @@ def ticking(monkeypatch):
     monkeypatch.setattr(passes, "perf_counter", count().__next__)
 
 
-def trial_of(folder, recipe, arrays=X, labels=Y, **options):
+def trial_of(folder, form, arrays=X, labels=Y, **options):
     """Writes these arrays and labels, and expects X and Y."""
-    write_file(folder / "file.h5", recipe, arrays, labels)
+    write_file(folder / "file.h5", form, arrays, labels)
     np.save(folder / "arrays.npy", X)
     np.save(folder / "labels.npy", Y)
-    patterns = [pattern for pattern in PATTERNS if applies(pattern, recipe.layout)]
+    patterns = [pattern for pattern in PATTERNS if applies(pattern, form.layout)]
     contents = inspect(folder / "file.h5")[0]
-    return Trial(folder / "file.h5", recipe.library, contents, folder, patterns, **{"seconds": 60, **options})
+    return Trial(folder / "file.h5", form.library, contents, folder, patterns, **{"seconds": 60, **options})
 
 
 def stock_file(path, nodes, **options):
@@ -61,7 +61,7 @@ def stock_file(path, nodes, **options):
 @pytest.mark.parametrize("attributes", [True, False])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_stock_pytables_finds_the_documented_nodes(tmp_path, layout, attributes):
-    write_file(tmp_path / "file.h5", Recipe("pytables", layout, "zlib", 9, attributes=attributes), X, Y)
+    write_file(tmp_path / "file.h5", FileForm("pytables", layout, "zlib", 9, attributes=attributes), X, Y)
     with tables.open_file(tmp_path / "file.h5") as file:
         found = {node._v_pathname: node.read().tolist() for node in file.walk_nodes("/", "Leaf")}
         assert ("CLASS" in file.root.raw.input._v_attrs) == attributes
@@ -70,7 +70,7 @@ def test_stock_pytables_finds_the_documented_nodes(tmp_path, layout, attributes)
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_stock_h5py_finds_the_documented_nodes(tmp_path, layout):
-    write_file(tmp_path / "file.h5", Recipe("h5py", layout, "lzf"), X, Y)
+    write_file(tmp_path / "file.h5", FileForm("h5py", layout, "lzf"), X, Y)
     with h5py.File(tmp_path / "file.h5") as file:
         names = []
         file.visit(names.append)
@@ -82,7 +82,7 @@ def test_stock_h5py_finds_the_documented_nodes(tmp_path, layout):
 def test_each_codec_is_applied_at_its_level_and_chunking(tmp_path, library, codec):
     level, path = None if codec == "lzf" else 9, tmp_path / "file.h5"
     arrays = np.repeat(X, 50, axis=0)
-    write_file(path, Recipe(library, "single_array", codec, level, 50), arrays, np.arange(600))
+    write_file(path, FileForm(library, "single_array", codec, level, 50), arrays, np.arange(600))
     with h5py.File(path) as file:
         assert file["raw/input"].chunks == (50, 16, 16)
         assert file["raw/input"].id.get_storage_size() < arrays.nbytes / 2
@@ -98,12 +98,12 @@ def test_each_codec_is_applied_at_its_level_and_chunking(tmp_path, library, code
 def test_a_codec_missing_from_the_build_is_not_replaced_by_another(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "which_lib_version", lambda _: None)
     with pytest.raises(UserError, match="this build of PyTables lacks bzip2"):
-        write_file(tmp_path / "file.h5", Recipe("pytables", "single_array", "bzip2", 9), X, Y)
+        write_file(tmp_path / "file.h5", FileForm("pytables", "single_array", "bzip2", 9), X, Y)
 
 
 @pytest.mark.parametrize(("library", "layout"), FILES)
 def test_every_pattern_delivers_every_sample(tmp_path, library, layout):
-    trial = trial_of(tmp_path, Recipe(library, layout, "blosc", 5, 5))
+    trial = trial_of(tmp_path, FileForm(library, layout, "blosc", 5, 5))
     assert [Reader(trial).read(pattern).samples for pattern in trial.patterns] == [12] * len(trial.patterns)
 
 
@@ -111,7 +111,7 @@ def test_every_pattern_delivers_every_sample(tmp_path, library, layout):
 def test_two_swapped_labels_are_caught_by_every_pattern_though_their_sum_is_right(tmp_path, library, layout):
     swapped = Y.copy()
     swapped[[3, 7]] = Y[[7, 3]]
-    trial = trial_of(tmp_path, Recipe(library, layout), labels=swapped)
+    trial = trial_of(tmp_path, FileForm(library, layout), labels=swapped)
     for pattern in trial.patterns:
         with pytest.raises(UserError, match=r"sample [37] came with another label"):
             Reader(trial).read(pattern)
@@ -121,15 +121,15 @@ def test_two_swapped_labels_are_caught_by_every_pattern_though_their_sum_is_righ
 def test_one_changed_pixel_becomes_a_row_without_a_rate(tmp_path, ticking):
     changed = X.copy()
     changed[5, 15, 15] += 1
-    trial = trial_of(tmp_path, Recipe("h5py", "single_array"), changed)
+    trial = trial_of(tmp_path, FileForm("h5py", "single_array"), changed)
     ((_, rows, _),) = read_in_turns([trial], [["warm"]], Repeats(3, 3, 60))
     assert [row["status"] for row in rows] == ["wrong data: sample 5 came with another array"] * 6
     assert not any("samples_per_s" in row for row in rows)
 
 
 def test_a_file_that_ends_early_is_caught(tmp_path):
-    trial = trial_of(tmp_path, Recipe("h5py", "node_per_sample"))
-    write_file(trial.path, Recipe("h5py", "node_per_sample"), X[:9], Y[:9])
+    trial = trial_of(tmp_path, FileForm("h5py", "node_per_sample"))
+    write_file(trial.path, FileForm("h5py", "node_per_sample"), X[:9], Y[:9])
     with pytest.raises(UserError, match="ended after 9 of 12"):
         Reader(trial).read("walk")
 
@@ -137,7 +137,7 @@ def test_a_file_that_ends_early_is_caught(tmp_path):
 def test_random_patterns_share_one_seeded_order(tmp_path):
     orders = set()
     for (library, layout), pattern in product(FILES, ("random", "random_path")):
-        trial, labels = trial_of(tmp_path, Recipe(library, layout), seed=4), []
+        trial, labels = trial_of(tmp_path, FileForm(library, layout), seed=4), []
         reader = Reader(trial)
         with reader.library.open(trial.path, 2**20) as file:
             reading = prepare(reader.library, file, trial.contents, pattern, reader.shuffled)
@@ -148,7 +148,7 @@ def test_random_patterns_share_one_seeded_order(tmp_path):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_slow_pattern_stops_at_the_limit_and_reports_what_it_read(tmp_path, ticking, library):
-    trial = trial_of(tmp_path, Recipe(library, "group_per_sample"), seconds=3.5)
+    trial = trial_of(tmp_path, FileForm(library, "group_per_sample"), seconds=3.5)
     for pattern in trial.patterns:
         row = Reader(trial).repeat(pattern, "warm")
         # The first sample starts the clock, the fourth after it is late, and stopping takes one more tick.
@@ -156,20 +156,20 @@ def test_a_slow_pattern_stops_at_the_limit_and_reports_what_it_read(tmp_path, ti
 
 
 def test_reading_in_order_stops_at_the_end_of_a_chunk(tmp_path, ticking):
-    reader = Reader(trial_of(tmp_path, Recipe("h5py", "single_array", "gzip", 1, 6), seconds=3.5))
+    reader = Reader(trial_of(tmp_path, FileForm("h5py", "single_array", "gzip", 1, 6), seconds=3.5))
     assert (reader.read("sequential").samples, reader.read("random").samples) == (6, 4)
 
 
 def test_whole_reads_only_what_fits_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(passes, "KEPT_BYTES", 4 * (256 + 8))
     monkeypatch.setattr("feedbench.studies.layouts.patterns.BUFFER_BYTES", 1)
-    reader = Reader(trial_of(tmp_path, Recipe("h5py", "single_array")))
+    reader = Reader(trial_of(tmp_path, FileForm("h5py", "single_array")))
     reader.fit_whole()
     assert reader.read("whole").samples == 4
 
 
 def turns_at(*rates, open_s=0):
-    return [{"status": "ok", "open_s": open_s, "samples_per_s": rate} for rate in rates]
+    return [{"status": "ok", "open_s": open_s, "samples_per_s": rate, "timed_s": 1} for rate in rates]
 
 
 def test_a_pattern_that_is_slow_to_open_is_not_repeated():
@@ -178,9 +178,9 @@ def test_a_pattern_that_is_slow_to_open_is_not_repeated():
 
 
 def test_only_files_that_may_be_the_fastest_get_more_turns():
-    rates = [(100, 101, 99), (90, 110, 95), (80, 81, 79), (100, 100, 99), (10, 90, 20)]
+    rates = [(100, 101, 99), (90, 110, 95), (80, 81, 79), (100, 100, 99), (1, 40, 2), (10, 90, 20)]
     turns = {(place, "random"): turns_at(*own) for place, own in enumerate(rates)}
-    assert going_on(Repeats(3, 6, 1), turns) == {(0, "random"), (1, "random")}
+    assert going_on(Repeats(3, 6, 1), turns) == {(0, "random"), (1, "random"), (5, "random")}
     assert going_on(Repeats(3, 3, 1), turns) == set()
 
 
@@ -189,12 +189,12 @@ def test_each_cold_pass_follows_an_eviction(tmp_path, monkeypatch, ticking):
     monkeypatch.setattr(passes.page_cache, "evict", lambda _: events.append("evict") or len(events) < 4)
     monkeypatch.setattr(Reader, "read", lambda *arguments: events.append("read") or read(*arguments))
     with pytest.raises(UserError, match="stayed in the page cache"):
-        Reader(trial_of(tmp_path, Recipe("h5py", "single_array"), seconds=1000)).repeat("random", "cold")
+        Reader(trial_of(tmp_path, FileForm("h5py", "single_array"), seconds=1000)).repeat("random", "cold")
     assert events == ["evict", "read", "evict", "read", "evict"]
 
 
 def test_the_chunk_cache_shrinks_with_the_sample_but_holds_one_row_of_chunks(tmp_path):
-    contents = replace(trial_of(tmp_path, Recipe("h5py", "single_array")).contents, chunks=[3, 10, 8])
+    contents = replace(trial_of(tmp_path, FileForm("h5py", "single_array")).contents, chunks=[3, 10, 8])
     sizes = [chunk_cache_bytes(replace(contents, share=share), 10_000) for share in (1, 0.5, 0)]
     assert sizes == [10_000, 5000, 3 * 20 * 16]
     with load_library("h5py").open(tmp_path / "file.h5", 960) as file:

@@ -16,7 +16,7 @@ from feedbench.studies.layouts.choices import LAYOUTS, LIBRARIES, PATTERNS
 from feedbench.studies.layouts.settings import ThumbnailSettings
 from feedbench.workflow.config import load_config
 from feedbench.workflow.planner import Site, closure, needs_of, settings_of
-from feedbench.workflow.planning.layouts import recipes
+from feedbench.workflow.planning.layouts import file_forms
 from feedbench.workflow.planning.run import make_plan
 
 SHORT = {"seconds": 0.002, "repeats": 2}
@@ -24,20 +24,20 @@ SHORT = {"seconds": 0.002, "repeats": 2}
 
 @pytest.mark.parametrize("effort", ["quick", "standard", "thorough"])
 def test_every_effort_covers_all_layouts_in_both_libraries(effort):
-    planned = recipes(load_config({"effort": effort}))
+    planned = file_forms(load_config({"effort": effort}))
     assert {(each.library, each.layout) for each in planned} == set(product(LIBRARIES, LAYOUTS))
 
 
 def test_the_example_has_three_layouts_with_three_codecs_at_level_9(tmp_path):
     example = yaml.safe_load((ROOT / "config/examples/mnist_layouts.yaml").read_text())
     example["layouts"]["arrays"] = tmp_path
-    planned = {(each.layout, each.codec, each.level) for each in recipes(load_config(example))}
+    planned = {(each.layout, each.codec, each.level) for each in file_forms(load_config(example))}
     assert planned >= set(product(LAYOUTS, ("zlib", "bzip2", "blosc"), [9]))
 
 
 def test_each_library_gets_the_codecs_that_it_has():
     given = {"layouts": "single_array", "codecs": "GZIP,lzf", "levels": "1,9", "chunk_rows": "50,Automatic"}
-    planned = {each.name for each in recipes(load_config({"layouts": given}))}
+    planned = {each.name for each in file_forms(load_config({"layouts": given}))}
     files = ("pytables-single_array-zlib-1", "pytables-single_array-zlib-9", "h5py-single_array-lzf")
     files += ("h5py-single_array-gzip-1", "h5py-single_array-gzip-9")
     assert planned == {f"{file}-{rows}" for file in files for rows in (50, "auto")}

@@ -8,14 +8,14 @@ from feedbench.fitting.rank_counts import Curve, Layout
 from feedbench.fitting.schedules import Step
 from feedbench.studies.network.layers import Layers
 from feedbench.studies.network.scenarios import Scenario
-from feedbench.studies.network.side_by_side import RankGroup, take_turns
+from feedbench.studies.network.side_by_side import RankGroup, time_side_by_side
 
 
 def turns(rank, own_s, others_s):
     """Two rounds of warming up and three that count, each of one, two and four ranks."""
     own, others = iter(own_s), iter(others_s * 5)
     group = RankGroup(rank, (2, 4), lambda values: [max(values[0], next(others)), 0.0])
-    running = take_turns(lambda: {"update": next(own)}, group, seconds=0)
+    running = time_side_by_side(lambda: {"update": next(own)}, group, seconds=0)
     assert list(islice(running, 15)) == [None] * 15
     with pytest.raises(StopIteration) as end:
         next(running)

@@ -19,6 +19,7 @@ def brief():
         sizes=1,
         longest_step_s=None,
         repeats=1,
+        most_repeats=1,
         seconds=0,
         seed=0,
         timeout_s=120,

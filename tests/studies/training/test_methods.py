@@ -10,7 +10,7 @@ from feedbench.studies.training.checkpointing import add_checkpoints, repeated_b
 from feedbench.studies.training.config import TrainingConfig
 from feedbench.studies.training.saved_activations import SwapFile, quantize, stowing, swap_to_host
 from feedbench.studies.training.settings import model_settings
-from feedbench.studies.training.steps import cpu_allocations, forward_with, measure_point
+from feedbench.studies.training.steps import Training, cpu_allocations, forward_with
 from feedbench.studies.workload.models import Workload, build_workload
 
 
@@ -69,6 +69,14 @@ def test_each_method_holds_less_memory_and_gives_the_baselines_gradients(make, m
     assert list(tmp_path.iterdir()) == []
 
 
+def finished(steps):
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
 def test_allocations_are_counted_to_the_byte():
     def work():
         first, second = torch.empty(1000), torch.empty(500)
@@ -80,8 +88,28 @@ def test_allocations_are_counted_to_the_byte():
 def test_the_peak_counts_weights_gradients_and_the_optimizers_state(tmp_path, brief):
     (tmp_path / "one_wide_layer.py").write_text("import torch\ndef make(): return torch.nn.Linear(1000, 1000)\n")
     model = model_settings(TrainingConfig(model=f"{tmp_path}/one_wide_layer.py:make", input_shape=[1000]))
-    *_, result = measure_point(replace(brief, model=model), "cpu", "baseline", 2)
+    result = finished(Training(replace(brief, model=model), "cpu", "baseline").turn(2, 0))
     assert result["peak_memory_bytes"] == pytest.approx(3 * 4e6, rel=0.01)
+
+
+def test_a_peak_does_not_depend_on_the_batch_sizes_before_it(brief):
+    fresh, used = (Training(brief, "cpu", "baseline") for _ in range(2))
+    finished(used.turn(16, 0))
+    assert finished(used.turn(2, 0))["peak_memory_bytes"] == finished(fresh.turn(2, 0))["peak_memory_bytes"]
+
+
+def test_the_first_steps_at_each_batch_size_are_not_timed(brief, monkeypatch):
+    seen = set()
+
+    def step(self, batch):
+        new = len(batch[0]) not in seen
+        seen.add(len(batch[0]))
+        return 100 if new else 1
+
+    monkeypatch.setattr(Training, "_step", step)
+    training = Training(brief, "cpu", "baseline")
+    rows = [finished(training.turn(size, 2.5)) for size in (2, 4, 2)]
+    assert [(row["step_time_s"], row["steps"]) for row in rows] == [(1, 3)] * 3
 
 
 @pytest.mark.parametrize("values", [torch.linspace(-3, 5, 2048), torch.logspace(-12, 1, 2048), torch.full([2048], 7.0)])

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from feedbench.errors import UserError
-from feedbench.presenting.figures.training import fig_training_throughput
+from feedbench.presenting.figures.training import fig_methods, fig_training_throughput
 from feedbench.studies.training.config import TrainingConfig
 from feedbench.studies.training.curve_tables import few_points_table, points_table, predictions_table
 from feedbench.studies.training.decisions import fit_series, fits_table
@@ -105,6 +105,34 @@ def test_a_method_without_a_baseline_is_not_shown_as_the_winner(tmp_path):
         write_table(table, tmp_path / f"tables/training_{name}.csv")
     paths = [tmp_path / f"tables/training_{name}.csv" for name in ("fits", "points", "predictions")]
     assert fig_training_throughput(*paths).get_label().startswith("The best on net is baseline at batch 16")
+
+
+def noisy_study(tmp_path, slower):
+    """Each batch size of the method is off by up to 20%, and its repeats by 30%."""
+    sizes, rows = (4, 8, 16, 32, 64), []
+    for size, bend in zip(sizes, (1.2, 0.85, 1.15, 0.8, 0.9), strict=True):
+        seconds = [slower * bend * noise * (0.01 * size + 0.2) for noise in (0.7, 1, 1.3)]
+        rows += [{"network": "net", "alg": "swap", "batch_size": size, "batch_time": each} for each in seconds]
+    logs = read_logs(TrainingConfig(logs=[write(tmp_path / "log.json", speed(sizes) + rows)]))
+    series = join_series(logs.runs, logs.notes)
+    fits = [fit_series(each, None) for each in series]
+    table = fits_table(fits, None)
+    return table, list(cautions(fits, table, points_table(series), False, from_logs=False))
+
+
+def test_a_lead_within_the_noise_is_undecided_in_the_table_the_summary_and_the_figure(tmp_path):
+    table, (warning,) = noisy_study(tmp_path, 1)
+    swap = table.iloc[1]
+    assert (swap["speedup"] > 1, swap["verdict"], swap["worthwhile"]) == (True, "undecided", False)
+    assert "No method is shown to pay. Undecided: swap" in next(findings(table, few_points_table([], 0)))
+    assert "leaves a verdict open" in warning
+    write_table(table, tmp_path / "fits.csv")
+    assert fig_methods(tmp_path / "fits.csv").get_label() == "No method is shown to pay; 1 of 1 case is undecided"
+
+
+def test_noise_that_can_change_no_verdict_is_no_warning(tmp_path):
+    table, warnings = noisy_study(tmp_path, 9)
+    assert (table["verdict"][1], warnings) == ("does not pay", [])
 
 
 def test_the_summary_says_when_nothing_fits(tmp_path):
@@ -248,7 +276,9 @@ def test_the_papers_logs_give_the_measured_speed_ups_and_small_held_out_errors(r
     assert len(fits) == 29
     assert fits["speedup"].tolist() == pytest.approx(expected, abs=0.10)
     assert fits["worthwhile"].tolist() == [ratio > 1 for ratio in expected]
+    assert "undecided" not in fits["verdict"].tolist()
     assert fits["cv_error"].median() <= 0.025
+    assert real_fits["cv_error"].median() <= 0.75 * real_fits[["line_cv_error", "knee_cv_error"]].min(axis=1).median()
 
 
 def two_series(key):

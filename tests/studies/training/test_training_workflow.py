@@ -66,7 +66,7 @@ def test_a_profile_survives_a_crash_and_takes_running_out_of_memory_as_a_bound(w
     assert "crashed with exit code 3" in workspace.run(*targets, training=training)
     statuses = workspace.table("training_profile.csv").query("method == 'swap'")["status"]
     assert statuses.tolist() == ["ok", "crashed with exit code 3", "ok", "ok", "out of memory"]
-    assert len(set((workspace.folder / "processes.txt").read_text().split())) == 10
+    assert len(set((workspace.folder / "processes.txt").read_text().split())) == 6
     assert workspace.table("training_fits.csv")["max_batch"].tolist() == [63, 63]
     assert {(entry["device"], entry["own"]) for entry in demand(workspace)} == {("cpu", True)}
 

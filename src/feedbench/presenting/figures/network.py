@@ -27,8 +27,9 @@ from feedbench.presenting.figures.style import (
     panels,
     plain_log,
 )
-from feedbench.studies.network.findings import verdict
+from feedbench.studies.network.findings import top_k_outcome
 from feedbench.studies.network.fits import TEXT, curves_of
+from feedbench.studies.network.scenarios import TOP_K
 from feedbench.tables.results import read_table
 from feedbench.units import format_bytes, format_seconds
 
@@ -168,6 +169,7 @@ def _draw_scaling(axes: Axes, rows: pd.DataFrame, colour: str, label: str, line:
         return
     beyond = rows["extrapolated"].astype(bool)
     axes.plot(rows["ranks"], rows["efficiency"], color=colour, linestyle=line, marker="o", label=label)
+    axes.vlines(rows["ranks"], rows["efficiency_low"], rows["efficiency_high"], color=colour, linewidth=0.8)
     axes.plot(rows["ranks"][beyond], rows["efficiency"][beyond], "o", color=colour, markerfacecolor="white")
 
 
@@ -191,6 +193,7 @@ def fig_scaling(scaling_csv: Path) -> Figure:
         label = f"{row['source'][-34:]}, {_layout(row)}" if len(scheduled) <= 4 else None
         face = "white" if row["extrapolated"] else ORANGE
         axes.plot(row["ranks"], row["efficiency"], "D", color=ORANGE, markerfacecolor=face, label=label, markersize=7)
+        axes.vlines(row["ranks"], row["efficiency_low"], row["efficiency_high"], color=ORANGE, linewidth=0.8)
     axes.plot([], [], "o", color=BLACK, markerfacecolor="white", label="hollow: extrapolated")
     axes.set(xscale="log", xlabel="ranks", ylabel="predicted efficiency", ylim=(0, 1.05))
     counts = np.unique(table["ranks"])
@@ -258,9 +261,10 @@ def fig_sparsity(
     hidden.legend(loc="center left", frameon=True)
     if rest:
         _draw_selection(rest[0], rest[1], selection)
-    sparse, density = rows["iteration_s"][["topk_per_layer", "topk_omgs"]].min(), rows["density"].max()
+    best = rows.loc[list(TOP_K)].nsmallest(1, "iteration_s").iloc[0]
+    sparse, density = best["iteration_s"], best["density"]
     return headline(
         figure,
-        f"Top-k at density {density:g} {verdict(sparse, dense)} with {layout}: "
+        f"Top-k at density {density:g} {top_k_outcome(best['verdict'], sparse, dense)} with {layout}: "
         f"{format_seconds(sparse)} against {format_seconds(dense)} dense. Its effect on accuracy is not modelled",
     )

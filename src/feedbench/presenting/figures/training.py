@@ -177,25 +177,29 @@ def fig_training_throughput(fits_csv: Path, points_csv: Path, predictions_csv: P
     decided = decided[decided["speedup"].notna()]
     if decided.empty:
         return headline(figure, "No memory-saving method has a fitted baseline to compare with")
-    winners = decided.loc[decided.groupby("group")["best_samples_per_s"].idxmax()]
+    proven = decided[(decided["method"] == "baseline") | (decided["verdict"] == "pays")]
+    winners = proven.loc[proven.groupby("group")["best_samples_per_s"].idxmax()]
     if len(winners) > 1:
         count = (winners["method"] == "baseline").sum()
-        return headline(figure, f"The baseline has the best throughput for {count} of {len(winners)} networks")
+        return headline(figure, f"No method is shown to beat the baseline for {count} of {len(winners)} networks")
     best = winners.iloc[0]
     rate = f"{best['best_samples_per_s']:,.{0 if best['best_samples_per_s'] >= 100 else 1}f}"
     where = f" on {best['group']}" if len(groups) > 1 else ""
-    return headline(figure, f"The best{where} is {best['method']} at batch {best['best_batch']:,.0f}: {rate} samples/s")
+    claim = "The surest" if (decided["verdict"] == "undecided").any() else "The best"
+    return headline(figure, f"{claim}{where} is {best['method']} at batch {best['best_batch']:,.0f}: {rate} samples/s")
 
 
 def _draw_bars(panel: Axes, rows: pd.DataFrame, reach: float, slots: int) -> None:
     rows = rows.nlargest(slots, "speedup")
     for place, fit in enumerate(_each(rows)):
         length = min(fit.speedup, reach)
-        panel.barh(place, length, 0.62, color=look(fit.method, _METHODS)["color"], alpha=0.75)
+        alpha = 0.3 if fit.verdict == "undecided" else 0.75
+        panel.barh(place, length, 0.62, color=look(fit.method, _METHODS)["color"], alpha=alpha)
         panel.hlines(place, min(fit.speedup_low, reach), min(fit.speedup_high, reach), color=BLACK, lw=1.2)
         paper = f"  paper {fit.paper_ratio:.2f}" if np.isfinite(fit.paper_ratio) else ""
         text = f"{fit.speedup:.2f}×{paper}" if np.isfinite(fit.speedup) else "the baseline does not fit"
-        panel.text(1.03 * reach, place, text, va="center", fontsize=8.5, weight="bold" if fit.speedup > 1 else None)
+        weight = "bold" if fit.verdict == "pays" else None
+        panel.text(1.03 * reach, place, text, va="center", fontsize=8.5, weight=weight)
     panel.axvline(1, color=BLACK, lw=1, ls="--")
     panel.set_yticks(range(len(rows)), rows["method"].str[:24], fontsize=8.5)
     panel.set_xticks(np.arange(0, reach, 0.5 if reach < 3 else np.ceil(reach / 5)))
@@ -210,18 +214,23 @@ def fig_methods(fits_csv: Path) -> Figure:
         return empty("No memory-saving method has a fitted baseline to compare with")
     slots = min(fits.groupby("group")["method"].nunique().max(), _MOST_BARS)
     key = ["paper: PAPAYA's score over its break-even point, which also pays above 1."]
-    figure, groups = _grouped(fits, 1.1 + 0.25 * slots, *(key if fits["paper_ratio"].notna().any() else []))
+    key = key if fits["paper_ratio"].notna().any() else []
+    key += ["A pale bar is undecided: its interval includes 1."] if (fits["verdict"] == "undecided").any() else []
+    figure, groups = _grouped(fits, 1.1 + 0.25 * slots, *key)
     fits = _best_variants(fits)
     reach = 1.15 * max([1, *fits.loc[np.isfinite(fits["speedup"]), "speedup"]])
     for panel, rows in groups:
         _draw_bars(panel, rows, reach, slots)
-    best = fits.nlargest(1, "speedup").iloc[0]
-    if best["speedup"] <= 1:
+    paying, open_cases = fits[fits["verdict"] == "pays"], (fits["verdict"] == "undecided").sum()
+    undecided = f"{open_cases} of {counted(len(fits), 'case')} {'is' if open_cases == 1 else 'are'} undecided"
+    best = (paying if len(paying) else fits).nlargest(1, "speedup").iloc[0]
+    if paying.empty and open_cases:
+        return headline(figure, f"No method is shown to pay; {undecided}")
+    if paying.empty:
         return headline(figure, f"No method pays: the best, {best['method']}, reaches {best['speedup']:.2f}×")
     gain = f"at {best['speedup']:.2f}×" if np.isfinite(best["speedup"]) else "where the baseline does not fit"
-    tie = ", which is within its error" if best["speedup_low"] <= 1 else ""
     return headline(
         figure,
-        f"Saving memory pays in {(fits['speedup'] > 1).sum()} of {counted(len(fits), 'case')}, most with "
-        f"{best['method']} on {best['group']}, {gain}{tie}",
+        f"Saving memory pays in {len(paying)} of {counted(len(fits), 'case')}, most with {best['method']} on "
+        f"{best['group']}, {gain}{f'; {undecided}' * bool(open_cases)}",
     )

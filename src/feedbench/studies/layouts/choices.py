@@ -44,7 +44,7 @@ def applies(pattern: str, layout: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FileForm:
     """How one file is written."""
 
     library: str

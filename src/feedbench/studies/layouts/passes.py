@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +47,11 @@ class Pass:
     timed_samples: int
     seconds: float
     open_s: float
+
+
+def as_turns(repeats: Iterable[Mapping[str, Any]]) -> list[dict[str, float]]:
+    """What `rate_of` and `ratio_of` take. A repeat's own `samples` are those of only one of its passes."""
+    return [{"samples": each["samples_per_s"] * each["timed_s"], "seconds": each["timed_s"]} for each in repeats]
 
 
 class _TimeUpError(Exception):
@@ -166,9 +171,11 @@ class Reader:
             if cache == "cold" and not page_cache.evict([self.trial.path]):
                 raise UserError("the file stayed in the page cache; another program may have it open")
             passes.append(self.read(pattern))
+        timed_s = sum(each.seconds for each in passes)
         return {
             "samples": passes[0].samples,
-            "samples_per_s": sum(each.timed_samples for each in passes) / sum(each.seconds for each in passes),
+            "samples_per_s": sum(each.timed_samples for each in passes) / timed_s,
+            "timed_s": timed_s,
             "open_s": median(each.open_s for each in passes),
             "cpu_share": (process_time() - start_cpu) / (perf_counter() - start),
             "chunk_cache_bytes": self.cache_bytes,

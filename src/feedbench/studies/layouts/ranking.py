@@ -1,12 +1,12 @@
-"""Picks the best file and pattern for each way of reading, from the rows of layouts.csv with their `rates`."""
+"""Picks the best file and pattern for each way of reading, from the rows of layouts.csv with their `turns`."""
 
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from feedbench.measuring.intervals import is_slower, paired_ratio
 from feedbench.studies.layouts.choices import GOALS
+from feedbench.studies.layouts.rounds import shown_slower
 
 # A smaller file is offered if it keeps this much of the best speed and saves this much of the disk.
 COMPACT_SPEED, COMPACT_SAVING = 0.25, 0.1
@@ -32,8 +32,8 @@ def best_per_file(table: pd.DataFrame, goal: str) -> pd.DataFrame:
 
 
 def _tied(row: Any, other: Any) -> bool:
-    if row["side_by_side"] == other["side_by_side"] and min(len(row["rates"]), len(other["rates"])) > 1:
-        return not any(is_slower(paired_ratio(one["rates"], two["rates"])) for one, two in ((row, other), (other, row)))
+    if row["side_by_side"] == other["side_by_side"] and min(len(row["turns"]), len(other["turns"])) > 1:
+        return not any(shown_slower(one["turns"], two["turns"]) for one, two in ((row, other), (other, row)))
     overlap = other[_HIGH] >= row[_LOW] and other[_LOW] <= row[_HIGH]
     return bool(overlap or 1 / TIED_WITHIN <= other["samples_per_s"] / row["samples_per_s"] <= TIED_WITHIN)
 
@@ -68,6 +68,19 @@ def choose(table: pd.DataFrame) -> pd.DataFrame:
             if smallest["file_bytes"] <= (1 - COMPACT_SAVING) * fastest["file_bytes"]:
                 choices.append(_choice(smallest, goal, "compact", ranked))
     return pd.DataFrame(choices) if choices else pd.DataFrame(columns=["goal", "page_cache", "choice", "data"])
+
+
+def blurred_goals(table: pd.DataFrame) -> list[str]:
+    """Those where noise, and not likeness, makes a tie. Only the page cache that the advice leads with counts."""
+    blurred = set()
+    for _, rows in table.groupby("data"):
+        leading = rows[rows["page_cache"] == rows["page_cache"].iloc[0]]
+        for goal in GOALS:
+            ranked = best_per_file(leading, goal)
+            slow = ranked[ranked["samples_per_s"] < ranked["samples_per_s"].max() / 2]
+            if any(_tied(ranked.iloc[0], row) for _, row in slow.iterrows()):
+                blurred.add(goal)
+    return [goal for goal in GOALS if goal in blurred]
 
 
 def rounded(value: float) -> str:

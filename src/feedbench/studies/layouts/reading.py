@@ -40,7 +40,7 @@ def _cache_states(states: Sequence[str], path: Path, notes: Notes) -> Sequence[s
 
 
 @dataclass(frozen=True)
-class Reading:
+class PlannedReading:
     settings: ReadSettings
     file: Path
     """The folder of the stage that wrote or inspected the file."""
@@ -63,7 +63,7 @@ def _obstacle(trial: Trial) -> str:
     return trial.contents.status
 
 
-def _keep(reading: Reading, rows: list[dict[str, Any]], status: str, notes: Notes, machine: str) -> None:
+def _keep(reading: PlannedReading, rows: list[dict[str, Any]], status: str, notes: Notes, machine: str) -> None:
     settings, trial = reading.settings, reading.trial()
     contents, library, path = trial.contents, trial.library, trial.path
     if status != "ok":
@@ -99,8 +99,8 @@ def _keep(reading: Reading, rows: list[dict[str, Any]], status: str, notes: Note
         write_json(out / "repeats.json", [{**shared, **row} for row in rows])
 
 
-def read_layouts(readings: Sequence[Reading], machine: str) -> None:
-    waiting: dict[int, tuple[Reading, Notes]] = {}
+def read_layouts(readings: Sequence[PlannedReading], machine: str) -> None:
+    waiting: dict[int, tuple[PlannedReading, Notes]] = {}
     trials, states = list[Trial](), list[Sequence[str]]()
     for reading in readings:
         trial, notes = reading.trial(), Notes()

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from feedbench.measuring import page_cache
-from feedbench.measuring.intervals import estimate, is_slower, paired_ratio
+from feedbench.measuring.intervals import Turns, is_slower, rate_of, ratio_of
 from feedbench.measuring.turns import Player, Room, Row, take_turns
 from feedbench.studies.layouts.choices import GOALS
-from feedbench.studies.layouts.passes import KEPT_BYTES, Reader, Trial
+from feedbench.studies.layouts.passes import KEPT_BYTES, Reader, Trial, as_turns
 
 # A pattern that takes longer than this to open, and over twice the time limit, is not repeated.
 SLOW_OPENING_S = 1
@@ -27,13 +27,18 @@ class Repeats:
     seconds: float
 
 
-def _undecided(rates: Mapping[Key, Sequence[float]]) -> Iterator[Key]:
+def shown_slower(turns: Turns, peers: Turns) -> bool:
+    """A few repeats give wide intervals, but under half the rate in every one of them does not come from noise."""
+    ratios = (ratio_of([own], [peer]).median for own, peer in zip(turns, peers, strict=False))
+    return is_slower(ratio_of(turns, peers)) or max(ratios) < 0.5
+
+
+def _undecided(rates: Mapping[Key, Turns]) -> Iterator[Key]:
     """The fastest, and the other files that are neither shown to be slower nor closely known."""
-    best = max(rates, key=lambda key: estimate(rates[key]).median)
+    best = max(rates, key=lambda key: rate_of(rates[key]).median)
     for key, own in rates.items():
-        ratio = paired_ratio(own, rates[best])
-        # A few repeats give wide intervals, but half the rate does not come from noise.
-        if key[0] != best[0] and ratio.median > 0.5 and not is_slower(ratio) and ratio.half_width > _PRECISION:
+        vague = ratio_of(own, rates[best]).half_width > _PRECISION
+        if key[0] != best[0] and vague and not shown_slower(own, rates[best]):
             yield from (best, key)
 
 
@@ -43,7 +48,7 @@ def going_on(repeats: Repeats, turns: Mapping[Key, Sequence[Row]]) -> set[Key]:
     done = max(map(len, turns.values()))
     if done < repeats.least:
         return set(good)
-    rates = {key: [row["samples_per_s"] for row in rows] for key, rows in good.items()}
+    rates = {key: as_turns(rows) for key, rows in good.items()}
     goals = ({key: own for key, own in rates.items() if key[1] in patterns} for patterns in GOALS.values())
     return {key for goal in goals if goal and done < repeats.most for key in _undecided(goal)}
 

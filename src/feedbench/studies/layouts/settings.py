@@ -1,4 +1,4 @@
-"""The settings of the study's stages. Those of `write_layout` are a `Recipe`, and `rank_layouts` has none."""
+"""The settings of the study's stages. Those of `write_layout` are a `FileForm`, and `rank_layouts` has none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

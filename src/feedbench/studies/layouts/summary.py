@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from feedbench.files import read_json
-from feedbench.measuring.intervals import estimate
+from feedbench.measuring.intervals import rate_of
 from feedbench.notes import Notes
-from feedbench.studies.layouts.ranking import choose, describe, rounded
+from feedbench.studies.layouts.passes import as_turns
+from feedbench.studies.layouts.ranking import blurred_goals, choose, describe, rounded
 from feedbench.tables.results import write_table
 from feedbench.units import counted, format_bytes
 
@@ -32,10 +33,11 @@ def _frame(rows: list[dict[str, Any]], first: list[str]) -> pd.DataFrame:
 def _combined(repeats: list[dict[str, Any]]) -> dict[str, Any]:
     """One failed repeat fails the row, since its data may be wrong."""
     failed = [each for each in repeats if each["status"] != "ok"]
-    row = {key: value for key, value in (failed or repeats)[0].items() if key != "repeat"}
+    row = {key: value for key, value in (failed or repeats)[0].items() if key not in ("repeat", "timed_s")}
     if failed:
         return row
-    rate, measured = estimate(each["samples_per_s"] for each in repeats), pd.DataFrame(repeats)
+    turns, measured = as_turns(repeats), pd.DataFrame(repeats)
+    rate = rate_of(turns)
     return row | {
         "samples": int(measured["samples"].median()),
         "samples_per_s": rate.median,
@@ -46,7 +48,7 @@ def _combined(repeats: list[dict[str, Any]]) -> dict[str, Any]:
         "cpu_share": measured["cpu_share"].median(),
         "complete": bool(measured["samples"].min() == row["file_samples"]),
         "repeats": len(repeats),
-        "rates": measured["samples_per_s"].tolist(),
+        "turns": turns,
         "unstable": rate.unstable,
     }
 
@@ -94,10 +96,10 @@ def cautions(table: pd.DataFrame) -> list[str]:
         notes.append(f"{counted(len(rows), 'layout measurement')} of {files[0]}{more}: {str(status).rstrip('.')}.")
     if good.empty:
         return notes
-    if (unstable := good["unstable"].sum()) > len(good) / 4:
+    if blurred := blurred_goals(good):
         notes.append(
-            f"{unstable} of {len(good)} layout measurements vary by over 15% between repeats; use an idle machine, or "
-            "raise layouts.seconds."
+            f"For {' and '.join(blurred)} reading, the repeats vary too much to tell the fastest file from one at half "
+            "its rate; use an idle machine, or raise layouts.seconds."
         )
     # A warm pass waits for nothing but a core.
     if starved := ((good["page_cache"] == "warm") & (good["cpu_share"] < 0.8)).sum():
@@ -121,7 +123,7 @@ def rank_layouts(readings: Sequence[Path], out: Path) -> Notes:
     repeats = [row for folder in readings for row in read_json(folder / "repeats.json")]
     table = combine_repeats(repeats)
     choices = choose(table)
-    write_table(table.drop(columns="rates", errors="ignore"), out / "layouts.csv")
+    write_table(table.drop(columns="turns", errors="ignore"), out / "layouts.csv")
     write_table(_frame(repeats, [*_FIRST[:7], "repeat", *_FIRST[7:9]]), out / "layout_repeats.csv")
     write_table(choices, out / "layout_choices.csv")
     return Notes(findings=advice(choices), warnings=cautions(table))

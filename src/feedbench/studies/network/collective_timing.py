@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 from feedbench.measuring.ranks import LocalRank
-from feedbench.studies.network.settings import MessageGrid
+from feedbench.studies.network.settings import CONTENTION, MessageGrid
 
 LEAST_BYTES = 1024
 _MOST_CALLS = 200
@@ -106,8 +106,8 @@ def time_collectives(device: torch.device, most_bytes: int, repeats: int, second
             yield {"collective": case[0], "bytes": case[1], "seconds": taken, "repeat": repeat, **facts}
 
 
-def measure_contention(device: torch.device, repeats: int, seconds: float) -> float:
-    """The share of an all-reduce's time that compute on the CPU loses when the two run together."""
+def measure_contention(device: torch.device, repeats: int, seconds: float) -> list[float]:
+    """The share of an all-reduce's time that compute on the CPU loses beside it: the median, least and most."""
     matrix, messages = torch.ones(256, 256), [torch.zeros(size // 4) for size in _CONTENDING_BYTES]
 
     def send() -> None:
@@ -134,7 +134,7 @@ def measure_contention(device: torch.device, repeats: int, seconds: float) -> fl
     for _ in range(repeats):
         compute_s = seconds_per_call(multiply, calls * products * len(messages), device) * products * len(messages)
         shares.append((seconds_per_call(together, calls, device) - compute_s) / seconds_per_call(send, calls, device))
-    return min(max(statistics.median(shares), 0.0), 1.0)
+    return [min(max(share, 0.0), 1.0) for share in (statistics.median(shares), min(shares), max(shares))]
 
 
 def time_local_rank(grid: MessageGrid, place: LocalRank) -> Iterator[dict[str, Any]]:
@@ -142,6 +142,6 @@ def time_local_rank(grid: MessageGrid, place: LocalRank) -> Iterator[dict[str, A
     on_gpus = dist.is_nccl_available() and torch.cuda.device_count() >= place.ranks and grid.device != "cpu"
     with joined(Member.local(place, "nccl" if on_gpus else "gloo")) as device:
         most_bytes = grid.most_bytes * (16 if on_gpus else 1)
-        contention = None if on_gpus else measure_contention(device, grid.repeats + 2, grid.seconds)
+        contention = [] if on_gpus else measure_contention(device, grid.repeats + 2, grid.seconds)
         for row in time_collectives(device, most_bytes, grid.repeats, grid.seconds):
-            yield {**row, "contention": contention}
+            yield row | dict(zip(CONTENTION, contention, strict=False))

@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 
 from feedbench.errors import UserError
-from feedbench.fitting.collectives import Piecewise, Segment, fit_plain_line, fit_segments, held_out_error
+from feedbench.fitting.collectives import Piecewise, Segment, fit_collective, fit_plain_line, held_out_error
 from feedbench.fitting.rank_counts import Curve, Layout
 from feedbench.notes import Notes
 from feedbench.studies.network.config import NetworkLog
 from feedbench.studies.network.logs import COLUMNS, SERIES, Warn, read_log
 from feedbench.studies.network.presets import CAUTIONS, preset_curves
-from feedbench.studies.network.settings import FitSettings
+from feedbench.studies.network.settings import LOOPBACK, FitSettings
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import counted, format_bytes, format_seconds
 
@@ -64,11 +64,12 @@ def fit_timings(timings: pd.DataFrame, preset: str | None, warn: Warn) -> pd.Dat
         if len(sizes) < 2:
             warn(f"{source}: {collective} of {layout} has one size, which cannot tell α from β; time more sizes.")
             continue
-        cost = fit_segments(sizes, seconds)
+        cost, error = fit_collective(sizes, seconds)
         curve = Curve(source, collective, layout, cost, (sizes[0], sizes[-1]), assumption=series["note"].iloc[0])
-        error, line_error = held_out_error(sizes, seconds), held_out_error(sizes, seconds, fit_plain_line)
+        line_error = held_out_error(sizes, seconds, fit_plain_line)
         rows += _segment_rows(curve, cv_error=error, line_cv_error=line_error, sizes=len(sizes))
-        if error > POOR_ABOVE:
+        # The verdicts allow for this error. A user's log can be made again, but a machine's loopback stays as it is.
+        if error > POOR_ABOVE and source != LOOPBACK:
             warn(f"{source}: the fit of {collective} is {error:.0%} off on held-out sizes; the timings are erratic.")
     rows += [row for curve in (preset_curves(preset) if preset else []) for row in _segment_rows(curve)]
     return pd.DataFrame(rows, columns=FIT_COLUMNS).astype({"to_bytes": "Int64", "sizes": "Int64"})
@@ -82,7 +83,8 @@ def curves_of(fits: pd.DataFrame) -> list[Curve]:
         cost = Piecewise(tuple(map(Segment, starts, rows["alpha_s"], rows["beta_s_per_byte"])))
         first = rows.iloc[0]
         sizes = (float(first["from_bytes"]), math.inf if pd.isna(end) else float(end))
-        curves.append(Curve(source, collective, layout, cost, sizes, first["basis"] != "measured", first["note"]))
+        preset, error = first["basis"] != "measured", 0.0 if pd.isna(first["cv_error"]) else float(first["cv_error"])
+        curves.append(Curve(source, collective, layout, cost, sizes, preset, first["note"], error))
     return curves
 
 

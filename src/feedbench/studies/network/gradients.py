@@ -14,14 +14,14 @@ from feedbench.errors import UserError
 from feedbench.measuring.ranks import LocalRank
 from feedbench.studies.network.selection import SELECTORS, top_k
 from feedbench.studies.network.settings import GradientSettings
-from feedbench.studies.network.side_by_side import Marks, RankGroup, join, take_turns
+from feedbench.studies.network.side_by_side import Marks, RankGroup, join, time_side_by_side
 from feedbench.studies.workload.models import Workload, build_workload, choose_device
 
 _LEAST_REPEATS = 3
 _MOST_SELECTED = 2**24
 
 
-class Clock:
+class StepClock:
     """Marks moments in the device's own stream of work, without waiting for it."""
 
     def __init__(self, device: str) -> None:
@@ -46,7 +46,7 @@ class Clock:
 
 def _median_seconds(call: Callable[[], object], device: str, seconds: float) -> float:
     times: list[float] = []
-    clock, end = Clock(device), time.perf_counter() + seconds
+    clock, end = StepClock(device), time.perf_counter() + seconds
     while len(times) < _LEAST_REPEATS or time.perf_counter() < end:
         clock.mark("start")
         call()
@@ -73,7 +73,7 @@ def _make_update(model: torch.nn.Module, optimizer: str) -> Callable[[], object]
 
 def _make_step(workload: Workload, batch_size: int, optimizer: str, device: str) -> Callable[[], Marks]:
     """A step returns its marks: its phases by name, and each gradient by (its parameter's name,)."""
-    clock, batch = Clock(device), workload.batch(batch_size)
+    clock, batch = StepClock(device), workload.batch(batch_size)
     update = _make_update(workload.model, optimizer)
     for name, parameter in workload.model.named_parameters():
         if parameter.requires_grad:
@@ -117,7 +117,7 @@ def _profile_layers(
     if not trained:
         raise UserError("config key training.model: the model has no trainable parameters.")
     step = _make_step(workload, settings.batch_size, settings.optimizer, device)
-    steps, slowdowns = yield from take_turns(step, group, settings.seconds)
+    steps, slowdowns = yield from time_side_by_side(step, group, settings.seconds)
     if group.rank:
         return []
     yield "slowdowns", list(slowdowns.items())
@@ -195,6 +195,6 @@ def profile(settings: GradientSettings, group: RankGroup | None = None) -> Itera
 def profile_side_by_side(settings: GradientSettings, place: LocalRank) -> Iterator[tuple[str, Any] | None]:
     """One of the ranks that share this machine's CPU. If there is a GPU after all, the first has it to itself."""
     if choose_device(settings.device) == "cpu":
-        yield from profile(settings, join(place, settings.company))
+        yield from profile(settings, join(place, settings.side_by_side))
     elif place.rank == 0:
         yield from profile(settings)

@@ -10,11 +10,9 @@ from feedbench.measuring.ranks import run_ranks
 from feedbench.notes import Notes
 from feedbench.studies.network.entry_points import time_messages
 from feedbench.studies.network.logs import COLUMNS
-from feedbench.studies.network.settings import CollectiveSettings
+from feedbench.studies.network.settings import CONTENTION, LOOPBACK, CollectiveSettings
 from feedbench.studies.workload.fallback import note_fallback
 from feedbench.tables.results import write_table
-
-SOURCE = "loopback"
 
 
 def measure_collectives(settings: CollectiveSettings, *, out: Path, machine: str, cores: int) -> Notes:
@@ -31,6 +29,6 @@ def measure_collectives(settings: CollectiveSettings, *, out: Path, machine: str
         note_fallback(notes, "the collectives", planned_gpu=settings.gpu, used_gpu=on_gpus)
     if outcome.status == "ok" and ranks > cores:
         notes.warn(f"The {ranks} local ranks outnumber the cores, so their timings include waiting for a core.")
-    table = pd.DataFrame(rows, columns=[*COLUMNS, "repeat", "contention"]).assign(source=SOURCE, status=outcome.status)
+    table = pd.DataFrame(rows, columns=[*COLUMNS, "repeat", *CONTENTION]).assign(source=LOOPBACK, status=outcome.status)
     write_table(table.assign(**provenance(machine, out, ["torch"])), out / "timings.csv")
     return notes

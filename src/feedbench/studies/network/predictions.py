@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -13,10 +13,11 @@ from feedbench.studies.network import findings
 from feedbench.studies.network.fits import curves_of, read_fits
 from feedbench.studies.network.layers import Layers, read_layers
 from feedbench.studies.network.presets import TOPK_CONSTANTS, preset_curves
-from feedbench.studies.network.scenarios import Rows, Scenario, Sparsification
-from feedbench.studies.network.settings import PredictionSettings
+from feedbench.studies.network.scenarios import Contention, Rows, Scenario, Sparsification
+from feedbench.studies.network.settings import CONTENTION, PredictionSettings
 from feedbench.tables.results import read_table, write_table
 
+T = TypeVar("T")
 SCALING_VERSION = 1
 # Shown beside a measurement on one machine, which can say nothing about several.
 _REFERENCES = ("10gbe-allreduce", "1gbe")
@@ -24,11 +25,11 @@ _TIME, _TRUST = ["iteration_s", "efficiency", "messages"], ["basis", "extrapolat
 _COLUMNS = {
     "schedules": [
         *("schedule", *_TIME, "communication_s", "exposed_s", "selection_s", "contention_s"),
-        *("slowdown", "bucket_cap_mb", "density"),
+        *("slowdown", "bucket_cap_mb", "density", "verdict"),
         *(*_TRUST, "status"),
     ],
     "buckets": ["bucket_cap_mb", "recommended", *_TIME, *_TRUST],
-    "scaling": ["series", *_TIME, "bucket_cap_mb", "default_efficiency", *_TRUST],
+    "scaling": ["series", *_TIME, "bucket_cap_mb", "default_efficiency", "efficiency_low", "efficiency_high", *_TRUST],
     "timeline": ["schedule", "activity", "start_s", "end_s"],
     "sparsity": ["schedule", "density", *_TIME, *_TRUST],
     "layer_densities": ["name", "parameters", "compute_left_s", "density", "hidden"],
@@ -46,7 +47,7 @@ def layouts_to_schedule(curves: list[Curve], ranks: list[int] | None, per_node: 
     return [alike.get(count) or Layout.filling(count, per_node) for count in sorted(set(ranks))]
 
 
-def _at_nearest(by_ranks: dict[int, float], ranks: int, default: float) -> float:
+def _at_nearest(by_ranks: dict[int, T], ranks: int, default: T) -> T:
     return by_ranks[min(by_ranks, key=lambda count: abs(count - ranks))] if by_ranks else default
 
 
@@ -54,10 +55,12 @@ class _Study:
     def __init__(self, settings: PredictionSettings, fits: Path, profile: Path | None, notes: Notes) -> None:
         self.profile: dict[str, Any] = read_json(profile / "profile.json") if profile else {}
         self.curves = curves_of(read_fits(fits))
-        self.contention: dict[int, float] = {}
+        self.contention: dict[int, Contention] = {}
         if not settings.own_network and not settings.layers and (self.profile["device"] or "").startswith("CPU"):
             timings = read_table(fits / "collectives.csv").dropna(subset="contention")
-            self.contention = dict(zip(timings["ranks"], timings["contention"], strict=True))
+            self.contention = {
+                int(ranks): Contention(*shares) for ranks, *shares in timings[["ranks", *CONTENTION]].values
+            }
         self.slowdowns: dict[int, float] = dict(self.profile.get("slowdowns", []))
         self.layers: Layers | None = None
         if settings.layers:
@@ -66,14 +69,15 @@ class _Study:
             self.layers = read_layers(profile / "layers.csv", None, notes.warn)
         given = settings.topk_constant
         constant = (TOPK_CONSTANTS[given] if isinstance(given, str) else given) or self.profile.get("topk_constant")
-        self.sparse = Sparsification(settings.density, constant) if constant else None
+        error = 0.0 if given else self.profile.get("topk_error") or 0.0
+        self.sparse = Sparsification(settings.density, constant, error) if constant else None
 
     def scenario(self, layout: Layout, curves: list[Curve] | None = None) -> Scenario | str:
         """Or why there is none."""
         if not self.layers:
             return f"the model could not be profiled ({self.profile['status'].rstrip('.')})"
         # A preset's ranks have a node each.
-        contention = 0.0 if curves else _at_nearest(self.contention, layout.ranks, 0.0)
+        contention = None if curves else _at_nearest(self.contention, layout.ranks, Contention())
         slowdown = 1.0 if curves else _at_nearest(self.slowdowns, layout.ranks, 1.0)
         try:
             return Scenario(self.layers, curves or self.curves, layout, self.sparse, contention, slowdown)

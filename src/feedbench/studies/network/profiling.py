@@ -25,8 +25,8 @@ SELECTION_COLUMNS = ["method", "density", "achieved_density", "energy_kept", "se
 def profile_gradients(settings: GradientSettings, *, out: Path, machine: str) -> Notes:
     """Writes profile.json, layers.csv, topk.csv and selection.csv. After a failure they hold what was finished."""
     notes, call = Notes(), partial(profile_model, settings)
-    if settings.company:
-        outcome = run_ranks(call, max(settings.company), timeout_s=settings.timeout_s, threads=settings.threads)
+    if settings.side_by_side:
+        outcome = run_ranks(call, max(settings.side_by_side), timeout_s=settings.timeout_s, threads=settings.threads)
     else:
         outcome = run_fresh(call, timeout_s=settings.timeout_s, threads=settings.threads)
     found: dict[str, list[Any]] = defaultdict(list)
@@ -50,6 +50,6 @@ def profile_gradients(settings: GradientSettings, *, out: Path, machine: str) ->
     write_table(layers.assign(batch_size=settings.batch_size, **facts), out / "layers.csv")
     selection = pd.DataFrame(found["selection"], columns=SELECTION_COLUMNS)
     write_table(selection.assign(**facts), out / "selection.csv")
-    summary = {"device": device, "status": outcome.status, "topk_constant": constant, "slowdowns": found["slowdowns"]}
-    write_json(out / "profile.json", summary)
+    summary = {"device": device, "status": outcome.status, "slowdowns": found["slowdowns"]}
+    write_json(out / "profile.json", summary | {"topk_constant": constant, "topk_error": error})
     return notes

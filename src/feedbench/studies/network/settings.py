@@ -6,6 +6,9 @@ from pathlib import Path
 from feedbench.settings import Unkeyed
 from feedbench.studies.workload.settings import ModelSettings
 
+CONTENTION = ["contention", "contention_low", "contention_high"]
+LOOPBACK = "loopback"
+"""The source of the timings among local ranks."""
 LOOPBACK_NOTE = "The timings are of ranks on one machine (loopback), not of a network; set network.logs."
 
 
@@ -32,8 +35,8 @@ class CollectiveSettings:
 class GradientSettings:
     model: ModelSettings | None
     """None beside a table of layers, when only top-k is timed. The batch size and the optimizer are then None too."""
-    company: list[int]
-    """The numbers of ranks that are also timed side by side. The name is a part of the digest of users' caches."""
+    side_by_side: list[int]
+    """The numbers of ranks that are also timed side by side."""
     batch_size: int | None
     optimizer: str | None
     device: str

@@ -41,7 +41,7 @@ def join(place: LocalRank, counts: Sequence[int]) -> RankGroup:
     return RankGroup(place.rank, counts, largest)
 
 
-def take_turns(
+def time_side_by_side(
     step: Callable[[], Marks], group: RankGroup, seconds: float
 ) -> Generator[None, None, tuple[list[Marks], dict[int, float]]]:
     """Yields signs of life. Returns the first rank's steps alone, and how many times as long each count's take.

@@ -79,9 +79,10 @@ class TrainingConfig(Section):
     """The batch sizes to profile. Default: by effort. On a GPU they reach up to the largest that each method fits
     into it, and on a CPU up to the longest step that the effort allows."""
     repeats: int | None = Field(None, ge=1, le=100)
-    """Fresh processes per method and batch size. Default: by effort."""
+    """Rounds, in which each method has a turn at each batch size. Default: by effort, and up to twice as many while
+    a verdict is open."""
     seconds: PositiveFloat | None = None
-    """The least time of the timed steps in each process. Default: by effort."""
+    """The least time of the timed steps in each turn. Default: by effort."""
     timeout_s: PositiveFloat = 600
     """A profiled step that takes this many seconds counts as hanging."""
 

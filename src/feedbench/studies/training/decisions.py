@@ -15,8 +15,8 @@ from feedbench.units import counted
 
 FORMAT_VERSION = 1
 _COLUMNS = """
-    network variant method max_batch best_batch best_samples_per_s speedup worthwhile speedup_low speedup_high
-    paper_ratio model cv_error status max_batch_limit max_batch_low max_batch_high basis extrapolated
+    network variant method max_batch best_batch best_samples_per_s speedup verdict worthwhile speedup_low speedup_high
+    paper_ratio model follows_points cv_error status max_batch_limit max_batch_low max_batch_high basis extrapolated
     best_samples_per_s_low best_samples_per_s_high measured_best_samples_per_s measured_speedup
     paper_score_bytes_per_s break_even_bytes_per_s
     time_per_sample_s time_per_sample_s_low time_per_sample_s_high time_fixed_s time_fixed_s_low time_fixed_s_high r2
@@ -27,6 +27,7 @@ _COLUMNS = """
     memory_unit time_points memory_points largest_success smallest_failure budget_bytes group
     method_settings format_version
 """
+_FLAGS = ("worthwhile", "extrapolated", "follows_points")
 _WHOLE = ("max_batch", "best_batch", "smallest_failure")
 
 
@@ -52,7 +53,7 @@ def fit_series(series: Series, budget_bytes: float | None, use_failures: bool = 
     memory = fit_memory(*series.peaks) if len(series.peaks[0]) >= LEAST_POINTS else None
     failure = min(series.failures, default=None) if use_failures else None
     limit = memory_saving.largest_batch(memory.best if memory else None, budget_bytes, series.largest_success, failure)
-    best = memory_saving.best_throughput(time.best, series.step_times[1], limit.batch) if time else None
+    best = memory_saving.best_throughput(time.best, limit.batch) if time else None
     return Fit(series, time, memory, limit, best)
 
 
@@ -84,7 +85,7 @@ def _own_columns(fit: Fit) -> dict[str, Any]:
     if time := fit.time:
         row |= _coefficients(time.line, "time_per_sample_s", "time_fixed_s")
         row |= {"r2": time.line.r2, "line_cv_error": time.line.cv_error}
-        row |= {"model": time.best.kind, "cv_error": time.best.cv_error}
+        row |= {"model": time.best.kind, "follows_points": time.best.follows_points, "cv_error": time.best.cv_error}
         if time.knee:
             row |= _coefficients(time.knee, "knee_per_sample_s", "knee_fixed_s", "knee_batch")
             row |= {"knee_cv_error": time.knee.cv_error, "knee_batch_low": max(row["knee_batch_low"], 0)}
@@ -111,7 +112,9 @@ def _comparison(fit: Fit, baseline: Fit, budget_bytes: float | None) -> dict[str
     if fit.best and baseline.best:
         ratio, low, high = (1.0, 1.0, 1.0) if fit is baseline else memory_saving.speedup(fit.best, baseline.best)
         if not math.isnan(ratio):
-            row |= {"speedup": ratio, "speedup_low": low, "speedup_high": high, "worthwhile": ratio > 1}
+            verdict = None if fit is baseline else memory_saving.verdict(ratio, low, high)
+            row |= {"speedup": ratio, "speedup_low": low, "speedup_high": high}
+            row |= {"verdict": verdict, "worthwhile": verdict == "pays"}
     if not (baseline.time and baseline.memory):
         return row
     reference_lines = (baseline.time.line, baseline.memory.line)
@@ -140,4 +143,4 @@ def fits_table(fits: Sequence[Fit], budget_bytes: float | None) -> pd.DataFrame:
             row["status"] = "no fitted baseline to compare with"
         rows.append(row | {"budget_bytes": budget_bytes, "format_version": FORMAT_VERSION})
     table = pd.DataFrame(rows, columns=_COLUMNS.split())
-    return table.astype(dict.fromkeys(_WHOLE, "Int64") | {"worthwhile": "boolean", "extrapolated": "boolean"})
+    return table.astype(dict.fromkeys(_WHOLE, "Int64") | dict.fromkeys(_FLAGS, "boolean"))

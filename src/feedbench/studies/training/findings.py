@@ -37,8 +37,7 @@ def _setting(row: Any) -> str:
 def _ratio(row: Any) -> str:
     if math.isnan(row.speedup_low):
         return f"{row.speedup:.2f}×"
-    tie = ", so a tie" if row.speedup_low <= 1 <= row.speedup_high else ""
-    return f"{row.speedup:.2f}× ({row.speedup_low:.2f} to {row.speedup_high:.2f}{tie})"
+    return f"{row.speedup:.2f}× ({row.speedup_low:.2f} to {row.speedup_high:.2f})"
 
 
 def _name(row: Any) -> str:
@@ -54,15 +53,17 @@ def _verdict(group: str, rows: pd.DataFrame) -> str:
     start = f"{group}: the baseline {_setting(baselines[0])}."
     if rivals.empty:
         return f"{start} Nor does any method." if len(rows) > 1 and not rows["best_batch"].any() else start
-    best = next(rivals.sort_values(["speedup", "best_samples_per_s"], ascending=False).itertuples())
-    if math.isinf(best.speedup):
-        return f"{start} Use {_name(best)}, which {_setting(best)}."
-    if not best.worthwhile:
-        return f"{start} No method pays; the closest is {_name(best)}, at {_ratio(best)}."
-    others = rivals[rivals["worthwhile"] & (rivals["method"] != best.method)].nlargest(3, "speedup")
-    also = "".join(f" Also {_name(row)}, at {_ratio(row)}." for row in others.drop_duplicates("method").itertuples())
-    pays = "pays" if best.speedup_low > 1 else "may pay"
-    return f"{start} {_name(best)} {pays}, at {_ratio(best)}: it {_setting(best)}.{also}"
+    rivals = rivals.sort_values(["speedup", "best_samples_per_s"], ascending=False)
+    ranked: list[Any] = list(rivals.drop_duplicates(["method", "verdict"]).itertuples())
+    if math.isinf(ranked[0].speedup):
+        return f"{start} Use {_name(ranked[0])}, which {_setting(ranked[0])}."
+    if paying := [row for row in ranked if row.verdict == "pays"]:
+        best, *others = paying
+        also = "".join(f" Also {_name(row)}, at {_ratio(row)}." for row in others[:3])
+        return f"{start} {_name(best)} pays, at {_ratio(best)}: it {_setting(best)}.{also}"
+    if undecided := [f"{_name(row)}, at {_ratio(row)}" for row in ranked if row.verdict == "undecided"]:
+        return f"{start} No method is shown to pay. Undecided: {some(undecided)}."
+    return f"{start} No method pays; the closest is {_name(ranked[0])}, at {_ratio(ranked[0])}."
 
 
 def findings(table: pd.DataFrame, few_points: pd.DataFrame) -> Iterator[str]:
@@ -109,16 +110,29 @@ def _joins_namesakes(fit: Fit) -> bool:
     return sum(folded(network_of(Path(file))) == folded(fit.series.network) for file in files) > 1
 
 
-def cautions(fits: Sequence[Fit], table: pd.DataFrame, points: pd.DataFrame, budget_known: bool) -> Iterator[str]:
-    unsteady = set(points.loc[points["spread"] > UNSTABLE_ABOVE, ["network", "variant", "method"]].itertuples(False))
+def _stops_short(fit: Fit) -> bool:
+    """Whether the best measured point stands in for a curve although larger batches would fit."""
+    if not (fit.time and fit.best and fit.best.basis == "measured"):
+        return False
+    return bool(fit.best.batch == fit.time.best.batches[-1] < fit.limit.batch)
+
+
+def cautions(
+    fits: Sequence[Fit], table: pd.DataFrame, points: pd.DataFrame, budget_known: bool, from_logs: bool = True
+) -> Iterator[str]:
+    """The intervals hold the noise of a profile, so it is pointed out only where it leaves a verdict open."""
+    spreads = points.groupby(["network", "variant", "method"])["spread"].agg("max" if from_logs else "median")
+    unsteady = [spreads.get(tuple(fit.series.names.values()), 0) > UNSTABLE_ABOVE for fit in fits]
+    undecided = table["verdict"] == "undecided"
+    at_stake = undecided | (table["group"].isin(table.loc[undecided, "group"]) & (table["method"] == "baseline"))
     doubts = {
         "Step times are not fitted for {}: a fit needs 3 timed batch sizes.": [fit.time is None for fit in fits],
         "No speed-up is given for {}: no baseline of the same network and variant is fitted. If yours has another "
         "name, map it to baseline in training.rename_methods.": [
             status.startswith("no fitted baseline") for status in table["status"]
         ],
-        "The measured points stand in for the curve of {}: the throughput falls again, or held-out step times "
-        f"are over {POOR_CV_ERROR:.0%} off.": [bool(fit.best and fit.best.basis == "measured") for fit in fits],
+        "The best throughput of {} may be too low: its step times follow no curve, so the largest timed batch "
+        "counts, although a larger one would fit. Time larger ones.": [_stops_short(fit) for fit in fits],
         f"The largest batch of {{}} is doubtful: held-out peaks are over {POOR_CV_ERROR:.0%} off the memory model.": [
             fit.limit.cause == "memory" and bool(fit.memory and fit.memory.best.cv_error > POOR_CV_ERROR)
             for fit in fits
@@ -141,7 +155,11 @@ def cautions(fits: Sequence[Fit], table: pd.DataFrame, points: pd.DataFrame, bud
         "Repeats of {} differ in their peak memory, so runs that differ were probably pooled; name the key that tells "
         "them apart in training.variants or training.columns.method.": [_peaks_differ(fit) for fit in fits],
         f"Repeats of {{}} scatter by over {UNSTABLE_ABOVE:.0%}: the machine was busy, or runs that differ were pooled "
-        "(see training.variants).": [tuple(fit.series.names.values()) in unsteady for fit in fits],
+        "(see training.variants).": [from_logs and each for each in unsteady],
+        f"The step times of {{}} scatter by over {UNSTABLE_ABOVE:.0%}, which leaves a verdict open. Use an idle "
+        "machine, or raise training.repeats.": [
+            not from_logs and each and matters for each, matters in zip(unsteady, at_stake, strict=True)
+        ],
     }
     for text, applies in doubts.items():
         if any(applies):

@@ -1,8 +1,8 @@
-"""The timed job: runs the sweep in a process of its own, and writes a row for each point."""
+"""The timed job: runs the sweep in a process of its own, and writes a row for each turn."""
 
+import math
 from dataclasses import asdict
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -22,7 +22,6 @@ _COLUMNS = ["method", "batch_size", "repeat", "step_time_s", "steps", "peak_memo
 # glibc otherwise hands large tensors back to the kernel, or not, by a threshold that moves. Their page faults then
 # come and go from one process to the next. CUDA's allocator keeps its blocks too.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
-_START_UP_S = 120
 
 
 def _warn_of_failures(notes: Notes, table: pd.DataFrame, log: Path) -> None:
@@ -38,16 +37,13 @@ def _warn_of_failures(notes: Notes, table: pd.DataFrame, log: Path) -> None:
 
 def profile_training(settings: ProfileSettings, *, out: Path, machine: str, threads: int, log: Path) -> Notes:
     """`log` is where warnings send the user for the details."""
-    notes, timeout_s = Notes(), settings.timeout_s + _START_UP_S
-    sweep = partial(run_sweep, settings)
-    with FreshProcess(sweep, timeout_s=timeout_s, threads=threads, env=_KEEP_FREED_MEMORY) as process:
-        messages, opening = iter(process), []
-        for message in messages:
-            opening.append(message)
-            if "total" in message:
-                break
-        counted = progress(messages, "Profiling training steps", opening[-1].get("total") if opening else None)
-        rows = [message["row"] for message in chain(opening, counted) if "row" in message]
+    notes, sweep = Notes(), partial(run_sweep, settings)
+    # It watches the time limits of the processes that it forks.
+    with FreshProcess(sweep, timeout_s=math.inf, threads=threads, env=_KEEP_FREED_MEMORY) as process:
+        messages = iter(process)
+        opening = next(messages, None)
+        total = len(settings.methods) * settings.sizes * settings.most_repeats
+        rows = [message["row"] for message in progress(messages, "Profiling training steps", total)]
     if process.refused:
         raise UserError(process.status)
     if not opening:
@@ -55,10 +51,11 @@ def profile_training(settings: ProfileSettings, *, out: Path, machine: str, thre
     if process.status != "ok":
         notes.warn(f"Profiling ended early: {process.status} (see {log}).")
         notes.failed = True
-    device = opening[0]["device"]
+    device = opening["device"]
     note_fallback(notes, "the training profile", planned_gpu=settings.gpu, used_gpu=device["type"] == "cuda")
     tuning = asdict(settings.model.tuning) if settings.model.tuning and device["type"] == "cuda" else {}
 
+    rows.sort(key=lambda row: (settings.methods.index(row["method"]), row["batch_size"], row["repeat"]))
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"steps": "Int64", "peak_memory_bytes": "Int64", "status": str})
     table.insert(0, "network", settings.model.name)
     table = table.assign(

@@ -8,6 +8,9 @@ from feedbench.settings import Unkeyed
 from feedbench.studies.training.config import Method, TrainingConfig
 from feedbench.studies.workload.settings import BUILT_IN, CudaTuning, ModelSettings
 
+# On a CPU the built-in network would never run out of memory, and there would be nothing to decide.
+DEMO_DEVICE_BYTES = 16 * 2**20
+
 
 @dataclass(frozen=True)
 class ProfileSettings:
@@ -24,9 +27,16 @@ class ProfileSettings:
     """How many batch sizes are chosen when none are given."""
     longest_step_s: float | None
     repeats: int
+    most_repeats: int
+    """While a verdict is open."""
     seconds: float
     seed: int
     timeout_s: Unkeyed[float]
+
+    @property
+    def usual_budget_bytes(self) -> float | None:
+        """On a CPU, without `training.device_memory`. A change of that key must not need a new profile."""
+        return None if self.model.model else TrainingConfig().usable_share * DEMO_DEVICE_BYTES
 
 
 @dataclass(frozen=True)

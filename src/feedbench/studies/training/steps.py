@@ -1,8 +1,8 @@
 """Real training steps under a memory-saving method, and their time and peak memory."""
 
-import statistics
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ from feedbench.studies.training.saved_activations import HostSwap, SwapFile, qua
 from feedbench.studies.training.settings import ProfileSettings
 from feedbench.studies.workload.models import Workload, build_workload
 
-_LEAST_STEPS = 3
 # Small, so that repeating one random batch neither diverges nor drives the gradients into slow denormal numbers.
 _LEARNING_RATE = 1e-5
+_MOST_COMPILATIONS = 256
 
 Forward = Callable[[Any], torch.Tensor]
 
@@ -59,44 +59,66 @@ def _resident_bytes(*holders: Any) -> int:
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-def measure_point(settings: ProfileSettings, device: str, method: str, batch_size: int) -> Iterator[dict | None]:
-    """Yields None after each step, and at last the result. It is meant for a process of its own."""
-    workload = build_workload(settings.model, device)
-    forward = forward_with(method, workload, device, settings.swap_dir, settings.checkpoint_modules)
-    weights = list(workload.model.parameters())
-    optimizer = (
-        torch.optim.AdamW(weights, _LEARNING_RATE)
-        if settings.optimizer == "adamw"
-        else torch.optim.SGD(weights, _LEARNING_RATE, momentum=0.9)
-    )
-    # A scale of 1 costs what scaling does, but no step is skipped for an overflow while the scale settles.
-    scaler = torch.amp.GradScaler(device, init_scale=1.0, enabled=settings.model.precision == "float16")
-    batch = workload.batch(batch_size)
+class Training:
+    """The model under one method, at any batch size. Its public methods yield after each step, as signs of life."""
 
-    def step() -> float:
+    def __init__(self, settings: ProfileSettings, device: str, method: str) -> None:
+        self._device, self._workload = device, build_workload(settings.model, device)
+        if compiler := sys.modules.get("torch._dynamo"):
+            # A compiled model gets kernels for each batch size, as it would in a job that has only one.
+            compiler.config.automatic_dynamic_shapes, compiler.config.cache_size_limit = False, _MOST_COMPILATIONS
+        self._forward = forward_with(method, self._workload, device, settings.swap_dir, settings.checkpoint_modules)
+        weights = list(self._workload.model.parameters())
+        self._optimizer = (
+            torch.optim.AdamW(weights, _LEARNING_RATE)
+            if settings.optimizer == "adamw"
+            else torch.optim.SGD(weights, _LEARNING_RATE, momentum=0.9)
+        )
+        # A scale of 1 costs what scaling does, but no step is skipped for an overflow while the scale settles.
+        self._scaler = torch.amp.GradScaler(device, init_scale=1.0, enabled=settings.model.precision == "float16")
+        self._peaks: dict[int, int] = {}
+
+    def _fresh_batch(self, batch_size: int) -> Any:
+        if self._device == "cuda":
+            torch.cuda.empty_cache()  # Blocks that other batch sizes have split could leave no room for this one.
+        return self._workload.batch(batch_size)
+
+    def _step(self, batch: Any) -> float:
         start = time.perf_counter()
-        scaler.scale(forward(batch)).backward()
-        scaler.step(optimizer)
-        scaler.update()
-        optimizer.zero_grad()
-        if device == "cuda":
+        self._scaler.scale(self._forward(batch)).backward()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        self._optimizer.zero_grad()
+        if self._device == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    # The first step makes the optimizer's state and chooses kernels, the second shows the peak, and the rest count.
-    step()
-    yield None
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        step()
-        peak = torch.cuda.max_memory_allocated()
-    else:
-        state = [weights, list(workload.model.buffers()), list(optimizer.state.values()), batch]
-        peak = _resident_bytes(state) + max(cpu_allocations(step))
-    seconds: list[float] = []
-    total = 0.0
-    while len(seconds) < _LEAST_STEPS or total < settings.seconds:
-        yield None
-        seconds.append(step())
-        total += seconds[-1]
-    yield {"step_time_s": statistics.median(seconds), "steps": len(seconds), "peak_memory_bytes": peak}
+    def warm_up(self, batch_size: int) -> Generator[None, None, dict[str, Any]]:
+        """Pays what a batch size costs only once, and finds its peak. The time is rough."""
+        batch, times = self._fresh_batch(batch_size), list[float]()
+        # The very first step makes the optimizer's state. cuDNN's search for kernels takes memory at every new size.
+        if self._device == "cuda" or not self._peaks:
+            self._step(batch)
+            yield
+        if self._device == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+            times.append(self._step(batch))
+            peak = torch.cuda.max_memory_allocated()
+        else:
+            model = self._workload.model
+            state = [list(model.parameters()), list(model.buffers()), list(self._optimizer.state.values()), batch]
+            peak = _resident_bytes(state) + max(cpu_allocations(lambda: times.append(self._step(batch))))
+        self._peaks[batch_size] = peak
+        return {"step_time_s": times[0], "peak_memory_bytes": peak}
+
+    def turn(self, batch_size: int, seconds: float) -> Generator[None, None, dict[str, Any]]:
+        """At least one timed step, and more until they have taken so long."""
+        if batch_size not in self._peaks:
+            yield from self.warm_up(batch_size)
+        batch, steps, total = self._fresh_batch(batch_size), 0, 0.0
+        if self._device == "cuda":
+            self._step(batch)  # It fills the allocator's cache again.
+        while not steps or total < seconds:
+            yield
+            steps, total = steps + 1, total + self._step(batch)
+        return {"step_time_s": total / steps, "steps": steps, "peak_memory_bytes": self._peaks[batch_size]}

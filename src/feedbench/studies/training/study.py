@@ -17,14 +17,11 @@ from feedbench.studies.training.findings import cautions, findings, some
 from feedbench.studies.training.log_files import RowNotes, log_files
 from feedbench.studies.training.logs import read_logs
 from feedbench.studies.training.series import Series, join_series
-from feedbench.studies.training.settings import DecisionSettings, LogFitSettings, ProfileFitSettings
+from feedbench.studies.training.settings import DEMO_DEVICE_BYTES, DecisionSettings, LogFitSettings, ProfileFitSettings
 from feedbench.studies.training.watched import watched_demand
 from feedbench.studies.workload.settings import BUILT_IN_NOTE
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import counted
-
-# On a CPU the built-in network would never run out of memory, and there would be nothing to decide.
-DEMO_DEVICE_BYTES = 16 * 2**20
 
 
 def _binary(size: float) -> str:
@@ -60,7 +57,7 @@ def _decide(
         notes.warn("Without training.device_memory, each largest batch is only the largest that ran.")
     for finding in findings(table, few_points):
         notes.say(finding)
-    for caution in cautions(fits, table, points, budget is not None):
+    for caution in cautions(fits, table, points, budget is not None, isinstance(settings, LogFitSettings)):
         notes.warn(caution)
     return table, fits
 

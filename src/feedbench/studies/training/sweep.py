@@ -1,22 +1,30 @@
-"""Chooses the batch sizes, and measures every method at each in shuffled rounds."""
+"""Chooses the batch sizes, and times every method at each, side by side in shuffled rounds.
+
+Each method has one process, which is frozen between its turns, and which is started again after a failure.
+"""
 
 import importlib
+import math
 import random
 import sys
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from feedbench.errors import UserError
+from feedbench.errors import UserError, one_line
+from feedbench.fitting.batch_curves import LEAST_POINTS, fit_memory, fit_step_time
+from feedbench.fitting.memory_saving import Throughput, best_throughput, largest_batch, speedup, verdict
+from feedbench.importing import quick_imports
 from feedbench.measuring.hardware import cpu_model
-from feedbench.measuring.processes import ForkedProcess, FreshProcess, Supervised, ran_out_of_memory
+from feedbench.measuring.processes import quick_process, ran_out_of_memory
+from feedbench.measuring.turns import Player, Room
 from feedbench.studies.training.memory_limit import be_killed_first, free_memory_bytes, limit_memory
 from feedbench.studies.training.settings import ProfileSettings
-from feedbench.studies.training.steps import measure_point
+from feedbench.studies.training.steps import Training
 from feedbench.studies.workload.models import choose_device
 
 # Batch normalisation cannot always train on one sample.
@@ -60,96 +68,171 @@ def find_largest(
             return good
 
 
-def _point(settings: ProfileSettings, device: str, method: str, size: int, limited: bool) -> Iterator[Row | None]:
-    be_killed_first()
-    if limited:
-        limit_memory()
-    yield from measure_point(settings, device, method, size)
+class _Subject:
+    """What a method's process plays. It builds the model in its first step, so that a refusal can be an answer."""
 
+    def __init__(self, settings: ProfileSettings, device: str, method: str, threads: int) -> None:
+        be_killed_first()
+        if device == "cpu" and sys.platform == "linux":
+            limit_memory()
+        torch.set_num_threads(threads)
+        self._build = partial(Training, settings, device, method)
+        self._training: Training | None = None
 
-def _start_point(settings: ProfileSettings, device: str, method: str, size: int) -> Supervised:
-    """Importing torch takes several times as long as a small point, so the process is forked where that is safe."""
-    point = partial(_point, settings, device, method, size)
-    if device == "cpu" and sys.platform == "linux":
-        return ForkedProcess(partial(point, limited=True), timeout_s=settings.timeout_s)
-    return FreshProcess(partial(point, limited=False), timeout_s=settings.timeout_s, threads=torch.get_num_threads())
+    def do(self, step: str, *arguments: Any) -> Generator[None, None, Row]:
+        try:
+            self._training = self._training or self._build()
+            return {"status": "ok", **(yield from getattr(self._training, step)(*arguments))}
+        except UserError as error:
+            return {"status": one_line(error), "refused": True}
 
 
 def _ends_the_method(row: Row) -> bool:
     """Whether a larger batch would fail too."""
-    return bool(row["refused"] or ran_out_of_memory(row["status"]) or row["status"].startswith("hung"))
+    return bool(row.get("refused") or ran_out_of_memory(row["status"]) or row["status"].startswith("hung"))
 
 
-class _Sweep:
+def _best(points: dict[int, list[Row]], budget_bytes: float | None) -> Throughput | None:
+    if len(points) < LEAST_POINTS:
+        return None
+    sizes = np.array(sorted(points), float)
+    seconds, peaks = (
+        np.array([np.median([row[column] for row in points[size]]) for size in sorted(points)])
+        for column in ("step_time_s", "peak_memory_bytes")
+    )
+    limit = largest_batch(fit_memory(sizes, peaks).best, budget_bytes, max(points), None)
+    return best_throughput(fit_step_time(sizes, seconds).best, limit.batch)
+
+
+def _has_open_verdict(timed: dict[str, dict[int, list[Row]]], budget_bytes: float | None) -> bool:
+    """Whether the rows so far, by method and batch size, leave it open if some method pays."""
+    best = {method: _best(points, budget_bytes) for method, points in timed.items()}
+    baseline = best.pop("baseline", None)
+    return any(baseline and each and verdict(*speedup(each, baseline)) == "undecided" for each in best.values())
+
+
+class Sweep:
     def __init__(self, settings: ProfileSettings, device: str, gpu_bytes: int | None) -> None:
         self.settings, self.device, self.gpu_bytes = settings, device, gpu_bytes
+        self.players: dict[str, Player] = {}
+        self.sizes: dict[str, list[int]] = {}
+        """Those that have not failed."""
+        self.timed: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        self._planned_sizes: list[int] = []
+        self._shuffler = random.Random(settings.seed)
 
-    def measure(self, method: str, size: int, repeat: int | None) -> Generator[Row | None, None, Row]:
-        """A probe has no repeat. It is brief, and becomes a row only if it fails."""
-        settings = replace(self.settings, seconds=0) if repeat is None else self.settings
-        row: Row = {"method": method, "batch_size": size, "repeat": repeat or 0}
-        with _start_point(settings, self.device, method, size) as process:
-            for result in process.with_signs_of_life():
-                row |= result or {}
-                yield None
-        if process.refused and method == "baseline":
-            raise UserError(process.status)
-        cure = "; see training.timeout_s" if process.status.startswith("hung") else ""
-        row |= {"status": process.status + cure, "refused": process.refused}
-        if repeat is not None or row["status"] != "ok":
-            yield {"row": row}
+    def end(self, method: str) -> None:
+        if player := self.players.pop(method, None):
+            player.end()
+
+    def _ask(self, method: str, step: str, size: int, *arguments: Any) -> Row:
+        if method not in self.players:
+            subject = partial(_Subject, self.settings, self.device, method, torch.get_num_threads())
+            self.players[method] = Player(subject, self.settings.timeout_s)
+        player = self.players[method]
+        answer = player.ask("do", step, size, *arguments)
+        if answer is None:
+            answer = {"status": player.status + "; see training.timeout_s" * player.status.startswith("hung")}
+            self.end(method)
+        if answer.get("refused") and method == "baseline":
+            raise UserError(answer["status"])
+        return {"method": method, "batch_size": size, "repeat": 0, **answer}
+
+    def _warm_up(self, method: str, size: int) -> Generator[Row | None, None, Row]:
+        """It becomes a row only if it fails."""
+        row = self._ask(method, "warm_up", size)
+        yield None if row["status"] == "ok" else {"row": row}
         return row
 
-    def sizes(self) -> Generator[Row | None, None, dict[str, list[int]]]:
+    def _choose_sizes(self, method: str) -> Generator[Row | None, None, list[int]]:
         """On a GPU each method goes as far as it can. On a CPU time runs out before memory, so all go as far."""
         settings, count = self.settings, self.settings.sizes
         if settings.batch_sizes or not (self.gpu_bytes or settings.model.model):
-            return dict.fromkeys(settings.methods, settings.batch_sizes or spread_sizes(*_BUILT_IN_RANGE, count))
-        sizes: dict[str, list[int]] = {}
-        for method in settings.methods:
-            if not self.gpu_bytes and sizes.get("baseline"):
-                sizes[method] = sizes["baseline"]
-                continue
+            return settings.batch_sizes or spread_sizes(*_BUILT_IN_RANGE, count)
+        if self.gpu_bytes or not self._planned_sizes:
             largest = yield from find_largest(
-                lambda size, method=method: self.measure(method, size, None),  # type: ignore[misc]
+                partial(self._warm_up, method),
                 self.gpu_bytes or free_memory_bytes() / 2,
                 None if self.gpu_bytes else settings.longest_step_s,
                 at_least=2 * count,
             )
             smallest = 1 if largest <= count else max(_SMALLEST, largest // 32)
-            sizes[method] = spread_sizes(smallest, largest, count) if largest else []
-        return sizes
+            self._planned_sizes = spread_sizes(smallest, largest, count) if largest else []
+        return self._planned_sizes
+
+    def _prepare(self, method: str) -> Iterator[Row | None]:
+        """The sizes ascend, so that nothing larger is tried after a batch has run out of memory."""
+        self.sizes[method] = []
+        for size in (yield from self._choose_sizes(method)):
+            row = yield from self._warm_up(method, size)
+            if row["status"] == "ok":
+                self.sizes[method].append(size)
+            elif _ends_the_method(row):
+                break
+
+    def _rounds(self, methods: Sequence[str], repeats: range) -> Iterator[Row]:
+        for repeat in repeats:
+            points = [(method, size) for method in methods for size in self.sizes[method]]
+            for method, size in self._shuffler.sample(points, len(points)):
+                row = self._ask(method, "turn", size, self.settings.seconds) | {"repeat": repeat}
+                if row["status"] == "ok":
+                    self.timed[method][size].append(row)
+                else:
+                    self.sizes[method].remove(size)
+                yield {"row": row}
+
+    def _fit_together(self) -> bool:
+        """A frozen process would take memory from a GPU, and so lower the others' largest batch."""
+        baseline = self.players.get("baseline")
+        held_bytes = (len(self.settings.methods) - 1) * baseline.memory_bytes() if baseline else math.inf
+        return self.device == "cpu" and Room().admits(held_bytes)
 
     def run(self) -> Iterator[Row | None]:
-        sizes = yield from self.sizes()
-        # The first round ascends, so that nothing larger is tried after a batch has run out of memory.
-        points = sorted((size, place, method) for place, method in enumerate(sizes) for size in sizes[method])
-        yield {"total": len(points) * self.settings.repeats}
-        shuffler = random.Random(self.settings.seed)
-        for repeat in range(self.settings.repeats):
-            ended, ran = set(), []
-            for point in points:
-                size, _, method = point
-                if method in ended:
-                    continue
-                row = yield from self.measure(method, size, repeat)
-                if row["status"] == "ok":
-                    ran.append(point)
-                elif not repeat and _ends_the_method(row):
-                    ended.add(method)
-            points = shuffler.sample(ran, len(ran))
+        settings, methods = self.settings, self.settings.methods
+        yield from self._prepare(methods[0])
+        if self._fit_together():
+            for method in methods[1:]:
+                yield from self._prepare(method)
+            yield from self._rounds(methods, range(settings.repeats))
+            for repeat in range(settings.repeats, settings.most_repeats):
+                if not _has_open_verdict(self.timed, settings.usual_budget_bytes):
+                    break
+                yield from self._rounds(methods, range(repeat, repeat + 1))
+            return
+        # One method at a time, there and back again, so that a steady drift falls on all alike.
+        half = math.ceil(settings.repeats / 2)
+        for order, repeats in ((methods, range(half)), (methods[::-1], range(half, settings.repeats))):
+            for method in order:
+                for other in set(self.players) - {method}:
+                    self.end(other)
+                if method not in self.sizes:
+                    yield from self._prepare(method)
+                yield from self._rounds([method], repeats)
+
+
+def _describe_device(requested: str) -> Iterator[dict[str, Any]]:
+    if choose_device(requested) == "cpu":
+        yield {"type": "cpu", "name": cpu_model(), "memory_bytes": None}
+    else:
+        gpu = torch.cuda.get_device_properties(0)
+        yield {"type": "cuda", "name": gpu.name, "memory_bytes": gpu.total_memory}
 
 
 def sweep(settings: ProfileSettings) -> Iterator[Row | None]:
-    """Yields {"device"}, {"total"} and each {"row"}. It must compute nothing with torch itself, since it forks."""
-    device = choose_device(settings.device)
-    name, gpu_bytes = cpu_model(), None
-    if device == "cuda":
-        gpu = torch.cuda.get_device_properties(0)
-        name, gpu_bytes = gpu.name, gpu.total_memory
-    else:
-        # Optimizers and checkpointing import torch._dynamo, which would cost each point over a second.
-        for module in ("torch._dynamo", *(["torchvision"] if settings.model.model else [])):
-            importlib.import_module(module)
-    yield {"device": {"type": device, "name": name, "memory_bytes": gpu_bytes}}
-    yield from _Sweep(settings, device, gpu_bytes).run()
+    """Yields {"device"} and then each {"row"}. It forks, so it must neither compute with torch nor touch CUDA."""
+    with quick_process(partial(_describe_device, settings.device), timeout_s=settings.timeout_s) as process:
+        device = next(iter(process), None)
+    if device is None:
+        raise UserError(process.status)
+    if device["type"] == "cpu":
+        # Optimizers and checkpointing import torch._dynamo, which would cost each method over a second.
+        with quick_imports():
+            for module in ("torch._dynamo", *(["torchvision"] if settings.model.model else [])):
+                importlib.import_module(module)
+    yield {"device": device}
+    running = Sweep(settings, device["type"], device["memory_bytes"])
+    try:
+        yield from running.run()
+    finally:
+        for method in settings.methods:
+            running.end(method)

@@ -13,7 +13,7 @@ from feedbench.studies.layouts.choices import (
     PATTERNS,
     WITHOUT_LEVELS,
     Codec,
-    Recipe,
+    FileForm,
     applies,
     codec_in,
 )
@@ -31,8 +31,8 @@ GATHER = Stage("gather_arrays", libraries=("numpy",), bulk=True)
 THUMBNAILS = Stage("make_thumbnails", libraries=("pillow", "numpy"), bulk=True)
 WRITE = Stage("write_layout", timed=True, bulk=True)
 INSPECT = Stage("inspect_layout", version=2, libraries=("h5py",))
-READ = Stage("read_layout", version=2, timed=True)
-RANK = Stage("rank_layouts", version=3)
+READ = Stage("read_layout", version=3, timed=True)
+RANK = Stage("rank_layouts", version=4)
 
 THUMBNAIL_SIDE = 32
 _DEFAULT_BYTES = 2**30
@@ -61,7 +61,7 @@ def _default_chunk_rows(config: Config, codec: str) -> list[int | str]:
     return config.by_effort(efforts.ZLIB_CHUNK_ROWS if codec in ("none", "zlib", "gzip") else efforts.CHUNK_ROWS)
 
 
-def recipes(config: Config) -> list[Recipe]:
+def file_forms(config: Config) -> list[FileForm]:
     """The files to write."""
     settings, found = config.layouts, []
     for layout, library in product(settings.layouts, settings.libraries):
@@ -72,7 +72,7 @@ def recipes(config: Config) -> list[Recipe]:
             if codec := codec_in(library, wanted):
                 levels: list[int | None] = [None] if codec in WITHOUT_LEVELS else [*settings.levels]
                 rows = (settings.chunk_rows or _default_chunk_rows(config, codec)) if layout == "single_array" else [1]
-                found += [Recipe(library, layout, codec, *rest, attributes) for rest in product(levels, rows)]
+                found += [FileForm(library, layout, codec, *rest, attributes) for rest in product(levels, rows)]
     return list(dict.fromkeys(found))
 
 
@@ -141,12 +141,12 @@ def _plan_written(plan: Plan, data: Data) -> tuple[Task, list[Task]]:
     for library in dict.fromkeys(settings.libraries):
         if lacking := [codec for codec in settings.codecs or [] if not codec_in(library, codec)]:
             plan.notices.append(f"The layout study has no {' or '.join(lacking)} for {library}, and leaves that out.")
-    for recipe in recipes(plan.config):
-        nodes = 0 if recipe.layout == "single_array" else data.count
+    for form in file_forms(plan.config):
+        nodes = 0 if form.layout == "single_array" else data.count
         cost = Cost(1e9 + data.bytes + 2000 * nodes, 10 + data.bytes / 3e6 + nodes / 500)
-        file = plan.add(WRITE, recipe.name, recipe, {"data": data.task}, cost, DISTRIBUTIONS[recipe.library])
+        file = plan.add(WRITE, form.name, form, {"data": data.task}, cost, DISTRIBUTIONS[form.library])
         needs, size = {"file": file, "data": data.task}, data.bytes + NODE_BYTES * nodes
-        readings.append(_plan_reading(plan, recipe.name, recipe.library, needs, size, layout=recipe.layout))
+        readings.append(_plan_reading(plan, form.name, form.library, needs, size, layout=form.layout))
         files.append(file)
     return add_together(plan, WRITE, "files", files), readings
 

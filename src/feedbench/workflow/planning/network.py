@@ -23,10 +23,10 @@ from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.tasks import Cost, Stage, Task
 
-MEASURE = Stage("measure_collectives", libraries=("torch",), timed=True)
-PROFILE = Stage("profile_gradients", version=2, timed=True)
-FIT = Stage("fit_network", version=3, libraries=("numpy",))
-PREDICT = Stage("predict_schedules", version=2)
+MEASURE = Stage("measure_collectives", version=2, libraries=("torch",), timed=True)
+PROFILE = Stage("profile_gradients", version=3, timed=True)
+FIT = Stage("fit_network", version=4, libraries=("numpy",))
+PREDICT = Stage("predict_schedules", version=3)
 
 MAX_FILES = 200
 _MOST_CPU_RANKS = 16
@@ -113,7 +113,7 @@ def _plan_profile(plan: Plan, local_counts: list[int], per_node: int) -> Task | 
     together = local_counts if model and not _usable_gpus(plan) else []
     settings = GradientSettings(
         model=model,
-        company=together,
+        side_by_side=together,
         batch_size=network.batch_size if model else None,
         optimizer=training.optimizer if model else None,
         device=training.device,

@@ -19,9 +19,9 @@ from feedbench.workflow.plan import Plan
 from feedbench.workflow.tasks import Cost, Stage, Task
 
 _FITTING = ("numpy", "scipy")
-PROFILE = Stage("profile_training", timed=True)
-FIT_PROFILE = Stage("fit_training", version=2, libraries=_FITTING)
-FIT_LOGS = Stage("fit_training_logs", version=3, libraries=_FITTING)
+PROFILE = Stage("profile_training", version=2, timed=True)
+FIT_PROFILE = Stage("fit_training", version=3, libraries=_FITTING)
+FIT_LOGS = Stage("fit_training_logs", version=4, libraries=_FITTING)
 
 
 def _plan_profile(plan: Plan) -> Task:
@@ -29,6 +29,7 @@ def _plan_profile(plan: Plan) -> Task:
     methods = [method for method in METHODS if method == "baseline" or method in training.methods]
     gpu = training.device == "cuda" or (training.device == "auto" and plan.site.gpus > 0)
     sizes = sorted(set(training.batch_sizes)) if training.batch_sizes else None
+    repeats = training.repeats or config.by_effort(efforts.TRAINING_REPEATS)
     settings = ProfileSettings(
         model=model_settings(training, gpu),
         device=training.device,
@@ -40,13 +41,14 @@ def _plan_profile(plan: Plan) -> Task:
         batch_sizes=sizes,
         sizes=len(sizes) if sizes else config.by_effort(efforts.TRAINING_SIZES),
         longest_step_s=None if sizes else config.by_effort(efforts.LONGEST_STEP_S),
-        repeats=training.repeats or config.by_effort(efforts.TRAINING_REPEATS),
+        repeats=repeats,
+        most_repeats=training.repeats or 2 * repeats,
         seconds=training.seconds or config.by_effort(efforts.TRAINING_SECONDS),
         seed=config.seed,
         timeout_s=training.timeout_s,
     )
-    per_point_s = settings.seconds + (30 if training.model or gpu else 1)
-    seconds = 30 + len(methods) * settings.sizes * settings.repeats * per_point_s
+    turn_s, start_s = (5, 120) if training.model or gpu else (0.1, 2)
+    seconds = 10 + len(methods) * (start_s + settings.sizes * settings.most_repeats * (settings.seconds + turn_s))
     cost = Cost(plan.site.memory_bytes if training.model else 3e9, seconds, gpus=int(gpu))
     return plan.add(PROFILE, settings.model.name, settings, cost=cost, libraries=settings.model.libraries)
 
