@@ -89,7 +89,7 @@ static inline uint64_t bits_of(const View *view, double value) {
     if (view->item_bytes > 2) return view->item_bytes == 8 ? wide.bits : single.bits;
     if (view->bfloat) return (single.bits + 0x7FFF + (single.bits >> 16 & 1)) >> 16;
     uint32_t sign = single.bits >> 16 & 0x8000, size = single.bits & 0x7FFFFFFF;
-    /* Under 2^-14, half precision counts in steps of 2^-24. Above, it has 13 bits fewer and an exponent 112 lower. */
+    /* Under 2^-14, half precision counts in steps of 2^-24. Above, it has 13 bits fewer and a lower exponent. */
     if (size < 113 << 23) return sign | lrintf(fabsf(single.value) * 0x1p24f);
     return sign | MIN((size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13, 0x7C00);
 }

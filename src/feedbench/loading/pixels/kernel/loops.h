@@ -17,6 +17,7 @@ typedef struct {
     void (*split)(const uint8_t *rgb, uint8_t *r, uint8_t *g, uint8_t *b, int count);
     void (*join)(const uint8_t *r, const uint8_t *g, const uint8_t *b, uint8_t *rgb, int count);
     void (*pack)(const uint8_t *r, const uint8_t *g, const uint8_t *b, uint32_t *packed, int count);
+    void (*reverse)(const uint8_t *last, uint8_t *to, int count);
     /* `count` is a multiple of 32. */
     void (*look_up)(const uint8_t table[256], uint8_t *bytes, size_t count);
     void (*grey)(const uint8_t *r, const uint8_t *g, const uint8_t *b, uint8_t *grey, size_t count);

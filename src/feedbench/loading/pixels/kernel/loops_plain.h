@@ -23,6 +23,10 @@ LOOP void pack(const uint8_t *r, const uint8_t *g, const uint8_t *b, uint32_t *r
     for (int i = 0; i < count; i++) packed[i] = (uint16_t)(r[i] | g[i] << 8) | b[i] << 16;
 }
 
+LOOP void reverse(const uint8_t *last, uint8_t *restrict to, int count) {
+    for (ptrdiff_t i = 0; i < count; i++) to[i] = last[-i];
+}
+
 LOOP void grey(const uint8_t *r, const uint8_t *g, const uint8_t *b, uint8_t *restrict target, size_t count) {
     /* Pillow's weights are 19595, 38470 and 7471. Their upper and lower bytes are summed apart, to stay in 16 bits. */
     for (size_t i = 0; i < count; i++) {
@@ -51,61 +55,93 @@ LOOP void blend(const uint8_t *base, float factor, uint8_t *restrict bytes, size
     for (size_t i = 0; i < count; i++) bytes[i] = clamped((int)(base[i] + factor * (bytes[i] - base[i])));
 }
 
-/* The hue in sixths of a turn, from -1 to 5, rounded as Pillow rounds it. */
-static inline __attribute__((always_inline)) float sixths_of(int r, int g, int b, int most, int least) {
-    int first = r == most ? g : g == most ? b : r, second = r == most ? b : g == most ? r : g;
-    int base = r == most ? 0 : g == most ? 2 : 4, sign = first >= second ? 1 : -1;
-    return (base + sign) - (float)(sign * (most - MAX(first, second))) / MAX(most - least, 1);
+/* A run of pixels between RGB and its turned hue. In one loop, all this would be too much for a compiler. */
+#define HSV_RUN 512
+typedef struct {
+    uint8_t most[HSV_RUN], spread[HSV_RUN], negative[HSV_RUN];
+    float sixths[HSV_RUN]; /* The hue in sixths of a turn, from -1 to 5, rounded as Pillow rounds it. */
+} Hsv;
+
+LOOP void to_hsv(const uint8_t *r, const uint8_t *g, const uint8_t *b, Hsv *restrict hsv, int count) {
+    int8_t ends[HSV_RUN], signs[HSV_RUN];
+    uint8_t gaps[HSV_RUN], divisors[HSV_RUN];
+    for (int i = 0; i < count; i++) {
+        uint8_t red = r[i], green = g[i], blue = b[i], larger = MAX(red, green), smaller = MIN(red, green);
+        uint8_t most = hsv->most[i] = MAX(larger, blue), least = MIN(smaller, blue);
+        uint8_t is_red = -(red == most), is_green = -(green == most) & ~is_red, is_blue = ~(is_red | is_green);
+        uint8_t next = (green & is_red) | (blue & is_green) | (red & is_blue), falls = -(next == least);
+        uint8_t middle = red + green + blue - most - least;
+        falls &= -(middle != least);
+        signs[i] = falls | 1;
+        ends[i] = (2 & is_green) + (4 & is_blue) + signs[i];
+        gaps[i] = most - middle;
+        hsv->spread[i] = most - least;
+        hsv->negative[i] = is_red & falls & 1;
+        divisors[i] = MAX(hsv->spread[i], 1);
+    }
+    for (int i = 0; i < count; i++) hsv->sixths[i] = ends[i] - (float)(signs[i] * gaps[i]) / divisors[i];
 }
 
-/* How far a channel lies from the most towards the least, in 255ths. `hue` is six times Pillow's, plus the channel's
- * offset. */
-static inline __attribute__((always_inline)) int dip(int hue) {
-    hue -= hue >= 1530 ? 1530 : 0;
-    return clamped(MIN(hue, 1020 - hue));
-}
-
-LOOP void hue(uint8_t *restrict r, uint8_t *restrict g, uint8_t *restrict b, int shift, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        int most = MAX(MAX(r[i], g[i]), b[i]), least = MIN(MIN(r[i], g[i]), b[i]);
-        float sixths = sixths_of(r[i], g[i], b[i], most, least);
-        /* A hue that is one step off moves a channel by six levels, so this keeps Pillow's mix of float and double. */
-        float turns = sixths * (1 / 6.0) + (r[i] == most && g[i] < b[i]);
-        int turned = 6 * (((int)(turns * 255.0) + shift) & 255);
-        int saturation = (float)(most - least) / MAX(most, 1) * 255.0;
-        float depth = most * saturation * (1 / 65025.0f), top = most + 0.5f;
-        r[i] = (int)(top - depth * dip(turned + 5 * 255));
-        g[i] = (int)(top - depth * dip(turned + 3 * 255));
-        b[i] = (int)(top - depth * dip(turned + 255));
+LOOP void hue(uint8_t *r, uint8_t *g, uint8_t *b, int shift, size_t total) {
+    for (size_t first = 0; first < total; first += HSV_RUN) {
+        int count = MIN(HSV_RUN, total - first);
+        Hsv hsv;
+        uint8_t hues[HSV_RUN], divisors[HSV_RUN], dips[HSV_RUN];
+        float depths[HSV_RUN], tops[HSV_RUN];
+        to_hsv(r + first, g + first, b + first, &hsv, count);
+        for (int i = 0; i < count; i++) divisors[i] = MAX(hsv.most[i], 1);
+        for (int i = 0; i < count; i++) {
+            /* A hue that is one step off moves a channel by six levels, so this keeps Pillow's mix of precisions. */
+            float turns = hsv.sixths[i] * (1 / 6.0) + hsv.negative[i];
+            hues[i] = (int)(turns * 255.0) + shift;
+            int saturation = (float)hsv.spread[i] / divisors[i] * 255.0;
+            depths[i] = (float)hsv.most[i] * saturation * (1 / 65025.0f);
+            tops[i] = hsv.most[i] + 0.5f;
+        }
+        for (int c = 0; c < 3; c++) {
+            /* How far the channel lies from the most towards the least, in 255ths. */
+            for (int i = 0; i < count; i++) {
+                uint16_t turned = 6 * hues[i] + (5 - 2 * c) * 255, less = turned - 1530;
+                int16_t rising = MIN(turned, less), falling = 1020 - rising, dip = MIN(rising, falling);
+                dip = MAX(dip, 0);
+                dips[i] = MIN(dip, 255);
+            }
+            uint8_t *restrict channel = (c == 0 ? r : c == 1 ? g : b) + first;
+            for (int i = 0; i < count; i++) channel[i] = (int)(tops[i] - depths[i] * dips[i]);
+        }
     }
 }
 
-/* As `dip`, in 65536ths of a sixth of a turn. */
-static inline __attribute__((always_inline)) int fine_dip(int hue) {
-    hue -= hue >= 6 << 16 ? 6 << 16 : 0;
-    return MIN(MAX(MIN(hue, (4 << 16) - hue), 0), 1 << 16);
-}
-
-LOOP void torch_hue(uint8_t *restrict r, uint8_t *restrict g, uint8_t *restrict b, float shift, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        int most = MAX(MAX(r[i], g[i]), b[i]), least = MIN(MIN(r[i], g[i]), b[i]);
-        int turned = (sixths_of(r[i], g[i], b[i], most, least) + 6 * shift) * 65536;
-        turned += turned < 0 ? 6 << 16 : 0;
-        turned -= turned >= 6 << 16 ? 6 << 16 : 0;
-        /* torchvision goes back to bytes by multiplying with 255.999, and truncating. */
-        const float stretch = 255.999f / 255 / 65536;
-        r[i] = (int)(((most << 16) - (most - least) * fine_dip(turned + (5 << 16))) * stretch);
-        g[i] = (int)(((most << 16) - (most - least) * fine_dip(turned + (3 << 16))) * stretch);
-        b[i] = (int)(((most << 16) - (most - least) * fine_dip(turned + (1 << 16))) * stretch);
+LOOP void torch_hue(uint8_t *r, uint8_t *g, uint8_t *b, float shift, size_t total) {
+    const int sixth = 1 << 16, turn = 6 * sixth;
+    for (size_t first = 0; first < total; first += HSV_RUN) {
+        int count = MIN(HSV_RUN, total - first), dips[HSV_RUN];
+        Hsv hsv;
+        to_hsv(r + first, g + first, b + first, &hsv, count);
+        for (int c = 0; c < 3; c++) {
+            for (int i = 0; i < count; i++) {
+                /* Of two unsigned numbers a turn apart, the smaller is the one that has not gone below zero. */
+                uint32_t turned = (int)((hsv.sixths[i] + 6 * shift) * sixth) + turn + (5 - 2 * c) * sixth;
+                for (int n = 0; n < 3; n++) turned = MIN(turned, turned - turn);
+                int rising = turned, falling = 4 * sixth - rising, dip = MIN(rising, falling);
+                dip = MAX(dip, 0);
+                dips[i] = MIN(dip, sixth);
+            }
+            /* torchvision goes back to bytes by multiplying with 255.999, and truncating. */
+            uint8_t *restrict channel = (c == 0 ? r : c == 1 ? g : b) + first;
+            for (int i = 0; i < count; i++)
+                channel[i] = (int)((hsv.most[i] * sixth - hsv.spread[i] * dips[i]) * (255.999f / 255 / sixth));
+        }
     }
 }
 
 /* The centre weighs 5 and its eight neighbours 1. Multiplying by 5042 and shifting divides by 13. */
 LOOP void smooth(const uint8_t *from, ptrdiff_t stride, uint8_t *restrict to, size_t count) {
-    for (const uint8_t *at = from; at < from + count; at++) {
-        uint16_t total = 6 + at[-1] + 5 * at[0] + at[1];
-        for (int x = -1; x <= 1; x++) total += at[x - stride] + at[x + stride];
-        to[at - from] = total * 5042u >> 16;
+    const uint8_t *above = from - stride - 1, *row = from - 1, *below = from + stride - 1;
+    for (size_t i = 0; i < count; i++) {
+        uint16_t total = 6 + 4 * row[i + 1];
+        for (int x = 0; x < 3; x++) total += above[i + x] + row[i + x] + below[i + x];
+        to[i] = total * 5042u >> 16;
     }
 }
 

@@ -116,8 +116,12 @@ static Problem pick(Canvas *canvas, Source source, const int *maps, int width, i
     int first = 0, stop = width;
     while (first < stop && maps[first] < 0) first++;
     while (first < stop && maps[stop - 1] < 0) stop--;
-    bool in_order = source.steps[0] == 1, filled = stop - first < width || rows[0] < 0 || rows[height - 1] < 0;
-    for (int x = first + 1; x < stop; x++) in_order &= maps[x] == maps[x - 1] + 1;
+    bool in_order = source.steps[0] == 1, reversed = in_order;
+    bool filled = stop - first < width || rows[0] < 0 || rows[height - 1] < 0;
+    for (int x = first + 1; x < stop; x++) {
+        in_order &= maps[x] == maps[x - 1] + 1;
+        reversed &= maps[x] == maps[x - 1] - 1;
+    }
     int count = filled || canvas->view->mask ? planes_with_fill(canvas, source.count, fill) : source.count;
     if (count < source.count) return "its values do not fit in the mask's type";
     if (!renew(canvas, width, height, count)) return NO_MEMORY;
@@ -133,6 +137,8 @@ static Problem pick(Canvas *canvas, Source source, const int *maps, int width, i
                 memcpy(to, to - canvas->now.stride, stop - first);
             else if (in_order)
                 memcpy(to, from + maps[first], stop - first);
+            else if (reversed)
+                canvas->loops->reverse(from + maps[first], to, stop - first);
             else if (source.steps[0] == 1)
                 pick_row(from, 1, maps + first, to, stop - first);
             else
