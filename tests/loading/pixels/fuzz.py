@@ -14,8 +14,9 @@ import numpy as np
 from jpegs import SAMPLINGS, jpeg_of, through_rows
 from PIL import Image, _imaging
 
-from feedbench.loading.pixels.kernel.binding import JPEG, RAW, RAW_GREY, TILED, YUV, Kernel
-from feedbench.loading.pixels.operations import ARGUMENTS, Op, Output, block, place
+from feedbench.loading.pixels.kernel.binding import JPEG, MASK, RAW, RAW_GREY, RAW_GREY16, TILED, YUV, Kernel
+from feedbench.loading.pixels.masks import encode_mask
+from feedbench.loading.pixels.operations import ARGUMENTS, TABLE_COLUMNS, Op, Output, block, mask_output, place
 from feedbench.loading.pixels.tiling import SIGNATURE, tiled
 
 chance = random.Random(0)
@@ -33,6 +34,8 @@ def samples():
             (pixels.tobytes(), RAW, width, height),
             (planes, YUV, width, height),
             (planes[: width * height], RAW_GREY, width, height),
+            (pixels[..., :2].tobytes(), RAW_GREY16, width, height),
+            (encode_mask(pixels[..., 0] // 200 * np.array(chance.choice([9, 999]))), MASK, width, height),
         ]
 
 
@@ -83,7 +86,7 @@ def step(op, size):
     return block(op, *(chance.choice(likely.get(op, [0, 1, 2, 5, 8, 200])) for _ in ARGUMENTS[op]))
 
 
-def view(width, height):
+def view(width, height, mask):
     size, channels = (side(), side()), chance.choice([1, 3, 3, 3])
     steps = [step(op, size) for op in chance.choices([*Op, Op.AFFINE, Op.AFFINE], k=chance.choice([0, 0, 1, 2, 4]))]
     row = np.hstack([placement(width, height, size), *steps])
@@ -110,8 +113,10 @@ def view(width, height):
         for _ in range(chance.randint(1, 2)):
             row[0, chance.randrange(row.size)] = chance.choice(odd)
         row = row[:, : chance.choice([row.size] * 9 + [chance.randrange(row.size)])].copy()
+    if mask:
+        return row, mask_output(size, chance.choice([np.uint8, np.uint16, np.int32, np.int64]))
     dtype = chance.choice([None, None, np.float16, np.int16, np.float32, np.float64])
-    return row, Output(size, channels, dtype and np.zeros((channels, 256), dtype), chance.random() < 0.2)
+    return row, Output(size, channels, dtype and np.zeros((channels, TABLE_COLUMNS), dtype), chance.random() < 0.2)
 
 
 def tiny_jpegs():
@@ -149,7 +154,8 @@ def main(library, rounds, decoder_rounds):
         os.environ["FEEDBENCH_KERNEL"] = chance.choice(["", "", "portable"])
         orientation = chance.choice([1, chance.randint(1, 8)])
         sides = (height, width) if orientation > 4 else (width, height)
-        rows, outputs = zip(*(view(*sides) for _ in range(chance.randint(1, 2))), strict=True)
+        mask = chance.random() < (0.9 if form in (MASK, RAW_GREY16) else 0.05)
+        rows, outputs = zip(*(view(*sides, mask) for _ in range(chance.randint(1, 2))), strict=True)
         try:
             content = damaged(content) if chance.random() < 0.6 else np.array(bytearray(content), np.uint8)
             through_rows(content, (form, *sides, orientation), rows, outputs, kernel)

@@ -205,6 +205,7 @@ def test_a_placement_is_a_crop_a_resize_flips_padding_and_another_crop(kind, lat
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
 def test_values_are_normalised_and_then_erased_in_any_layout(dtype, channels, planar, on_every_path):
     pixels, mean, std = scene(45, 38), [0.485, 0.456, 0.406][:channels], [0.229, 0.224, 0.225][:channels]
+    pixels[12:28, 29:] = np.arange(256).reshape(16, 16, 1)
     table, colour = value_table(dtype, mean, std, channels), [-1.2345, 3e-6, 70000]
     blocks = whole(pixels), block(Op.ERASE, 3, 5, 20, 99, *colour), block(Op.NOISE, 20, -2, 9, 12, 2**32 - 1)
     plain = v2.pil_to_tensor(image_of(pixels).convert("RGB" if channels == 3 else "L"))

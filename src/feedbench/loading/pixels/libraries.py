@@ -9,7 +9,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from feedbench.loading.pixels.moving import placed, warped
 from feedbench.loading.pixels.normalising import erase, look_up
-from feedbench.loading.pixels.operations import Op, Output, operations
+from feedbench.loading.pixels.operations import GEOMETRIC, Op, Output, operations
 
 
 def _turn_hue(image: Image.Image, shift: float) -> Image.Image:
@@ -83,15 +83,24 @@ def _as_image(canvas: np.ndarray | Image.Image) -> Image.Image:
 
 
 def run_row(pixels: np.ndarray, row: np.ndarray, output: Output, target: np.ndarray, shrink: int = 1) -> None:
-    """`pixels` are the upright picture, in RGB or grey, at one `shrink`th of its size."""
-    (_, placement), *rest = operations(row)
-    canvas: Any = placed(np.dstack([pixels] * 3) if pixels.ndim == 2 else pixels, placement, shrink)
+    """`pixels` are the upright picture, in RGB or grey, at one `shrink`th of its size; or its mask."""
+    mask = output.mask is not None
+    (_, placement), *rest = (step for step in operations(row) if not mask or step[0] in GEOMETRIC)
+    if mask:
+        if pixels.itemsize > target.itemsize:
+            raise ValueError("its values do not fit in the mask's type")
+        pixels = pixels.astype(np.uint8 if target.itemsize == 1 else np.uint16, copy=False)
+    elif pixels.ndim == 2:
+        pixels = np.dstack([pixels] * 3)
+    canvas: Any = placed(pixels, placement, shrink)
     for op, arguments in rest:
         if op in _ON_ARRAYS:
             canvas = _ON_ARRAYS[op](np.asarray(canvas), *arguments)
         elif op in _ON_IMAGES:
             canvas = _ON_IMAGES[op](_as_image(canvas), *arguments)
-    made = np.atleast_3d(np.asarray(_as_image(canvas).convert("L") if output.channels == 1 else canvas))
+    if output.channels == 1 and not mask:
+        canvas = np.asarray(_as_image(canvas).convert("L"))[..., None]
+    made = np.asarray(canvas)
     if made.shape[:2] != tuple(output.size):
         raise ValueError("its recipe gives it another size than the batch has")
     target = np.moveaxis(target, 0, -1) if output.planar else target

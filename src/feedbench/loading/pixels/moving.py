@@ -12,6 +12,8 @@ from feedbench.loading.pixels.operations import FLIP_FIRST, Filter, Padding
 
 def _fill(pixels: np.ndarray, canvas: Sequence[float]) -> np.ndarray:
     """Only a mask has no axis for channels."""
+    if pixels.ndim == 2 and not 0 <= canvas[6] <= np.iinfo(pixels.dtype).max:
+        raise ValueError("the fill does not fit in the mask's type")
     return np.array(canvas[6] if pixels.ndim == 2 else np.clip(canvas[3:6], 0, 255)).astype(pixels.dtype)
 
 

@@ -11,13 +11,13 @@ in order, with Pillow's arithmetic unless they say otherwise. At the end it must
 kernel/operations.h mirrors this file.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 
 class Filter(IntEnum):
@@ -106,6 +106,8 @@ GEOMETRIC = (Op.PLACE, Op.AFFINE, Op.FLIP)
 """Those that move a mask too."""
 FLIP_FIRST = 2
 NOISE_VALUES = 1 << 18
+TABLE_COLUMNS = 258
+_MASK_TYPES = ("uint8", "uint16", "int32", "int64")
 # Under this side, a JPEG file's colour planes have too few samples to be resized by themselves.
 _SMALL_SIDE = 64
 
@@ -120,17 +122,28 @@ class Output:
     """From `value_table`: what each byte becomes in each channel. Without it, bytes are delivered."""
     planar: bool = False
     """Channels come before rows in memory, not after columns."""
+    mask: np.dtype | None = None
+    """From `mask_output`: the picture is a mask, and this is the type of its delivered values."""
 
     def __post_init__(self) -> None:
         if self.channels not in (1, 3):
             raise ValueError(f"an output has 1 or 3 channels, not {self.channels}")
+        if self.mask is not None and (self.mask not in _MASK_TYPES or self.channels > 1 or self.table is not None):
+            raise ValueError(f"a mask has one channel of {', '.join(_MASK_TYPES)}, and no table")
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(np.uint8) if self.table is None else self.table.dtype
+        return self.table.dtype if self.table is not None else np.dtype(np.uint8 if self.mask is None else self.mask)
 
     def shape(self, count: int) -> tuple[int, ...]:
+        if self.mask is not None:
+            return count, *self.size
         return (count, self.channels, *self.size) if self.planar else (count, *self.size, self.channels)
+
+
+def mask_output(size: tuple[int, int], dtype: DTypeLike = np.uint8) -> Output:
+    """A mask takes its picture's rows. It follows only GEOMETRIC operations, by TORCH_NEAREST and with `mask_fill`."""
+    return Output(size, 1, mask=np.dtype(dtype))
 
 
 def block(op: Op, *arguments: ArrayLike, where: ArrayLike = True) -> np.ndarray:
@@ -188,6 +201,21 @@ def operations(row: np.ndarray) -> Iterator[tuple[Op, list[float]]]:
             count = len(ARGUMENTS[op := Op(code)])
             yield op, numbers[at : at + count]
             at += count
+
+
+def batch_operations(rows: np.ndarray, wanted: Sequence[Op]) -> Iterator[tuple[Op, np.ndarray, np.ndarray]]:
+    """Walks through all rows at once. Yields a wanted operation, the samples that are at it, and their arguments."""
+    length, lengths = rows.shape[1], np.array([1, *(1 + len(ARGUMENTS[op]) for op in Op)])
+    next_code = np.minimum.accumulate(np.where(rows, np.arange(length), length)[:, ::-1], axis=1)[:, ::-1]
+    next_code = np.pad(next_code, ((0, 0), (0, 1)), constant_values=length)
+    samples, at = np.arange(len(rows)), next_code[:, 0]
+    while (going := at < length).any():
+        samples, at = samples[going], at[going]
+        codes = rows[samples, at].astype(int)
+        for op in wanted:
+            if (met := codes == op).any():
+                yield op, samples[met], rows[samples[met, None], at[met, None] + np.arange(1, lengths[op])]
+        at = next_code[samples, at + lengths[codes]]
 
 
 def canvas_size(row: np.ndarray) -> tuple[int, int]:

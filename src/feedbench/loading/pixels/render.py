@@ -9,15 +9,25 @@ from feedbench.loading.pixels.operations import ARGUMENTS, Filter, Op, Output, o
 from feedbench.loading.pixels.spans import spans_of
 
 
+def raw_format(pixels: np.ndarray, mask: bool = False) -> int:
+    """The kernel's number for these: RGB or grey bytes, or a mask's values of 8 or 16 bits."""
+    if pixels.ndim == 2 and (pixels.dtype == np.uint8 or (mask and pixels.dtype == "<u2")):
+        return binding.RAW_GREY if pixels.itemsize == 1 else binding.RAW_GREY16
+    if mask or pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+        expected = "a mask of uint8 or uint16" if mask else "RGB or grey bytes"
+        raise ValueError(f"expected {expected}, not {pixels.dtype} of shape {pixels.shape}")
+    return binding.RAW
+
+
 def render_pixels(pixels: np.ndarray, row: np.ndarray, output: Output, target: np.ndarray | None = None) -> np.ndarray:
-    """One view of upright bytes, which have three channels last or none. It goes through the kernel if there is one."""
-    if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):
-        raise ValueError(f"expected RGB or grey bytes, not {pixels.dtype} of shape {pixels.shape}")
+    """One view of an upright picture or mask, with any channels last. It goes through the kernel if there is one."""
+    form, (height, width) = raw_format(pixels, output.mask is not None), pixels.shape[:2]
     target = np.empty(output.shape(1)[1:], output.dtype) if target is None else target
     if kernel := binding.load_kernel():
-        form, (height, width) = binding.RAW if pixels.ndim == 3 else binding.RAW_GREY, pixels.shape[:2]
         spans, sample = spans_of([np.ascontiguousarray(pixels)]), np.array([[form, width, height, 1]])
-        kernel.run_job(job := make_job(spans, sample, [row.reshape(1, -1)], [output], [target[None]]))
+        kernel.run_job(
+            job := make_job(spans, sample, [np.ascontiguousarray(row).reshape(1, -1)], [output], [target[None]])
+        )
         if job.message:
             raise ValueError(job.message.decode())
     else:

@@ -23,23 +23,31 @@ uint8_t *target_row(const Canvas *canvas, int y) {
     return row;
 }
 
-void normalise_rgb(const View *view, const uint8_t *restrict rgb, uint8_t *restrict target) {
-    int count = 3 * view->width;
-    WITH_ITEM(view, const Item *table = view->table; for (int x = 0; x < count; x += 3) for (int c = 0; c < 3; c++)
-                        ((Item *)target)[x + c] = table[256 * c + rgb[x + c]])
+void choose_channels(Canvas *canvas, int first, int count) {
+    const float(*table)[TABLE_COLUMNS] = canvas->view->table;
+    for (int i = 0; table && canvas->view->item_bytes == 4 && i < SCALING_RUN; i += count)
+        for (int c = 0; c < count; c++) {
+            canvas->scaling.means[i + c] = table[first + c][256];
+            canvas->scaling.spreads[i + c] = table[first + c][257];
+        }
 }
 
-static void normalise_planes(const View *view, const uint8_t *const rows[3], uint8_t *restrict target) {
-    const uint8_t *r = rows[0], *g = rows[1], *b = rows[2];
-    int width = view->width;
-    WITH_ITEM(view, const Item *table = view->table; Item *to = (Item *)target; for (int x = 0; x < width; x++, to += 3)
-                        to[0] = table[r[x]], to[1] = table[256 + g[x]], to[2] = table[512 + b[x]])
-}
+#define LOOK_UP(count)                                                    \
+    const Item *table = (const Item *)view->table + first * TABLE_COLUMNS; \
+    for (int x = 0; x < total; x += count)                                \
+        for (int c = 0; c < count; c++) ((Item *)target)[x + c] = table[c * TABLE_COLUMNS + bytes[x + c]]
 
-static void normalise_plane(const View *view, int c, const uint8_t *row, uint8_t *restrict target) {
-    int width = view->width;
-    WITH_ITEM(view, const Item *table = (const Item *)view->table + 256 * c;
-              for (int x = 0; x < width; x++) ((Item *)target)[x] = table[row[x]])
+void normalise(const Canvas *canvas, int first, int count, const uint8_t *restrict bytes, uint8_t *restrict target) {
+    const View *view = canvas->view;
+    int total = count * view->width;
+    /* Single precision is quicker to work out than to look up, and gives the table's very values. */
+    if (view->item_bytes == 4) {
+        canvas->loops->normalise(bytes, &canvas->scaling, (float *)target, total);
+    } else if (count == 3) {
+        WITH_ITEM(view, LOOK_UP(3))
+    } else {
+        WITH_ITEM(view, LOOK_UP(1))
+    }
 }
 
 static void widen_mask(const View *view, const Planes *planes, int y, uint8_t *restrict target) {
@@ -48,30 +56,27 @@ static void widen_mask(const View *view, const Planes *planes, int y, uint8_t *r
     WITH_ITEM(view, for (int x = 0; x < width; x++) ((Item *)target)[x] = lower[x] | upper[x] << 8)
 }
 
-void deliver(const Canvas *canvas) {
+Problem deliver(Canvas *canvas) {
     const View *view = canvas->view;
     const Planes *now = &canvas->now;
-    int next = now->count > 1;
-    if (view->channels == 3 && !view->planar) {
+    int next = now->count > 1, together = view->planar ? 1 : view->channels;
+    uint8_t *line = reserve(&canvas->scratch->lines, 3 * view->width);
+    if (!line) return NO_MEMORY;
+    for (int c = 0; c < view->channels; c += together) {
+        choose_channels(canvas, c, together);
         for (int y = 0; y < view->height; y++) {
-            const uint8_t *rows[3] = {row_of(now, 0, y), row_of(now, next, y), row_of(now, 2 * next, y)};
+            uint8_t *target = target_row(canvas, c * view->height + y), *bytes = row_of(now, c * next, y);
+            if (together == 3)
+                canvas->loops->join(bytes, row_of(now, next, y), row_of(now, 2 * next, y), view->table ? line : target, view->width);
             if (view->table)
-                normalise_planes(view, rows, target_row(canvas, y));
-            else
-                canvas->loops->join(rows[0], rows[1], rows[2], target_row(canvas, y), view->width);
-        }
-        return;
-    }
-    for (int c = 0; c < view->channels; c++)
-        for (int y = 0; y < view->height; y++) {
-            uint8_t *target = target_row(canvas, c * view->height + y);
-            if (view->mask)
+                normalise(canvas, c, together, together == 3 ? line : bytes, target);
+            else if (view->mask)
                 widen_mask(view, now, y, target);
-            else if (view->table)
-                normalise_plane(view, c, row_of(now, c * next, y), target);
-            else
-                memcpy(target, row_of(now, c * next, y), view->width);
+            else if (together == 1)
+                memcpy(target, bytes, view->width);
         }
+    }
+    return NULL;
 }
 
 bool clip_rectangle(const double *rectangle, int width, int height, Region *part) {

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedbench.loading.pixels.kernel import binding
-from feedbench.loading.pixels.operations import NOISE_VALUES, Output, noise_values
+from feedbench.loading.pixels.operations import NOISE_VALUES, TABLE_COLUMNS, Output, noise_values
 from feedbench.loading.pixels.spans import Spans
 
 _NO_BYTES = ctypes.c_char * 0
@@ -27,7 +27,7 @@ def _view(output: Output, rows: np.ndarray, target: np.ndarray, count: int) -> b
     return binding.View(
         _address(target, output.shape(count), dtype),
         _address(rows, (count, rows.shape[-1]), np.float64),
-        None if table is None else _address(table, (output.channels, 256), dtype),
+        None if table is None else _address(table, (output.channels, TABLE_COLUMNS), dtype),
         None if table is None else _address(noise_values(), (NOISE_VALUES,), np.float32),
         rows.shape[-1],
         *output.size,
@@ -35,6 +35,7 @@ def _view(output: Output, rows: np.ndarray, target: np.ndarray, count: int) -> b
         dtype.itemsize,
         dtype.kind == "i",
         output.planar,
+        output.mask is not None,
     )
 
 

@@ -56,7 +56,7 @@ typedef struct {
     int left, top, right, bottom;
 } Region;
 
-/* Samples of one colour, or of three interleaved ones, that cover a part of a picture. */
+/* Samples of one colour, of three interleaved ones, or a mask's of two bytes, that cover a part of a picture. */
 typedef struct {
     const uint8_t *bytes, *end; /* Nothing at or after `end` may be read. */
     size_t stride;
@@ -73,7 +73,7 @@ typedef struct {
     int orientation;   /* EXIF's, by which it is turned upright. 0 stands for 1. */
 } Picture;
 
-enum Format { RAW, YUV, JPEG, TILED, RAW_GREY };
+enum Format { RAW, YUV, JPEG, TILED, RAW_GREY, RAW_GREY16, MASK };
 
 /* An array to fill, and how. operations.py describes it as an Output, and explains the rows. */
 typedef struct {
@@ -115,6 +115,9 @@ typedef struct {
 } Needs;
 Problem plan_views(const Job *, int number, int width, int height, int orientation, Needs *);
 Problem draw_views(Scratch *, const Job *, int number, const Picture *);
+
+/* masks.c. Decodes the part of a stored mask that is wanted. */
+Problem decode_mask(Scratch *, const uint8_t *content, size_t length, const Sample *stored, Region wanted, Picture *);
 
 /* samples.c. Fills one sample's place in every view, and adds to the times. */
 typedef struct {

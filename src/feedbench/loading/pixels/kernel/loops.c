@@ -45,5 +45,5 @@ static void interpolate(const Line *line, int taps, uint8_t *const rows[3]) {
         interpolate_with(line, 4, rows);
 }
 
-const Loops PORTABLE_LOOPS = {split,    join,  pack, reverse,   look_up, grey, sum,
-                              extremes, blend, hue,  torch_hue, smooth,  box,  interpolate};
+const Loops PORTABLE_LOOPS = {split,    join,  pack, normalise, reverse, look_up, grey,       sum,
+                              extremes, blend, hue,  torch_hue, smooth,  box,     interpolate};

@@ -13,10 +13,17 @@ typedef struct {
     float bias; /* Added before the result is truncated. */
 } Line;
 
+/* The mean and the standard deviation for each of a run of values, in which the channels may take turns. */
+#define SCALING_RUN 96
+typedef struct {
+    float means[SCALING_RUN], spreads[SCALING_RUN];
+} Scaling;
+
 typedef struct {
     void (*split)(const uint8_t *rgb, uint8_t *r, uint8_t *g, uint8_t *b, int count);
     void (*join)(const uint8_t *r, const uint8_t *g, const uint8_t *b, uint8_t *rgb, int count);
     void (*pack)(const uint8_t *r, const uint8_t *g, const uint8_t *b, uint32_t *packed, int count);
+    void (*normalise)(const uint8_t *bytes, const Scaling *, float *values, int count);
     void (*reverse)(const uint8_t *last, uint8_t *to, int count);
     /* `count` is a multiple of 32. */
     void (*look_up)(const uint8_t table[256], uint8_t *bytes, size_t count);

@@ -145,7 +145,7 @@ LOOP void interpolate(const Line *line, int taps, uint8_t *const rows[3]) {
 }
 
 const Loops *avx2_loops(void) {
-    static const Loops loops = {split,    join,  pack, reverse,   look_up, grey,      sum,
+    static const Loops loops = {split,    join,  pack, normalise, reverse, look_up,   grey,       sum,
                                 extremes, blend, hue,  torch_hue, smooth,  quick_box, interpolate};
     return __builtin_cpu_supports("avx2") ? &loops : NULL;
 }

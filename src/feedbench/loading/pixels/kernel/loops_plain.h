@@ -23,6 +23,13 @@ LOOP void pack(const uint8_t *r, const uint8_t *g, const uint8_t *b, uint32_t *r
     for (int i = 0; i < count; i++) packed[i] = (uint16_t)(r[i] | g[i] << 8) | b[i] << 16;
 }
 
+/* The two products add up to a byte over 255, rounded as a division would round it. */
+LOOP void normalise(const uint8_t *bytes, const Scaling *scaling, float *restrict values, int total) {
+    for (; total > 0; total -= SCALING_RUN, bytes += SCALING_RUN, values += SCALING_RUN)
+        for (int i = 0; i < MIN(total, SCALING_RUN); i++)
+            values[i] = (bytes[i] * 0x1.01p-8f + bytes[i] * 0x1.010102p-24f - scaling->means[i]) / scaling->spreads[i];
+}
+
 LOOP void reverse(const uint8_t *last, uint8_t *restrict to, int count) {
     for (ptrdiff_t i = 0; i < count; i++) to[i] = last[-i];
 }

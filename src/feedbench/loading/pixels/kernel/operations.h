@@ -12,6 +12,7 @@ enum Op {
     SOLARIZE, SOLARIZE_ADD, AUTOCONTRAST, EQUALIZE, BOX_BLUR, GAUSSIAN_BLUR, CHANNELS, FILL, ERASE, NOISE, OP_COUNT
 };
 
+#define TABLE_COLUMNS 258
 #define NOISE_VALUES (1 << 18)
 #define BAD_ROW "a step of its recipe has impossible arguments"
 
@@ -57,6 +58,7 @@ typedef struct {
     int turn;     /* Which of the scratch's two canvases holds `now`. */
     bool pending; /* The bytes have yet to pass through `tables`, so that neighbouring tables cost one pass. */
     uint8_t tables[3][256];
+    Scaling scaling; /* From `choose_channels`. */
 } Canvas;
 
 /* Moves `now` to fresh planes. The old ones stay whole until the next call. */
@@ -80,7 +82,7 @@ double filter_reach(int filter);
 Problem resize(Canvas *, const Picture *, bool ycbcr, Cut x, Cut y, int filter, bool deliver);
 
 /* placing.c. Each byte of a fill is for one plane. */
-bool read_new_canvas(const NewCanvas *, const View *, uint8_t fill[3]);
+Problem read_new_canvas(const NewCanvas *, const View *, uint8_t fill[3]);
 int planes_with_fill(const Canvas *, int count, const uint8_t fill[3]);
 /* The cuts across and down the stored picture, of which only the size and the orientation are read. */
 Problem plan_placement(const Placement *, const Picture *, Cut cuts[2]);
@@ -105,8 +107,10 @@ Problem gaussian_blur(Canvas *, const double taps[2], const double sigma[2]);
 
 /* delivering.c */
 uint8_t *target_row(const Canvas *, int y);
-void normalise_rgb(const View *, const uint8_t *rgb, uint8_t *target);
-void deliver(const Canvas *);
+/* Readies `normalise` for rows in which `count` channels, from `first` on, take turns. */
+void choose_channels(Canvas *, int first, int count);
+void normalise(const Canvas *, int first, int count, const uint8_t *bytes, uint8_t *target);
+Problem deliver(Canvas *);
 Problem erase(const Canvas *, int op, const double *arguments);
 /* The part of a rectangle (left, top, width, height) that lies within a size. False if it is not in whole pixels. */
 bool clip_rectangle(const double *rectangle, int width, int height, Region *);

@@ -26,11 +26,12 @@ static bool possible_size(const double size[2]) {
     return whole(size[0], 1, MOST_SIDE) && whole(size[1], 1, MOST_SIDE) && size[0] * size[1] <= MOST_PIXELS;
 }
 
-bool read_new_canvas(const NewCanvas *canvas, const View *view, uint8_t fill[3]) {
+Problem read_new_canvas(const NewCanvas *canvas, const View *view, uint8_t fill[3]) {
     int64_t value = canvas->mask_fill;
     for (int c = 0; c < 3; c++) fill[c] = view->mask ? (value >> 8 * c & 255) : MIN(MAX(canvas->fill[c], 0), 255);
-    return possible_size(canvas->size) && whole(canvas->filter, NEAREST, TORCH_BILINEAR) &&
-           (!view->mask || whole(canvas->mask_fill, 0, view->item_bytes == 1 ? 255 : 65535));
+    if (view->mask && !whole(canvas->mask_fill, 0, view->item_bytes == 1 ? 255 : 65535))
+        return "the fill does not fit in the mask's type";
+    return possible_size(canvas->size) && whole(canvas->filter, NEAREST, TORCH_BILINEAR) ? NULL : BAD_ROW;
 }
 
 int planes_with_fill(const Canvas *canvas, int count, const uint8_t fill[3]) {
@@ -186,7 +187,7 @@ static void copy_rows(const Canvas *canvas, const Plane *plane, int left, int to
     const uint8_t *row = plane->bytes + (top - plane->held.top) * plane->stride + 3 * (size_t)(left - plane->held.left);
     for (int y = 0; y < canvas->view->height; y++, row += plane->stride) {
         if (canvas->view->table)
-            normalise_rgb(canvas->view, row, target_row(canvas, y));
+            normalise(canvas, 0, 3, row, target_row(canvas, y));
         else
             memcpy(target_row(canvas, y), row, 3 * canvas->view->width);
     }
@@ -213,8 +214,8 @@ Problem place(Canvas *canvas, const Placement *placement, const Picture *given, 
     const Plane *plane = picture.planes;
     Cut cuts[2];
     uint8_t fill[3];
-    Problem problem =
-        read_new_canvas(&placement->canvas, view, fill) ? plan_placement(placement, &picture, cuts) : BAD_ROW;
+    Problem problem = read_new_canvas(&placement->canvas, view, fill);
+    if (!problem) problem = plan_placement(placement, &picture, cuts);
     if (problem) return problem;
     int filter = view->mask ? TORCH_NEAREST : placement->canvas.filter, shown[2][2];
     int sides[2] = {placement->canvas.size[0], placement->canvas.size[1]};
@@ -229,6 +230,7 @@ Problem place(Canvas *canvas, const Placement *placement, const Picture *given, 
         covers &=
             placement->to_start[axis] <= 0 && placement->to_start[axis] + placement->to_length[axis] >= sides[axis];
     *deliver &= covers && !nearest && sides[0] == view->width && sides[1] == view->height;
+    if (*deliver) choose_channels(canvas, 0, 3);
     if (*deliver && unscaled && plane->channels == 3 && !cuts[0].reversed && !cuts[1].reversed) {
         copy_rows(canvas, plane, cuts[0].start, cuts[1].start);
         return NULL;

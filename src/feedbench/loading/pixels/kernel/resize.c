@@ -143,7 +143,7 @@ Problem resize(Canvas *canvas, const Picture *picture, bool ycbcr, Cut x, Cut y,
                 code->down(&down[c], row, scratch->narrowed[c].bytes, stride, channels == 3 ? rgb : lines + c * stride,
                            width * channels);
             if (channels == 1) code->to_rgb(lines, lines + stride, lines + 2 * stride, rgb, width);
-            if (view->table) normalise_rgb(view, rgb, target);
+            if (view->table) normalise(canvas, 0, 3, rgb, target);
             continue;
         }
         uint8_t *rgb[3];

@@ -36,6 +36,7 @@ static Problem decode_needed(Scratch *scratch, const Job *job, int number, const
     Needs needs;
     Problem problem = plan_views(job, number, stored->width, stored->height, stored->orientation, &needs);
     if (problem) return problem;
+    if (stored->format == MASK) return decode_mask(scratch, file.at, file.length, stored, needs.wanted, out);
     Request request = {
         .content = file.at,
         .length = file.length,
@@ -55,7 +56,7 @@ static Problem decode_needed(Scratch *scratch, const Job *job, int number, const
 /* Raw samples are the tail of their file, which some stores keep without its header. */
 static Problem find_planes(const uint8_t *content, size_t length, const Sample *sample, Picture *out) {
     size_t width = sample->width, height = sample->height, wide = DIVIDE_UP(width, 2), high = DIVIDE_UP(height, 2);
-    int channels = sample->format == RAW ? 3 : 1;
+    int channels = sample->format == RAW ? 3 : sample->format == RAW_GREY16 ? 2 : 1;
     size_t bytes = channels * width * height + (sample->format == YUV ? 2 * wide * high : 0);
     if (length < bytes) return "it has fewer bytes than its pixels need";
     const uint8_t *end = content + length, *start = end - bytes;
@@ -86,7 +87,7 @@ Problem render(Scratch *scratch, const Job *job, int number, Times *times) {
         fetch(location->address, location->address + location->length);
     }
     Picture picture;
-    if (jpeg) {
+    if (jpeg || sample->format == MASK) {
         double started = seconds_on(CLOCK_MONOTONIC);
         problem = decode_needed(scratch, job, number, sample, content, &picture);
         times->decode_s += seconds_on(CLOCK_MONOTONIC) - started;

@@ -45,10 +45,10 @@ Problem plan_views(const Job *job, int number, int width, int height, int orient
         bool exact = placement->exact || filter == NEAREST || filter == TORCH_NEAREST;
         for (int axis = 0; axis < 2; axis++) {
             Cut cut = cuts[axis];
-            /* Colour planes are often half as fine, and Pillow's colours depend on their neighbours. */
-            double scale = cut.length / cut.count, reach = filter_reach(filter) * MAX(scale, 2), more = exact ? 2 : 0;
-            from[axis] = MIN(from[axis], (int)MAX(MAX(cut.start - reach, cut.low) - more, 0));
-            to[axis] = MAX(to[axis], (int)MIN(ceil(MIN(cut.start + cut.length + reach, cut.high) + more), sides[axis]));
+            /* Colour planes are often half as fine. */
+            double scale = cut.length / cut.count, reach = filter_reach(filter) * MAX(scale, 2);
+            from[axis] = MIN(from[axis], (int)MAX(MAX(cut.start - reach, cut.low), 0));
+            to[axis] = MAX(to[axis], (int)MIN(ceil(MIN(cut.start + cut.length + reach, cut.high)), sides[axis]));
             /* The decoder's filter is a box, so the last factor of 1.5 is left to the resize. */
             room = MIN(room, exact ? 1 : scale / 1.5);
         }
@@ -93,7 +93,7 @@ static Problem draw(Canvas *canvas, Step first, const Picture *picture) {
         if (canvas->now.width != view->width || canvas->now.height != view->height)
             return "its recipe gives it another size than the batch has";
         apply_tables(canvas);
-        deliver(canvas);
+        problem = deliver(canvas);
     }
     for (Step step = next_step(first); view->table && step.op && !problem; step = next_step(step))
         if (step.op >= ERASE) problem = erase(canvas, step.op, step.arguments);

@@ -117,8 +117,9 @@ static Problem warp_smoothly(Canvas *canvas, const Planes *old, const Affine *af
 Problem warp(Canvas *canvas, const Affine *affine) {
     const double (*matrix)[3] = affine->matrix;
     uint8_t fill[3];
-    bool possible = read_new_canvas(&affine->canvas, canvas->view, fill) && affine->canvas.filter != LANCZOS;
-    bool upright = true, shifts = true;
+    Problem problem = read_new_canvas(&affine->canvas, canvas->view, fill);
+    if (problem) return problem;
+    bool possible = affine->canvas.filter != LANCZOS, upright = true, shifts = true;
     for (int axis = 0; axis < 2; axis++) {
         /* These limits keep every position within 31 bits. */
         possible &= fabs(matrix[axis][0]) <= 4096 && fabs(matrix[axis][1]) <= 4096 && fabs(matrix[axis][2]) <= 0x1p28;
