@@ -27,7 +27,7 @@ from feedbench.loading.engines.rendering import Renderer
 from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel.binding import load_kernel
-from feedbench.loading.pixels.views import View
+from feedbench.loading.recipes.views import View
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.measuring.hardware import usable_cores
 
@@ -104,9 +104,9 @@ def decode_barely(folder: Path, core: int) -> float:
     """One core's rate with simplejpeg and OpenCV, from bytes in memory, with no batch, thread, flip or antialiasing."""
     cv2.setNumThreads(0)
     split, target = ExportSamples(folder), np.empty((224, 224, 3), np.uint8)
-    renderer = Renderer(split, [View()], core, mapped=True)
+    renderer = Renderer(split, [View().recipe()], core, mapped=True)
     plan = renderer.plan(np.random.default_rng(core).permutation(20 * len(split)), 0)
-    columns = split.formats[plan.positions], plan.pictures.rows[:, 1:].tolist(), plan.boxes[:, 0].astype(int).tolist()
+    columns = split.formats[plan.positions], plan.pictures.rows[:, 1:3].tolist(), plan.boxes[:, 0].astype(int).tolist()
     work = list(zip(renderer.read(plan), *columns, strict=True))
     started, count = time.perf_counter(), 0
     while time.perf_counter() - started < SECONDS:

@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision import transforms
 
 from feedbench.loading.engines.rendering import Renderer
-from feedbench.loading.pixels.views import View
+from feedbench.loading.recipes.views import View
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.preparing.encoding.codec import psnr
 
@@ -28,9 +28,9 @@ def predictions(model: torch.nn.Module, pictures: np.ndarray) -> torch.Tensor:
 def stored(packs: Path, encoding: str) -> tuple[list[bytes], np.ndarray]:
     """The files, and what `eval` makes of them."""
     split = ExportSamples(next(packs.glob(f"hdf5_packed-{encoding}-*/out/store")))
-    renderer, pictures = Renderer(split, [View(pipeline="eval")], 0), np.empty((len(split), 224, 224, 3), np.uint8)
+    renderer = Renderer(split, [View(pipeline="eval").recipe()], 0)
     plan = renderer.plan(np.arange(len(split)), 0)
-    renderer.fill([pictures], plan)
+    pictures = renderer.batch(plan)[0].permute(0, 2, 3, 1).numpy()
     return [content.tobytes() for content in renderer.read(plan)], pictures
 
 

@@ -58,11 +58,10 @@ def by_torchvision(rows: list[dict[str, Any]]) -> torch.Tensor:
 
 def by_our_pixels(split: ExportSamples, rows: list[dict[str, Any]]) -> torch.Tensor:
     """A collate function that does the engines' work on the pixels, so that only the reading differs."""
-    renderer, by_index = Renderer(split, Settings(BATCH, 1).full_views, 0), np.argsort(split.indices)
+    renderer, by_index = Renderer(split, Settings(BATCH, 1).recipes, 0), np.argsort(split.indices)
     positions = by_index[np.searchsorted(split.indices, [row["index"] for row in rows], sorter=by_index)]
-    pixels = torch.empty(renderer.shapes(len(rows))[0], dtype=torch.uint8)
-    renderer.fill([pixels.numpy()], renderer.plan(positions, 0), [as_array(row["image"]) for row in rows])
-    return pixels
+    (pixels,) = renderer.batch(renderer.plan(positions, 0), [as_array(row["image"]) for row in rows])
+    return torch.as_tensor(pixels)
 
 
 def plain_litdata(split: ExportSamples, collate: Callable[..., Any]) -> Iterable[Any]:

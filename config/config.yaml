@@ -139,6 +139,9 @@ version: 1
 #   interpolation: auto
 #   # Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size).
 #   transform: null
+#   # A preset, such as trivial_augment or dino, at loaders.size; or module:function, which takes no argument and
+#   # returns your whole torchvision or timm transform. It replaces the other keys that describe the crop.
+#   recipe: null
 #   # The worker counts to try. Default: powers of two up to the cores, the cores, and half as many again.
 #   workers: null
 #   # The batch sizes to try. Candidates are screened at the first. Default: 64, 32 and 128.

@@ -9,11 +9,12 @@ from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.extras import EXTRAS
 from feedbench.loading.pictures.formats import BrokenImageError
+from feedbench.loading.recipes.views import INTERPOLATIONS, View
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores import STORES
 from feedbench.loading.stores.dataset import Description
 from feedbench.preparing.encoding.parts import write_part
-from feedbench.preparing.encoding.references import reference_of, write_references
+from feedbench.preparing.encoding.references import PIPELINES, reference_of, write_references
 from feedbench.preparing.encoding.settings import WriteOptions
 from feedbench.preparing.encoding.shard_writer import ShardWriter
 from feedbench.preparing.sources.pictures import map_pictures
@@ -58,13 +59,20 @@ def convert(images, store, encoding, folder, **options):
 
 def engine_of(folder, name, batch_size=5, workers=2, hdf5=None, **settings):
     return make_engine(
-        name, ExportSamples(folder, options=hdf5), Settings(batch_size, workers, **{"size": 32, **settings})
+        name, ExportSamples(folder, options=hdf5), Settings.from_options(batch_size, workers, {"size": 32, **settings})
     )
 
 
 def verified(engine, references):
     """The shuffle quality, if the engine passes."""
-    check = verify(engine.epoch(0), [references], engine.settings.pipeline, engine.settings.size)
+    (recipe,) = engine.settings.recipes
+    pipeline = next(
+        name
+        for name in PIPELINES
+        for kind in INTERPOLATIONS
+        if View(recipe.size, name, interpolation=kind).recipe() == recipe
+    )
+    check = verify(engine.epoch(0), [references], pipeline, recipe.size[0])
     try:
         while True:
             next(check)

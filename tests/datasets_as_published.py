@@ -132,7 +132,9 @@ def verified_baseline(images, work):
         describe_source(sample, work, 1)
         rows, facts = read_sample(sample)
         name = baseline_for(facts.source.kind)
-        engine = load_baseline(name)(facts.source, rows, Settings(5, 2, size=16, pipeline="resize"))
+        engine = load_baseline(name)(
+            facts.source, rows, Settings.from_options(5, 2, {"size": 16, "pipeline": "resize"})
+        )
         assert all(file.exists() for file in engine.files())
         assert engine.dataset.decode(engine.dataset.read(0)).size == (20, 16)
         engine.dataset.close()

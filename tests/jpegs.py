@@ -5,11 +5,12 @@ import struct
 import cv2
 import numpy as np
 
-from feedbench.loading.pixels.crops import placements
 from feedbench.loading.pixels.kernel.binding import load_kernel
 from feedbench.loading.pixels.kernel.jobs import make_job
-from feedbench.loading.pixels.operations import Output
+from feedbench.loading.pixels.operations import Filter, Output, place
 from feedbench.loading.pixels.spans import spans_of
+from feedbench.loading.recipes.draws import Draws, sample_keys
+from feedbench.loading.recipes.geometry import crop_boxes
 
 SAMPLINGS = [
     "11",
@@ -62,9 +63,9 @@ def _coded(table, run, value):
 def _block_bits(block, before):
     values = np.rint(_DCT @ block @ _DCT.T / _STEP).astype(int).ravel()[_ZIGZAG]
     bits, last = _coded(0, 0, int(values[0]) - before), 0
-    for place in np.flatnonzero(values[1:]) + 1:
-        sixteens, run = divmod(int(place) - last - 1, 16)
-        bits, last = bits + _coded(1, 15, 0) * sixteens + _coded(1, run, int(values[place])), int(place)
+    for at in np.flatnonzero(values[1:]) + 1:
+        sixteens, run = divmod(int(at) - last - 1, 16)
+        bits, last = bits + _coded(1, 15, 0) * sixteens + _coded(1, run, int(values[at])), int(at)
     return bits + (_coded(1, 0, 0) if last < 63 else ""), int(values[0])
 
 
@@ -105,6 +106,17 @@ def through_rows(content, sample, rows, outputs, kernel=None):
     if job.message:
         raise ValueError(job.message.decode())
     return [target[0] for target in targets]
+
+
+def boxes_of(view, width, height, count=1, seed=0, epoch=0, number=0):
+    draws = Draws.for_view(sample_keys(seed, epoch, np.arange(count)), number)
+    return crop_boxes([view.recipe().rows(draws, np.full((count, 2), (width, height)))[0]])[:, 0]
+
+
+def placements(view, boxes):
+    """Rows that resize just these boxes, which may be fractional."""
+    options = {"filter": Filter[view.filter_name.upper()], "exact": view.interpolation != "auto"}
+    return place(boxes[:, :4], view.size, flip_x=boxes[:, 4], crops_first=view.pipeline == "train", **options)
 
 
 def through_kernel(content, form, width, height, views, boxes, table=None, kernel=None):

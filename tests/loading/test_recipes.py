@@ -15,9 +15,12 @@ from torchvision import transforms
 
 import feedbench
 from feedbench.errors import UserError
-from feedbench.loading.devices import Delivery
+from feedbench.loading.devices import BatchViews, Delivery
+from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import UnsupportedError
-from feedbench.loading.engines.settings import Normalising
+from feedbench.loading.engines.settings import Settings
+from feedbench.loading.recipes.choosing import choose_views
+from feedbench.loading.samples.export import ExportSamples
 from feedbench.preparing.export.columns import _laid_out
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -78,8 +81,23 @@ def test_normalised_values_are_torchvisions(marked, store, engine, dtype):
     expected = transforms.Normalize(MEAN, STD)(pixels / 255).to(dtype or torch.float32)
     images, _ = first_batch(marked(store), engine=engine, dtype=dtype, mean=MEAN, std=STD)
     assert (images.dtype, torch.equal(images, expected)) == (expected.dtype, True)
-    delivery = Delivery(torch.device("cpu"), Normalising(expected.dtype, MEAN, STD))
-    assert torch.equal(next(delivery(iter([(pixels, labels)])))[0], expected)
+    delivery = Delivery(torch.device("cpu"), choose_views({"dtype": dtype, "mean": MEAN, "std": STD}).recipes)
+    assert torch.equal(next(delivery(iter([(BatchViews((pixels,)), labels)])))[0].images[0], expected)
+
+
+@pytest.mark.parametrize(("store", "engine"), BOTH)
+def test_a_device_normalises_and_erases_as_the_kernel_does(marked, store, engine):
+    crop = [transforms.RandomResizedCrop(16), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    given = [transforms.Compose([*crop, transforms.RandomErasing(1, value=value)]) for value in ("random", 7)]
+    recipes = choose_views({"recipe": given}).recipes
+    settings = Settings(COUNT, 0, tuple(recipe.as_bytes() for recipe in recipes))
+    (batch,) = make_engine(engine, ExportSamples(marked(store)), settings).epoch(0)
+    travelled = BatchViews((batch.images, *batch.other_views), batch.rows)
+    assert {each.dtype for each in travelled.images} == {torch.uint8}
+    (((noisy, painted), _),) = next(Delivery(torch.device("cpu"), recipes)(iter([(travelled,)])))
+    expected, _ = first_batch(marked(store), engine=engine, recipe=given, size=None, seed=0)
+    assert (torch.equal(noisy, expected[0]), torch.equal(painted, expected[1])) == (True, True)
+    assert (painted == 7).flatten(1).any(dim=1).all()
 
 
 @pytest.mark.parametrize("device", ["meta", "cuda"])

@@ -29,4 +29,6 @@ def default_engine(access: tuple[Access, ...], recommended: dict[str, Any], sett
     name: str = recommended.get("engine", simplest)
     kind = engine_kind(name)
     present = all(map(library_version, kind.requires)) and (not kind.on_gpu or torch.cuda.is_available())
-    return name if present and not obstacle(name, settings, crops) else simplest
+    name = name if present and not obstacle(name, settings, crops) else simplest
+    # Only processes can share the steps that run in Python.
+    return "torch" if name == "threads" and any(recipe.python for recipe in settings.recipes) else name

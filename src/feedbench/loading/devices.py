@@ -1,31 +1,36 @@
 """Brings batches to where the model is."""
 
 import warnings
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 
-from feedbench.loading.engines.settings import Normalising
+from feedbench.loading.recipes.finishing import finisher
+from feedbench.loading.recipes.recipe import Recipe
 
 T = TypeVar("T")
 _Step = Callable[[torch.Tensor], torch.Tensor]
 
 
-def _each(item: Any, step: _Step) -> Any:
-    """Applies the step to the tensors in tuples and dicts. A list holds a value per sample, and stays as it is."""
+class BatchViews(NamedTuple):
+    images: tuple[Any, ...]
+    rows: Sequence[np.ndarray] | None = None
+    """For each view, the operations that made it, of which erasing may still be to do."""
+
+
+def _each(item: Any, step: _Step, in_views: bool = False) -> Any:
+    """Applies the step to the tensors in tuples and dicts. A field's list holds a value per sample, and stays."""
     if isinstance(item, torch.Tensor):
         return step(item)
+    if isinstance(item, BatchViews):
+        return item._replace(images=_each(item.images, step, in_views=True))
     if isinstance(item, dict):
-        return {name: _each(value, step) for name, value in item.items()}
-    if isinstance(item, tuple):
-        return getattr(item, "_make", tuple)(_each(value, step) for value in item)
+        return {name: _each(value, step, in_views) for name, value in item.items()}
+    if isinstance(item, tuple) or (in_views and isinstance(item, list)):
+        return getattr(item, "_make", type(item))(_each(value, step, in_views) for value in item)
     return item
-
-
-def _first(item: Any, step: _Step) -> Any:
-    """Applies the step to a batch's pictures, which come first."""
-    return getattr(item, "_make", tuple)((_each(item[0], step), *item[1:]))
 
 
 def _pinned(tensor: torch.Tensor) -> torch.Tensor:
@@ -42,10 +47,10 @@ def can_pin() -> bool:
 
 
 class Delivery:
-    """For batches that are tuples with their uint8 pictures first. Those travel as bytes, and are normalised there."""
+    """For tuples. With `recipes`, each starts with `BatchViews` of bytes, which are normalised on the device."""
 
-    def __init__(self, device: torch.device, normalising: Normalising | None = None, pin: bool = False) -> None:
-        self._device, self._normalising, self._pin = device, normalising, pin
+    def __init__(self, device: torch.device, recipes: Sequence[Recipe] = (), pin: bool = False) -> None:
+        self._device, self._recipes, self._pin = device, recipes, pin
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
         """torch keeps the GPU's freed memory for the stream that took it, so all epochs use the same."""
 
@@ -58,15 +63,18 @@ class Delivery:
             return
         normalise = self._normaliser(self._device)
         for batch in batches:
-            moved = _first(_each(batch, lambda tensor: tensor.to(self._device)), normalise)
+            moved = normalise(_each(batch, lambda tensor: tensor.to(self._device)))
             yield _each(moved, _pinned) if self._pin else moved
 
-    def _normaliser(self, device: torch.device) -> _Step:
-        if (wanted := self._normalising) is None:
-            return lambda images: images
-        exact = torch.promote_types(wanted.dtype, torch.float32)
-        mean, std = (torch.tensor(each, dtype=exact, device=device).view(3, 1, 1) for each in (wanted.mean, wanted.std))
-        return lambda images: images.to(exact).div_(255).sub_(mean).div_(std).to(wanted.dtype)
+    def _normaliser(self, device: torch.device) -> Callable[[Any], Any]:
+        finishers = [finisher(recipe, device) for recipe in self._recipes]
+
+        def normalise(batch: Any) -> Any:
+            (images, rows), *others = batch
+            views = zip(finishers, images, rows or [None] * len(images), strict=True)
+            return BatchViews(tuple(finish(own, drawn) for finish, own, drawn in views)), *others
+
+        return normalise if finishers else lambda batch: batch
 
     def _through_side_stream(self, batches: Iterator[T]) -> Generator[T, None, None]:
         """Each batch is copied while the model works on the one before."""
@@ -94,4 +102,4 @@ class Delivery:
         while upcoming:
             (copied, batch), upcoming = upcoming, start_copy()
             torch.cuda.current_stream(device).wait_event(copied)
-            yield _first(_each(batch, adopt), normalise)
+            yield normalise(_each(batch, adopt))

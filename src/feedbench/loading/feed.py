@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 from feedbench.loading.defaults import default_workers
-from feedbench.loading.devices import Delivery
+from feedbench.loading.devices import BatchViews, Delivery
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.guarding import intact
 from feedbench.loading.engines.order import Share
@@ -59,11 +59,10 @@ class Feed:
 
     def _items(self, engine: OrderedEngine, share: Share) -> Items:
         def item_of(batch: Batch) -> tuple[Any, ...]:
-            """Views are tuples here, which `Delivery` looks into."""
-            images, labels, _, other_views, places, boxes = batch
-            item = (images, *other_views) if self.as_list else images, labels
+            item, places = (BatchViews((batch.images, *batch.other_views), batch.rows), batch.labels), batch.places
             if self.fields is None or places is None:
                 return item
+            boxes = batch.boxes if "crop" in self.fields.names else None
             own = boxes if boxes is None or self.as_list else boxes[:, 0]
             return *item, self.fields.of(share.draws[places] % engine.count, places >= share.real, own)
 
@@ -71,10 +70,10 @@ class Feed:
 
     def _as_delivered(self, item: tuple[Any, ...]) -> tuple[Any, ...]:
         if not self.as_list:
-            return item
+            return item[0].images[0], *item[1:]
         if self.fields and "crop" in item[2]:
             item[2]["crop"] = list(item[2]["crop"])
-        return list(item[0]), *item[1:]
+        return list(item[0].images), *item[1:]
 
     def deliver(self, engine: OrderedEngine, share: Share) -> Items:
         """It starts the workers again where they were closed in mid-epoch, or stayed behind in a fork."""

@@ -1,5 +1,6 @@
 """`feedbench.open_loader`: trains from an export through the engines that were measured."""
 
+import logging
 import os
 import sys
 import warnings
@@ -11,15 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedbench.loading.arguments import chances, checked_views, normalising, whole
+from feedbench.loading.arguments import chances, whole
 from feedbench.loading.defaults import default_engine
 from feedbench.loading.devices import Delivery, can_pin
 from feedbench.loading.engines import ENGINES, engine_kind
-from feedbench.loading.engines.settings import Settings, Transform
+from feedbench.loading.engines.settings import Settings
 from feedbench.loading.feed import Feed
 from feedbench.loading.fields import Fields
 from feedbench.loading.folders.splits import SPLITS
 from feedbench.loading.loader import Loader
+from feedbench.loading.recipes.choosing import choose_views
+from feedbench.loading.recipes.explaining import python_notice
+from feedbench.loading.recipes.geometry import Cover, Resize
+from feedbench.loading.recipes.recipe import Transform
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.sources import open_samples
 
@@ -34,7 +39,10 @@ def _name_among_ranks(source: str) -> str:
 
 
 def _warn_of_enlarging(split: ExportSamples, settings: Settings) -> None:
-    for height, width in {view.size for view in settings.full_views}:
+    resizing = (
+        each for each in settings.recipes if any(isinstance(move, Resize | Cover) for move in each.geometry.moves)
+    )
+    for height, width in {recipe.size for recipe in resizing if recipe.size}:
         if np.mean((split.heights < height) | (split.widths < width)) > 0.5:
             stored = f"{np.median(split.heights):.0f} x {np.median(split.widths):.0f}"
             warnings.warn(
@@ -50,6 +58,7 @@ def open_loader(
     batch_size: int | None = None,
     workers: int | None = None,
     split: str | None = None,
+    recipe: Transform | str | Sequence[Transform | str] | None = None,
     pipeline: str | None = None,
     transform: Transform | str | None = None,
     shuffle: bool | None = None,
@@ -80,33 +89,26 @@ def open_loader(
     source: Mapping[str, Any] | None = None,
 ) -> Loader:
     """Opens an export. What is left out follows the recommendation."""
+    arguments = dict(locals())
     opened = open_samples(path, split, checksums, cache_dir, cache_size, storage_options, source)
     stored, recommended = opened.samples, opened.recommended
     for_training = opened.split == opened.splits[0] and opened.split.lower() not in SPLITS[1:]
 
-    if views is None:
-        views = recommended.get("views", []) if for_training and pipeline is None else []
-    if pipeline is None:
-        pipeline = recommended.get("pipeline", "train")
-        pipeline = "eval" if pipeline == "train" and not for_training else pipeline
-    given: dict[str, Any] = {"size": size, "scale": scale, "ratio": ratio, "flip": flip, "crop_pct": crop_pct}
-    given |= {"interpolation": interpolation}
-    shared = {"size": 224} | {key: recommended[key] for key in given if key in recommended}
-    shared |= {key: value for key, value in given.items() if value is not None}
+    recipes, as_list, evaluates = choose_views(arguments, recommended, for_training)
     if weights is not None and shuffle is False:
         raise ValueError("weights draws samples at random, so it cannot go with shuffle=False")
     settings = Settings(
         batch_size=whole("batch_size", recommended.get("batch_size", 64) if batch_size is None else batch_size, 1),
         workers=0,
-        views=checked_views({**shared, "pipeline": pipeline, "transform": transform}, views),
-        shuffle=(weights is not None or (for_training and pipeline != "eval")) if shuffle is None else bool(shuffle),
+        recipes=recipes,
+        shuffle=(weights is not None or (for_training and not evaluates)) if shuffle is None else bool(shuffle),
         seed=0 if seed is None else whole("seed", seed, 0),
         drop_last=bool(drop_last),
         pad=bool(pad),
         start_method=recommended.get("start_method"),
         **{key: value for name in ENGINES for key, value in recommended.get(name, {}).items()},
     )
-    values, place = normalising(dtype, mean, std), torch.device("cpu" if device is None else device)
+    place = torch.device("cpu" if device is None else device)
     if place.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device is {place}, but torch finds no CUDA device")
 
@@ -120,18 +122,20 @@ def open_loader(
     settings = replace(
         settings,
         weights=None if weights is None else chances(weights, stored.labels),
-        normalising=values if by_engine else None,
+        recipes=recipes if by_engine else tuple(recipe.as_bytes() for recipe in recipes),
         pinned=pin or place.type == "cuda",
     )
     pin = pin and place.type == "cpu"
-    direct = place.type == "cpu" and not pin and (by_engine or values is None) and not engine_kind(engine).on_gpu
-    delivery = None if direct else Delivery(place, None if by_engine else values, pin)
+    direct = place.type == "cpu" and not pin and settings.recipes == recipes and not engine_kind(engine).on_gpu
+    delivery = None if direct else Delivery(place, () if by_engine else recipes, pin)
     workers, rank, world_size = (
         None if value is None else whole(name, value, least)
         for name, value, least in (("workers", workers, 0), ("rank", rank, 0), ("world_size", world_size, 1))
     )
-    feed = Feed(stored, engine, settings, workers, recommended, bool(views), wanted, delivery)
+    feed = Feed(stored, engine, settings, workers, recommended, as_list, wanted, delivery)
     loader = Loader(feed, rank, world_size, seed is not None, _name_among_ranks(f"{stored.source}/{opened.split}"))
     if isinstance(stored, ExportSamples):
         _warn_of_enlarging(stored, settings)
+    if notice := python_notice(recipes):
+        logging.getLogger("feedbench").warning("feedbench: %s", notice)
     return loader

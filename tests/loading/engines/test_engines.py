@@ -178,5 +178,7 @@ def test_the_baseline_reads_each_kind_of_source_in_place(kind, images, tmp_path)
         )
     encode(path, "original", tmp_path / "references")
     source, rows, _ = readable_rows(path)
-    engine = load_baseline(baseline_for(source.kind))(source, rows, Settings(5, 2, "eval", 32))
+    engine = load_baseline(baseline_for(source.kind))(
+        source, rows, Settings.from_options(5, 2, {"pipeline": "eval", "size": 32})
+    )
     assert verified(engine, tmp_path / "references") > 0.5

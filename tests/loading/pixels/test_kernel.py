@@ -10,11 +10,10 @@ import pytest
 import torch
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
-from jpegs import SAMPLINGS, jpeg_of, scene, through_kernel, through_rows
+from jpegs import SAMPLINGS, boxes_of, jpeg_of, placements, scene, through_kernel, through_rows
 from PIL import Image, ImageOps
 from torchvision import transforms
 
-from feedbench.loading.pixels.crops import crop_boxes, placements
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel import binding, build
 from feedbench.loading.pixels.kernel.binding import JPEG, RAW, TILED, YUV
@@ -23,8 +22,8 @@ from feedbench.loading.pixels.normalising import value_table
 from feedbench.loading.pixels.operations import Filter, Op, Output, Padding, block, place
 from feedbench.loading.pixels.render import allowed_shrink, render_pixels
 from feedbench.loading.pixels.tiling import SIGNATURE, tiled
-from feedbench.loading.pixels.views import INTERPOLATIONS, PIPELINES, View
 from feedbench.loading.pixels.yuv import to_yuv
+from feedbench.loading.recipes.views import INTERPOLATIONS, View
 from feedbench.preparing.encoding.codec import psnr
 
 pytestmark = pytest.mark.skipif(bool(binding.missing_kernel()), reason=binding.missing_kernel())
@@ -41,7 +40,7 @@ def pillows(image, view, box):
     edges = left, top, min(left + width, image.width), min(top + height, image.height)
     made = (
         image.crop(edges).resize(view.size[::-1], kind)
-        if view.crops_first
+        if view.pipeline == "train"
         else image.resize(view.size[::-1], kind, edges)
     )
     return np.ascontiguousarray(np.asarray(made)[:, :: -1 if flip else 1])
@@ -52,8 +51,10 @@ def cases(draw, most, interpolations=INTERPOLATIONS):
     sides = st.integers(1, 3) | st.integers(1, most) | st.integers(most // 2, most)
     width, height = draw(sides), draw(sides)
     size = draw(st.tuples(*[st.integers(1, 12) | st.integers(24, 100)] * 2))
-    view = View(size, draw(st.sampled_from(PIPELINES)), interpolation=draw(st.sampled_from(interpolations)))
-    box = crop_boxes(view, np.array([width]), np.array([height]), np.array([0]), draw(st.integers(0, 999)), 0)[0]
+    view = View(
+        size, draw(st.sampled_from(["train", "eval", "resize"])), interpolation=draw(st.sampled_from(interpolations))
+    )
+    box = boxes_of(view, width, height, seed=draw(st.integers(0, 999)))[0]
     return width, height, view, box.tolist()
 
 
@@ -106,7 +107,7 @@ def test_eval_gives_torchvisions_pixels_with_and_without_the_kernel(sides, savin
     Image.fromarray(scene(*sides)).save(file := io.BytesIO(), "JPEG", quality=92, **saving)
     content, view = tiled(file.getvalue()), View(pipeline="eval")
     expected = np.asarray(transforms.CenterCrop(224)(transforms.Resize(256)(opened(file.getvalue()))))
-    box = crop_boxes(view, *np.array([sides]).T, np.array([0]), 0, 0)[0].tolist()
+    box = boxes_of(view, *sides)[0].tolist()
     assert psnr(through_kernel(content, TILED, *sides, [view], [box])[0], expected) > 44
     (row,), plain = placements(view, np.array([box])), np.empty_like(expected)
     shrunk = decode_picture(np.frombuffer(content, np.uint8), b"jpg", *sides, allowed_shrink(row))

@@ -13,16 +13,16 @@ from PIL import Image
 
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
-from feedbench.loading.engines import rendering
+from feedbench.loading.engines import filling
 from feedbench.loading.engines.rendering import Renderer
 from feedbench.loading.engines.workers import Workers
 from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel import build
 from feedbench.loading.pixels.kernel.binding import missing_kernel
-from feedbench.loading.pixels.normalising import value_table
 from feedbench.loading.pixels.tiling import SIGNATURE
-from feedbench.loading.pixels.views import View
+from feedbench.loading.recipes.recipe import BYTES, Values
+from feedbench.loading.recipes.views import View
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.preparing.encoding.codec import psnr
 
@@ -39,15 +39,15 @@ def pictures(tmp_path_factory):
     return folder.parent
 
 
-def rendered(folder, views=VIEWS, epoch=0, table=None, batch_size=5):
+def rendered(folder, views=VIEWS, epoch=0, values=BYTES, batch_size=5):
     split = ExportSamples(folder)
-    renderer = Renderer(split, views, 0, mapped=True, table=table)
+    renderer = Renderer(split, [view.recipe(values) for view in views], 0, mapped=True)
     workers, plan = Workers(renderer, 3), renderer.plan(np.arange(len(split)), epoch)
-    targets = [np.zeros(shape, renderer.dtype) for shape in renderer.shapes(len(split))]
+    _, targets = renderer.allocate(plan)
     try:
         parts = [slice(start, start + batch_size) for start in range(0, len(split), batch_size)]
         for job in [workers.submit([each[part] for each in targets], plan[part]) for part in parts]:
-            job.result()
+            job()
     finally:
         workers.close()
         split.close()
@@ -83,7 +83,7 @@ def test_without_the_kernel_the_same_pictures_arrive_after_one_line(pictures, en
     folder = convert(pictures, "hdf5_packed", encoding, tmp_path / "store")
     fast, name = [rendered(folder, epoch=epoch) for epoch in range(5)], code_path()
     monkeypatch.setenv("FEEDBENCH_KERNEL", "off")
-    rendering._say_once.cache_clear()
+    filling._say_once.cache_clear()
     with caplog.at_level(logging.WARNING):
         for epoch, views in enumerate(fast):
             for ours, plain in zip(views, rendered(folder, epoch=epoch), strict=True):
@@ -107,7 +107,7 @@ def test_values_are_normalised_after_the_transform(pictures, kernel, transform, 
     monkeypatch.setenv("FEEDBENCH_KERNEL", kernel)
     folder = convert(pictures, "hdf5_packed", "original", tmp_path / "store")
     (plain,) = rendered(folder, [View(20)])
-    (found,) = rendered(folder, [View(20, transform=transform)], table=value_table(torch.float32, (0, 0.5, 1), 0.25))
+    (found,) = rendered(folder, [View(20, transform=transform)], values=Values("float32", (0, 0.5, 1), (0.25,) * 3))
     assert np.allclose(found, ((~plain if transform else plain) / 255 - (0, 0.5, 1)) / 0.25, atol=1e-5)
 
 

@@ -28,7 +28,7 @@ def test_the_baseline_cuts_every_view_with_its_own_geometry(tmp_path):
     Image.fromarray(pixels).save(tmp_path / "1.png")
     source, rows, _ = readable_rows(tmp_path)
     views = [{}, {"pipeline": "eval", "size": 8, "crop_pct": 0.5, "transform": torch.bitwise_not}]
-    settings = Settings(1, 0, size=16, scale=(1, 1), ratio=(1, 1), flip=1, views=views)
+    settings = Settings.from_options(1, 0, {"size": 16, "scale": (1, 1), "ratio": (1, 1), "flip": 1, "views": views})
     (batch,) = baselines.load_baseline("imagefolder")(source, rows, settings).epoch(0)
     np.testing.assert_array_equal(batch.images[0].permute(1, 2, 0), pixels[:, ::-1])
     np.testing.assert_array_equal(batch.other_views[0][0].permute(1, 2, 0), ~pixels[4:12, 4:12])

@@ -5,6 +5,7 @@ import json
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
+from feedbench.loading.engines.settings import Settings
 from feedbench.settings import as_plain
 from feedbench.studies.loaders.trial import Candidate, Turn
 
@@ -29,4 +30,6 @@ def test_an_absent_option_stays_absent_and_a_null_one_null(more, hdf5):
 
 def test_an_undeclared_option_is_not_dropped_silently():
     with pytest.raises(ValidationError, match="prefetch"):
-        read_back(Candidate, NAMES | {"options": OPTIONS | {"prefetch": 4}, "hdf5": {}})
+        read_back(Candidate, NAMES | {"options": OPTIONS, "hdf5": {"prefetch": 4}})
+    with pytest.raises(TypeError, match="prefetch"):
+        Settings.from_options(1, 0, read_back(Candidate, NAMES | {"options": {"prefetch": 4}, "hdf5": {}})["options"])

@@ -30,11 +30,11 @@ class EngineKind:
     exceeds_cores: bool = True
     """It can run more workers than there are cores."""
     takes_transform: bool = True
-    takes_filters: bool = True
+    """It runs any recipe, and not only a bilinear crop and a flip."""
     takes_views: bool = True
-    """choice.py refuses a Python transform, a named filter or several views for an engine that takes none."""
+    """It can cut several views from a picture."""
     known_crops: bool = False
-    """It takes the random crops of pixels/crops.py, so verification can check them and `fields` tell them."""
+    """It takes the random crops of its recipes, so verification can check them and `fields` tell them."""
     renders: bool = False
     """It reads and decodes through rendering.py, with our JPEG decoder and our hints for uncached files."""
     maps_files: bool = False
@@ -57,7 +57,6 @@ _DALI = EngineKind(
     install_hint=install_hint("dali"),
     least_workers=1,
     takes_transform=False,
-    takes_filters=False,
     known_crops=True,
     compiled=True,
     unreadable=("yuv",),
@@ -96,7 +95,6 @@ ENGINES = {
         least_workers=1,
         exceeds_cores=False,
         takes_transform=False,
-        takes_filters=False,
         takes_views=False,
         maps_files=True,
         compiled=True,

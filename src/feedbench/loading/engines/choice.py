@@ -7,6 +7,7 @@ from feedbench.loading.engines import engine_kind, engines_for
 from feedbench.loading.engines.cached import through_cache
 from feedbench.loading.engines.protocol import OrderedEngine, Settings, UnsupportedError
 from feedbench.loading.extras import require_extras
+from feedbench.loading.recipes.geometry import Resizing
 from feedbench.loading.samples.cached_export import CachedExport
 from feedbench.loading.samples.protocol import Samples
 
@@ -21,11 +22,14 @@ def load_engine(name: str) -> Maker:
 
 def obstacle(name: str, settings: Settings, crops: bool = False) -> str | None:
     """What the engine cannot do of these settings. `crops` asks it to tell its crops."""
-    kind, views = engine_kind(name), settings.full_views
+    kind, recipes = engine_kind(name), settings.recipes
+    moves = [move for recipe in recipes for move in recipe.geometry.moves]
+    named_filter = any(isinstance(move, Resizing) and move.resampling.exact for move in moves)
     needs = (
-        (any(view.transform for view in views), kind.takes_transform, "run a Python transform"),
-        (any(view.interpolation != "auto" for view in views), kind.takes_filters, "resize with a named filter"),
-        (len(views) > 1, kind.takes_views, "cut several views"),
+        (any(recipe.python for recipe in recipes), kind.takes_transform, "run a Python transform"),
+        (named_filter, kind.takes_transform, "resize with a named filter"),
+        (not all(recipe.plain for recipe in recipes), kind.takes_transform, "run more than a bilinear crop and a flip"),
+        (len(recipes) > 1, kind.takes_views, "cut several views"),
         (crops, kind.known_crops, "tell its crops"),
     )
     return next((what for wanted, able, what in needs if wanted and not able), None)
@@ -43,7 +47,10 @@ def make_engine(name: str, samples: Samples, settings: Settings, crops: bool = F
 
 
 def _make(name: str, samples: Samples, settings: Settings, crops: bool) -> OrderedEngine:
-    if name not in (able := engines_for(samples.access)):
+    able = engines_for(samples.access)
+    # Processes can read whatever threads can, though only Python steps make that worth their while.
+    for_python = name == "torch" and "threads" in able and any(recipe.python for recipe in settings.recipes)
+    if name not in able and not for_python:
         raise UnsupportedError(f"{samples.source} is read by {' or '.join(able)}, not by {name}.")
     if settings.weights is not None and samples.streams:
         raise UnsupportedError(

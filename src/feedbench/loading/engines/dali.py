@@ -15,9 +15,10 @@ from nvidia.dali import Pipeline, fn
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.engines import engine_kind
+from feedbench.loading.engines.filling import Plan
 from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings, UnsupportedError
-from feedbench.loading.engines.rendering import Plan, Renderer
+from feedbench.loading.engines.rendering import Renderer
 from feedbench.loading.engines.streaming import MixedBlocks
 from feedbench.loading.samples.export import ExportSamples
 
@@ -70,7 +71,7 @@ class DaliEngine(OrderedEngine):
         mixed = split.kind.streams and settings.shuffle
         super().__init__(MixedBlocks(split.block_edges()) if mixed else Ordering(len(split)), settings)
         self._split, self._on_gpu = split, on_gpu
-        self._renderer = Renderer(split, settings.full_views, settings.seed)
+        self._renderer = Renderer(split, settings.recipes, settings.seed)
         self._names: np.ndarray | None = None
         self._started = False
 
@@ -110,7 +111,7 @@ class DaliEngine(OrderedEngine):
             yield from (plan[start : start + size] for start in range(0, len(plan), size))
 
     def _pipeline(self, draws: np.ndarray, planned: Iterator[Plan]) -> Pipeline:
-        split, settings, views = self._split, self.settings, self._renderer.views
+        split, settings, views = self._split, self.settings, self.settings.recipes
         sides = np.stack([split.heights, split.widths], axis=1)
         source = (regions(plan.boxes, sides[plan.positions], settings.batch_size) for plan in planned)
         device_id = torch.cuda.current_device() if self._on_gpu else None
@@ -148,7 +149,7 @@ class DaliEngine(OrderedEngine):
                     torch.from_dlpack(each.as_tensor())[: len(places)].permute(0, 3, 1, 2) for each in pipeline.run()
                 )
                 labels, indices = (torch.from_numpy(each[plan.positions]) for each in (split.labels, split.indices))
-                yield Batch(first, labels, indices, tuple(others), places, plan.boxes)
+                yield Batch(first, labels, indices, tuple(others), places, plan.rows)
         except RuntimeError as error:
             cause = " ".join(str(error).rpartition("encountered:")[2].partition("Current pipeline")[0].split())
             raise UserError(f"{split.folder}: DALI cannot read it ({cause}).") from error

@@ -4,7 +4,7 @@ import math
 import signal
 import sys
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ class Parts(NamedTuple):
     labels: np.ndarray
     indices: np.ndarray
     other_views: tuple[torch.Tensor, ...] = ()
-    boxes: np.ndarray | None = None
+    rows: Sequence[np.ndarray] | None = None
 
 
 class Requests:
@@ -148,8 +148,8 @@ class MapEngine(OrderedEngine):
         # Idle workers keep their last requests, which would keep this engine and so themselves alive.
         with closing(items()) as requests:
             for answer in filter(None, self._answers(requests)):
-                images, labels, indices, others, boxes = Parts(*answer)
-                yield Batch(images, torch.from_numpy(labels), torch.from_numpy(indices), others, asked.popleft(), boxes)
+                images, labels, indices, others, rows = Parts(*answer)
+                yield Batch(images, torch.from_numpy(labels), torch.from_numpy(indices), others, asked.popleft(), rows)
         if asked:
             raise UserError("the epoch ended early: the workers were stopped, or their code raised StopIteration.")
 

@@ -24,7 +24,8 @@ from feedbench.loading.engines.choice import refuse_obstacle
 from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.protocol import Batches, OrderedEngine, Settings, as_batch
 from feedbench.loading.engines.rendering import single_threaded_opencv
-from feedbench.loading.pixels.crops import uniform
+from feedbench.loading.recipes.draws import uniform
+from feedbench.loading.recipes.geometry import Cover, Flip, RandomResizedCrop
 from feedbench.loading.samples.export import ExportSamples
 
 _AHEAD = 3
@@ -98,15 +99,17 @@ class _Traversal(Ordering):
 class FfcvEngine(OrderedEngine):
     def __init__(self, samples: FfcvSamples, settings: Settings) -> None:
         refuse_obstacle("ffcv", settings)
-        (view,) = settings.full_views
-        self._samples, self._flip = samples, view.flip if view.pipeline == "train" else 0
+        (recipe,) = settings.recipes
+        assert recipe.size
+        flips = [move.chance for move in recipe.geometry.moves if isinstance(move, Flip)]
+        resize = next(move for move in recipe.geometry.moves if not isinstance(move, Flip))
+        self._samples, self._flip = samples, sum(flips)
         self._order = settings.order if settings.shuffle else "sequential"
-        self._buffers, self._size = BufferPool(5, settings.pinned), view.size
-        if view.pipeline == "train":
-            ranges = (tuple(map(float, each)) for each in (view.scale, view.ratio))
-            decoder = RandomResizedCropRGBImageDecoder(view.size, *ranges)
+        self._buffers, self._size = BufferPool(5, settings.pinned), recipe.size
+        if isinstance(resize, RandomResizedCrop):
+            decoder = RandomResizedCropRGBImageDecoder(recipe.size, resize.scale, resize.ratio)
         else:
-            decoder = _FixedCrop(view.size, {"eval": float(view.crop_pct), "square": 1.0, "resize": 0.0}[view.pipeline])
+            decoder = _FixedCrop(recipe.size, max(recipe.size) / max(resize.size) if isinstance(resize, Cover) else 0.0)
         pipelines: dict[str, Any] = dict.fromkeys(samples.fields) | {samples.image_field: [decoder]}
         if samples.label_field:
             pipelines[samples.label_field] = [IntDecoder()]
@@ -171,7 +174,7 @@ class FfcvEngine(OrderedEngine):
                     else:
                         target[:] = source
                 labels = fields[samples.label_field].reshape(-1) if samples.label_field else samples.labels[batch]
-                yield as_batch([pixels], labels.astype(np.int64), samples.indices[batch], places)
+                yield as_batch([pixels.permute(0, 3, 1, 2)], labels.astype(np.int64), samples.indices[batch], places)
         finally:
             iterator.iter_ixes = iter(())
             while iterator.is_alive():

@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from feedbench.errors import UserError
 from feedbench.loading.engines.order import Ordering, Share
-from feedbench.loading.engines.settings import Settings, Transform
+from feedbench.loading.engines.settings import Settings
+from feedbench.loading.recipes.geometry import crop_boxes
 
 __all__ = [
     "Batch",
@@ -20,7 +21,6 @@ __all__ = [
     "Settings",
     "UnsupportedError",
     "as_batch",
-    "transformed",
 ]
 
 
@@ -30,15 +30,20 @@ class UnsupportedError(UserError):
 
 class Batch(NamedTuple):
     images: torch.Tensor
-    """RGB of the first view, of shape (batch, 3, height, width). It is never overwritten."""
+    """The first view, of shape (batch, channels, height, width) unless Python has the last word. It is never
+    overwritten."""
     labels: torch.Tensor
     indices: torch.Tensor
     """In the manifest."""
     other_views: tuple[torch.Tensor, ...] = ()
     places: np.ndarray | None = None
     """In the draws of the `Share`."""
-    boxes: np.ndarray | None = None
-    """For each sample and view, a row of `crop_boxes`, if the engine tells its crops."""
+    rows: Sequence[np.ndarray] | None = None
+    """For each view, the operations that made each sample, if the engine tells its crops."""
+
+    @property
+    def boxes(self) -> np.ndarray | None:
+        return None if self.rows is None else crop_boxes(self.rows)
 
 
 Batches = Generator[Batch, None, None]
@@ -90,26 +95,10 @@ class OrderedEngine(Engine):
 
 
 def as_batch(
-    views: Sequence[torch.Tensor],
+    views: Sequence[Any],
     labels: np.ndarray,
     indices: np.ndarray,
     places: np.ndarray,
-    boxes: np.ndarray | None = None,
+    rows: Sequence[np.ndarray] | None = None,
 ) -> Batch:
-    """From pixels of shape (batch, height, width, 3), without a copy."""
-    images = [pixels.permute(0, 3, 1, 2) for pixels in views]
-    return Batch(images[0], torch.from_numpy(labels), torch.from_numpy(indices), tuple(images[1:]), places, boxes)
-
-
-def transformed(transform: Transform, image: torch.Tensor) -> torch.Tensor:
-    try:
-        result = transform(image)
-    except StopIteration as error:  # Any loop above would take it for the end of the epoch.
-        raise UserError("the transform raised StopIteration; an iterator in it has run out.") from error
-    if not isinstance(result, torch.Tensor) or result.dtype != torch.uint8 or result.shape != image.shape:
-        got = f"{result.dtype} of shape {tuple(result.shape)}" if torch.is_tensor(result) else type(result).__name__
-        raise UserError(
-            f"the transform returned {got}; it must return a uint8 tensor of shape {tuple(image.shape)}. Give "
-            "open_loader dtype, mean and std to normalise, or use open_dataset for any other pipeline."
-        )
-    return result
+    return Batch(views[0], torch.from_numpy(labels), torch.from_numpy(indices), tuple(views[1:]), places, rows)

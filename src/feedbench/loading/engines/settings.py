@@ -1,45 +1,24 @@
 """What an engine is asked to deliver, and which share of an epoch is its rank's."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
-from feedbench.loading.pixels.normalising import value_table
-from feedbench.loading.pixels.views import View
-
-Transform = Callable[[torch.Tensor], Any]
-VIEW_KEYS = tuple(field.name for field in fields(View))
-
-
-@dataclass(frozen=True)
-class Normalising:
-    """ToTensor and Normalize, and then a cast."""
-
-    dtype: torch.dtype
-    mean: tuple[float, ...] = (0, 0, 0)
-    std: tuple[float, ...] = (1, 1, 1)
+from feedbench.loading.recipes.choosing import recipes_of
+from feedbench.loading.recipes.recipe import Recipe
+from feedbench.loading.recipes.views import RECIPE_KEYS
 
 
 @dataclass(frozen=True)
 class Settings:
     batch_size: int
     workers: int
-    pipeline: str = "train"
-    size: int = 224
-    interpolation: str = "auto"
-    transform: str | Transform | None = None
-    scale: tuple[float, float] = View.scale
-    ratio: tuple[float, float] = View.ratio
-    flip: float = View.flip
-    crop_pct: float = View.crop_pct
-    """`View` explains the fields from `pipeline` to this one."""
-    views: Sequence[Mapping[str, Any]] = ()
-    """Each overrides some of those fields."""
-    normalising: Normalising | None = None
-    """For an engine that renders. The others deliver bytes."""
+    recipes: tuple[Recipe, ...] = recipes_of({})
+    """One for each view. An engine that does not render delivers their bytes."""
+    planar: bool = False
+    """An engine that renders delivers contiguous batches, in place of ones with their channels last."""
     pinned: bool = False
     """An engine that keeps buffers for its batches takes page-locked ones."""
     shuffle: bool = True
@@ -55,19 +34,11 @@ class Settings:
     os_cache: bool = True
     """This and `order` are FFCV's."""
 
-    @property
-    def full_views(self) -> tuple[View, ...]:
-        shared = {key: getattr(self, key) for key in VIEW_KEYS}
-        return tuple(View(**{**shared, **own}) for own in self.views or [{}])
-
-    @property
-    def table(self) -> np.ndarray | None:
-        wanted = self.normalising
-        return value_table(wanted.dtype, wanted.mean, wanted.std) if wanted else None
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.normalising.dtype if self.normalising else torch.uint8
+    @classmethod
+    def from_options(cls, batch_size: int, workers: int, options: Mapping[str, Any]) -> "Settings":
+        """From the config's keys: those that describe the views, and fields of this class."""
+        others = {key: value for key, value in options.items() if key not in RECIPE_KEYS}
+        return cls(batch_size, workers, recipes_of(options), **others)
 
     def own_run(self, total: int) -> range:
         """This rank's places in an order. Those beyond its end are padding, and repeat its start."""

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from feedbench.loading.engines.dataloader import MapEngine, Parts, empty_images
 from feedbench.loading.engines.order import Share
@@ -29,8 +28,7 @@ class StoredBatches:
     """A dataset for `MapEngine`."""
 
     def __init__(self, samples: Samples, settings: Settings) -> None:
-        self._renderer = Renderer(samples, settings.full_views, settings.seed, table=settings.table)
-        self._dtype = settings.dtype
+        self._renderer = Renderer(samples, settings.recipes, settings.seed, planar=settings.planar)
         self._held: dict[int, np.ndarray] = {}
 
     def _streamed(self, request: Request, ahead: np.ndarray) -> list[np.ndarray]:
@@ -56,10 +54,8 @@ class StoredBatches:
         single_threaded_opencv()
         renderer, samples = self._renderer, self._renderer.samples
         plan = renderer.plan(draws, epoch)
-        views = [empty_images(shape, self._dtype) for shape in renderer.shapes(len(plan))]
-        renderer.fill([each.view(torch.uint8).numpy().view(renderer.dtype) for each in views], plan, contents)
-        first, *others = (each.permute(0, 3, 1, 2) for each in views)
-        return Parts(first, samples.labels[plan.positions], samples.indices[plan.positions], (*others,), plan.boxes)
+        first, *others = renderer.batch(plan, contents, lambda view, *form: empty_images(*form))
+        return Parts(first, samples.labels[plan.positions], samples.indices[plan.positions], (*others,), plan.rows)
 
     def files(self) -> list[Path]:
         return self._renderer.samples.files()

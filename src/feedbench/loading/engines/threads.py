@@ -4,17 +4,19 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from feedbench.loading.engines.buffers import BufferPool, as_pixels
+from feedbench.loading.engines.buffers import BufferPool
+from feedbench.loading.engines.filling import Plan
 from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings, as_batch
-from feedbench.loading.engines.rendering import Plan, Renderer, single_threaded_opencv
+from feedbench.loading.engines.rendering import Renderer, single_threaded_opencv, with_results
 from feedbench.loading.engines.workers import Pending, Workers, batches_ahead
 from feedbench.loading.samples.protocol import Samples
 
-# Drawing crops takes some fifty NumPy calls, however few the samples, and many of them hand the GIL back and forth.
+# Drawing takes a hundred NumPy calls or more, however few the samples, and many of them hand the GIL back and forth.
 _PLANNED_AT_ONCE = 2048
 
 
@@ -22,9 +24,9 @@ class ThreadsEngine(OrderedEngine):
     def __init__(self, samples: Samples, settings: Settings) -> None:
         super().__init__(Ordering(len(samples)), settings)
         self._samples = samples
-        self._renderer = Renderer(samples, settings.full_views, settings.seed, mapped=True, table=settings.table)
+        self._renderer = Renderer(samples, settings.recipes, settings.seed, mapped=True, planar=settings.planar)
         self._threads = max(settings.workers, 1)
-        self._buffers = [BufferPool(self.in_flight + 4, settings.pinned) for _ in self._renderer.views]
+        self._buffers = [BufferPool(self.in_flight + 4, settings.pinned) for _ in settings.recipes]
 
     @property
     def in_flight(self) -> int:
@@ -47,15 +49,17 @@ class ThreadsEngine(OrderedEngine):
 
     def deliver(self, share: Share) -> Batches:
         self.start()
-        pending: deque[tuple[Pending, Batch]] = deque()
+        pending: deque[tuple[Pending, list[Any], np.ndarray, Plan]] = deque()
         workers, samples = Workers(self._renderer, self._threads), self._samples
 
         def submit(places: np.ndarray, plan: Plan) -> None:
-            shapes = zip(self._buffers, self._renderer.shapes(len(places)), strict=True)
-            views = [pool.take(shape, self.settings.dtype) for pool, shape in shapes]
+            images, targets = self._renderer.allocate(plan, lambda view, *form: self._buffers[view].take(*form))
+            pending.append((workers.submit(targets, plan), images, places, plan))
+
+        def finished() -> Batch:
+            results, (_, images, places, plan) = pending[0][0](), pending.popleft()
             labels, indices = samples.labels[plan.positions], samples.indices[plan.positions]
-            filling = workers.submit(list(map(as_pixels, views)), plan)
-            pending.append((filling, as_batch(views, labels, indices, places, plan.boxes)))
+            return as_batch(with_results(images, results), labels, indices, places, plan.rows)
 
         try:
             waiting, most = self._planned(share), self.in_flight
@@ -66,8 +70,7 @@ class ThreadsEngine(OrderedEngine):
                         submit(*planned)
                 if not pending:
                     return
-                pending[0][0].result()
-                yield pending.popleft()[1]
+                yield finished()
         finally:
             # Also reached when the caller drops the iterator. `pending` keeps its buffers until the threads end.
             workers.close()

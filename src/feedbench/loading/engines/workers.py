@@ -1,15 +1,15 @@
 """Threads that fill whole batches: the kernel's own where they can, and Python's where a sample needs Python."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from feedbench.loading.engines.rendering import Plan, Renderer
+from feedbench.loading.engines.filling import Plan
+from feedbench.loading.engines.rendering import Renderer, Targets
 from feedbench.loading.pixels.kernel.binding import load_kernel
-from feedbench.loading.pixels.kernel.jobs import Pool, make_job
+from feedbench.loading.pixels.kernel.jobs import Pool
 
 # Below this, handing out the work to Python's threads costs more than sharing it gains.
 _LEAST_CHUNK = 8
@@ -23,9 +23,11 @@ def batches_ahead(threads: int, batch_size: int) -> int:
     return 1 + max(2, -(-samples // batch_size))
 
 
-class Pending(NamedTuple):
-    result: Callable[[], None]
-    """Waits until the batch is filled, or raises what stopped it."""
+Pending = Callable[[], list[Any]]
+"""Waits for a batch and gives what `Renderer.render` does, or raises what stopped it.
+
+Python steps run within this call. Only while the training loop waits can they borrow its random generators.
+"""
 
 
 class Workers:
@@ -34,31 +36,32 @@ class Workers:
         self._python = ThreadPoolExecutor(threads, "feedbench")
         # An iterator may be dropped only as Python exits, when the executor has ended and the modules are emptied.
         self._exiting = sys.is_finalizing
-        kernel = None if any(renderer.transforms) else load_kernel()
-        self._native = Pool(kernel, threads) if kernel else None
+        self._native = Pool(kernel, threads) if (kernel := load_kernel()) else None
 
-    def submit(self, targets: Sequence[np.ndarray], plan: Plan) -> Pending:
+    def submit(self, targets: Targets, plan: Plan) -> Pending:
         renderer, pool = self._renderer, self._native
-        if pool and plan.pictures.spans and plan.pictures.native:
-            spans, rows = plan.pictures.spans, plan.pictures.rows
-            job = make_job(spans, rows, plan.rows, renderer.outputs(renderer.table), targets)
-            pool.submit(job)
+        if (canvases := renderer.canvases(targets, plan)) is None:
+            return partial(renderer.render, targets, plan)
+        if pool and plan.pictures.native:
+            pool.submit(job := renderer.job(canvases, plan))
 
-            def filled() -> None:
+            def filled() -> list[Any]:
                 pool.wait(job)
                 renderer.check(job, plan)
+                return renderer.finish(targets, plan, canvases)
 
-            return Pending(filled)
+            return filled
 
         size = max(_LEAST_CHUNK, -(-len(plan) // self._threads))
         chunks = [slice(start, start + size) for start in range(0, len(plan), size)]
-        parts = [self._python.submit(renderer.fill, [each[own] for each in targets], plan[own]) for own in chunks]
+        parts = [self._python.submit(renderer.fill, canvases.part(own), plan[own]) for own in chunks]
 
-        def all_filled() -> None:
+        def all_filled() -> list[Any]:
             for part in reversed(parts):
                 part.result()
+            return renderer.finish(targets, plan, canvases)
 
-        return Pending(all_filled)
+        return all_filled
 
     def close(self) -> None:
         """Drops the work that waits. Once it returns, nothing writes to any target."""

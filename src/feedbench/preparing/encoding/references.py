@@ -11,11 +11,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from feedbench.loading.pixels.crops import crop_boxes
-from feedbench.loading.pixels.views import View
+from feedbench.loading.recipes.draws import Draws, sample_keys
+from feedbench.loading.recipes.geometry import crop_boxes
+from feedbench.loading.recipes.views import View
 
 SIDE = 16
 PIPELINES = ("train", "eval", "resize", "square")
+_RECIPES = [View(pipeline=pipeline).recipe() for pipeline in PIPELINES]
 FILE = "references.npz"
 Reference = tuple[np.ndarray, np.ndarray]
 """For each pipeline, the thumbnail and the short side of its crop."""
@@ -27,9 +29,8 @@ def thumbnail(pixels: np.ndarray, side: int = SIDE) -> np.ndarray:
 
 def reference_of(pixels: np.ndarray, index: int) -> Reference:
     thumbnails, sides = [], []
-    widths, heights, names = np.array([[pixels.shape[1]], [pixels.shape[0]], [index]])
-    for pipeline in PIPELINES:
-        box = crop_boxes(View(pipeline=pipeline), widths, heights, names, 0, 0)[0]
+    keys, whole = sample_keys(0, 0, np.array([index])), np.array([pixels.shape[1::-1]])
+    for box in crop_boxes([recipe.rows(Draws.for_view(keys, 0), whole)[0] for recipe in _RECIPES])[0]:
         left, top, width, height, flip = np.rint(box).astype(int).tolist()
         thumbnails.append(thumbnail(pixels[top : top + height, left : left + width])[:, :: -1 if flip else 1])
         sides.append(min(width, height))

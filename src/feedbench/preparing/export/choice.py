@@ -85,8 +85,8 @@ def _enlarging(rows: pd.DataFrame, loader: dict[str, Any]) -> str:
 def _loader_settings(defaults: LoaderDefaults) -> tuple[dict[str, Any], dict[str, Any]]:
     """For loader.json, and for the call of `open_loader`."""
     stored = as_plain(defaults)
-    stored |= stored.pop("crops") or {}
-    arguments = {"transform": transform} if (transform := stored.pop("transform")) else {}
+    stored = stored.pop("recipe_options") | stored
+    arguments = {key: stored.pop(key) for key in ("transform", "recipe") if ":" in stored.get(key, "")}
     if any("transform" in view for view in stored.get("views", [])):
         arguments["views"] = stored["views"]
         stored["views"] = [{key: view[key] for key in view if key != "transform"} for view in stored["views"]]

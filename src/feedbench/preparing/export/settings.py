@@ -34,16 +34,11 @@ class FfcvDefaults:
 class LoaderDefaults:
     """The keys under `loaders` from which `open_loader` starts."""
 
-    pipeline: str
-    size: int
-    interpolation: str
+    recipe_options: dict[str, Any]
+    """Those that describe the pictures. An export names no code to run, so what does is only printed."""
     start_method: str | None
     hdf5: Hdf5Defaults
     ffcv: FfcvDefaults
-    crops: dict[str, Any] | None = None
-    """Those of `scale`, `ratio`, `flip`, `crop_pct` and `views` that are given."""
-    transform: str | None = None
-    """An export names no code to run, so this and the views' transforms are only printed."""
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from feedbench.errors import UserError
+from feedbench.loading.recipes.views import RECIPE_KEYS
 from feedbench.presenting.figures.loaders import name_of
 from feedbench.presenting.figures.style import COLOURS, MARKERS, headline, labelled_lines, panels, plain_log
 from feedbench.tables.results import read_table
 
 _NEEDED = {"store", "encoding", "engine", "samples_per_s", "low", "high", "machine", "page_cache"}
 _SETTINGS = (
-    *("pipeline", "size", "scale", "ratio", "flip", "crop_pct", "views", "interpolation", "transform", "baseline"),
-    *("whole_epochs", "images", "source_bytes", "cpu", "cores", "file_system"),
+    *RECIPE_KEYS,
+    *("baseline", "whole_epochs", "images", "source_bytes", "cpu", "cores", "file_system"),
 )
 
 

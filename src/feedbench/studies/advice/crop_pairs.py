@@ -6,8 +6,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from feedbench.loading.engines.rendering import Renderer, cut_into
-from feedbench.loading.pixels.views import View
+from feedbench.loading.engines.rendering import Renderer
+from feedbench.loading.pixels.render import render_pixels
+from feedbench.loading.recipes.views import View
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores.dataset import Description
 from feedbench.preparing.encoding.settings import WriteOptions
@@ -48,14 +49,13 @@ class Cutter:
     """Cuts one pipeline's crops from one encoding, as the engines do, and the same regions from the source."""
 
     def __init__(self, split: ExportSamples, view: View, seed: int) -> None:
-        self._split, self._view, self._renderer = split, view, Renderer(split, [view], seed)
+        self._renderer = Renderer(split, [view.recipe()], seed)
         self._plan = self._renderer.plan(np.arange(len(split)), 0)
 
     def pair(self, position: int, source: np.ndarray) -> Pair:
-        plan, (stored, cut) = self._plan[position : position + 1], np.empty((2, 1, *self._view.size, 3), np.uint8)
-        self._renderer.fill([stored], plan)
-        # Rounding the box to the source's pixels would shift the crop, and count that as loss.
-        sides = np.array([self._split.widths[position], self._split.heights[position]] * 2)
-        *box, flip = plan.boxes[0, 0].tolist()
-        cut_into(source, self._view, [*(np.array(box) * (source.shape[1::-1] * 2) / sides), flip], cut[0])
-        return Pair(cut[0], stored[0])
+        plan, (output,) = self._plan[position : position + 1], self._renderer.fixed_outputs
+        assert output
+        (stored,), row = self._renderer.batch(plan), plan.rows[0][0].copy()
+        # The row starts with its box. Rounding that to the source's pixels would shift it, and count that as loss.
+        row[1:5] = row[1:5] * (source.shape[1::-1] * 2) / np.tile(plan.pictures.rows[0, 1:3], 2)
+        return Pair(render_pixels(source, row, output), stored[0].permute(1, 2, 0).numpy())

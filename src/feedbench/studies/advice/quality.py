@@ -15,7 +15,7 @@ from scipy.special import betaincinv, stdtrit
 
 from feedbench.errors import UserError
 from feedbench.loading.pictures.formats import BrokenImageError
-from feedbench.loading.pixels.views import View
+from feedbench.loading.recipes.views import View
 from feedbench.measuring.intervals import CONFIDENCE
 from feedbench.notes import Notes
 from feedbench.preparing.sample import read_sample

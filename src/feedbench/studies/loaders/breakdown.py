@@ -24,18 +24,20 @@ Steps = Callable[[int], Iterator[np.ndarray]]
 
 
 def stored_steps(split: ExportSamples, settings: Settings, mapped: bool) -> Steps:
-    renderer = Renderer(split, settings.full_views, settings.seed, mapped)
+    renderer = Renderer(split, settings.recipes, settings.seed, mapped)
 
     def steps(first: int) -> Iterator[np.ndarray]:
         draws = np.roll(np.arange(min(len(split), 2048)), -first)
         plan = renderer.plan(draws, 0)
-        targets = [np.empty(shape, renderer.dtype) for shape in renderer.shapes(_CHUNK)]
+        _, targets = renderer.allocate(plan[:_CHUNK])
         while True:
             contents = renderer.read(plan)
             for start in range(0, len(draws), _CHUNK):
                 own, started = plan[start : start + _CHUNK], time.perf_counter()
                 held, read = list(islice(contents, len(own))), time.perf_counter()
-                decode_s = renderer.fill([each[: len(own)] for each in targets], own, held)
+                decode_s = -renderer.decode_s
+                renderer.render([None if each is None else each[: len(own)] for each in targets], own, held)
+                decode_s += renderer.decode_s
                 yield np.array([read - started, decode_s, time.perf_counter() - read - decode_s, len(own)])
 
     return steps

@@ -2,9 +2,12 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, field_validator
 
+from feedbench.errors import nearest
 from feedbench.loading.engines import ENGINES
+from feedbench.loading.recipes.presets import PRESETS
+from feedbench.loading.recipes.views import RECIPE_KEYS
 from feedbench.preparing.encoding.names import EncodingName, StoreName
 from feedbench.sections import Section, Size
 
@@ -99,6 +102,9 @@ class LoadersConfig(Section):
     """auto is each engine's own. A named filter is Pillow's in every engine that can run it."""
     transform: str | None = None
     """Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size)."""
+    recipe: str | None = None
+    """A preset, such as trivial_augment or dino, at loaders.size; or module:function, which takes no argument and
+    returns your whole torchvision or timm transform. It replaces the other keys that describe the crop."""
     workers: list[Annotated[NonNegativeInt, Field(le=1024)]] | None = Field(None, min_length=1)
     """The worker counts to try. Default: powers of two up to the cores, the cores, and half as many again."""
     batch_sizes: list[Annotated[PositiveInt, Field(le=16384)]] | None = Field(None, min_length=1)
@@ -126,6 +132,27 @@ class LoadersConfig(Section):
     """How DataLoader workers start. Default: fork on Linux, else spawn."""
     hdf5: Hdf5Config = Hdf5Config()
     ffcv: FfcvConfig = FfcvConfig()
+
+    @property
+    def recipe_options(self) -> dict[str, Any]:
+        """The keys that describe the delivered pictures, for `recipes_of`."""
+        return self.model_dump(include=set(RECIPE_KEYS), exclude_none=True)
+
+    @property
+    def recipe_functions(self) -> list[str]:
+        """The user's code that those name."""
+        named = [self.transform, *(view.transform for view in self.views or []), self.recipe]
+        return [each for each in named if each and each not in PRESETS]
+
+    @field_validator("recipe")
+    @classmethod
+    def _known_and_alone(cls, recipe: str | None, info: ValidationInfo) -> str | None:
+        if recipe is not None and recipe not in PRESETS and ":" not in recipe:
+            raise ValueError(f'"{recipe}" is neither a preset nor module:function; {nearest(recipe, PRESETS)}')
+        for key in RECIPE_KEYS if recipe else ():
+            if key != "size" and key in info.data and info.data[key] != cls.model_fields[key].default:
+                raise ValueError(f"it describes the whole view, so it cannot go with loaders.{key}")
+        return recipe
 
     @field_validator("stores", "encodings", mode="before")
     @classmethod

@@ -12,13 +12,14 @@ from feedbench.importing import quick_imports
 from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.pixels.code_path import decoder_name
+from feedbench.loading.recipes.views import View
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.stores import STORES
 from feedbench.measuring.turns import running_s
 from feedbench.studies.loaders import breakdown
 from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of
 from feedbench.studies.loaders.timing import Step, Stream, one_pass, warm_up
-from feedbench.studies.loaders.trial import GEOMETRY, SOURCE, USER, Row, Setting, Trial, Turn
+from feedbench.studies.loaders.trial import SOURCE, USER, Row, Setting, Trial, Turn
 from feedbench.studies.loaders.verification import verify
 
 _PROFILE_S = 0.2
@@ -29,8 +30,7 @@ def _split(trial: Trial, uncached: bool = False) -> ExportSamples:
 
 
 def engine_settings(trial: Trial, workers: int, batch_size: int, **more: Any) -> Settings:
-    options: dict[str, Any] = {**trial.options, **more}
-    return Settings(batch_size, workers, **options)
+    return Settings.from_options(batch_size, workers, trial.options | more)
 
 
 def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], Engine]:
@@ -104,13 +104,13 @@ class Runner:
         """The user's own loader is not checked, since nothing tells which pictures it should give."""
         if self._trial.engine == USER:
             return {}
-        # The references hold the usual crops.
-        usual: dict[str, Any] = {key: value for key, value in self._trial.options.items() if key not in GEOMETRY}
-        settings = Settings(self._settings.batch_size, self._settings.workers, **usual)
-        # FFCV and torchvision do not tell which random crop they took, and a user's transform may do anything.
-        pipeline = settings.pipeline if self._traits.known_crops or settings.pipeline != "train" else "square"
-        engine = self._make(replace(settings, seed=0, transform=None, pipeline=pipeline))
-        quality = yield from verify(engine.epoch(0), self._trial.references, pipeline, settings.size)
+        # The references hold the usual crops, since a recipe or a transform may do anything.
+        size, pipeline, interpolation = (self._trial.options[key] for key in ("size", "pipeline", "interpolation"))
+        # FFCV and torchvision do not tell which random crop they took.
+        pipeline = pipeline if self._traits.known_crops or pipeline != "train" else "square"
+        usual = View(size, pipeline, interpolation=interpolation).recipe()
+        engine = self._make(replace(self._settings, seed=0, recipes=(usual,)))
+        quality = yield from verify(engine.epoch(0), self._trial.references, pipeline, size)
         engine.stop()
         return {"shuffle_quality": quality}
 
@@ -126,7 +126,7 @@ class Runner:
 
     def start(self) -> Step[None]:
         engine, setup_s = self._engine()
-        users_code = self._trial.engine == USER or any(view.transform for view in self._settings.full_views)
+        users_code = self._trial.engine == USER or any(recipe.python for recipe in self._settings.recipes)
         file_bytes, self._stream = warm_up(engine), Stream(engine, self._turn, may_wait=users_code)
         self._started = {"file_bytes": file_bytes, "first_batch_s": setup_s + (yield from self._stream.start())}
 

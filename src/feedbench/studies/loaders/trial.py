@@ -1,7 +1,7 @@
 """What is measured (a trial), and how (a sweep)."""
 
 from dataclasses import dataclass, field
-from typing import Any, NotRequired
+from typing import Any
 
 from pydantic import ConfigDict
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot read typing's.
@@ -18,26 +18,6 @@ Number = int | float
 
 # A gain this small is not worth more workers, another batch size or a less simple store.
 LEAST_GAIN = 0.03
-GEOMETRY = ("scale", "ratio", "flip", "crop_pct", "views")
-"""The options that are present only if the user gave them."""
-
-
-class EngineOptions(TypedDict):
-    """Fields of the engines' `Settings`. One that does not reach an engine is absent, and so not in its digest."""
-
-    pipeline: str
-    size: int
-    interpolation: str
-    transform: str | None
-    seed: int
-    scale: NotRequired[list[float]]
-    ratio: NotRequired[list[float]]
-    flip: NotRequired[float]
-    crop_pct: NotRequired[float]
-    views: NotRequired[list[dict[str, Any]]]
-    start_method: NotRequired[str | None]
-    order: NotRequired[str]
-    os_cache: NotRequired[bool]
 
 
 class Hdf5Options(TypedDict, total=False):
@@ -49,13 +29,14 @@ class Hdf5Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Candidate:
-    # An option that is missing above must be an error. It would otherwise be dropped, and measured as its default.
+    # An option of h5py that is missing above must be an error, or it would be measured as its default.
     __pydantic_config__ = ConfigDict(extra="forbid")
 
     store: str
     encoding: str
     engine: str
-    options: EngineOptions
+    options: dict[str, Any]
+    """For `Settings.from_options`. One that does not reach an engine is absent, and so not in its digest."""
     hdf5: Hdf5Options
     function: str | None = field(default=None, kw_only=True)
     """For the engine `user`: the one that returns their Dataset or DataLoader."""

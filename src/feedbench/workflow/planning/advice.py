@@ -1,5 +1,6 @@
 """Plans the comparison of the encodings, the recommendation, the forecast and its check."""
 
+from feedbench.loading.recipes.views import PIPELINE_KEYS
 from feedbench.plugins import source_digest
 from feedbench.studies.advice.settings import (
     DOUBTED,
@@ -36,7 +37,7 @@ def plan_quality(plan: Plan, sample: Task) -> Task:
         count=max(config.by_effort(efforts.QUALITY_PICTURES), _LEAST_PROBED * bool(probe)),
         pipeline=measured.pipeline,
         size=measured.size,
-        crops=measured.model_dump(include={"scale", "ratio", "flip", "crop_pct"}, exclude_defaults=True),
+        crops=measured.model_dump(include=PIPELINE_KEYS, exclude_defaults=True),
         interpolation=measured.interpolation,
         seed=config.seed,
         probe_model=probe,

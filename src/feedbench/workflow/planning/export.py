@@ -41,17 +41,7 @@ def plan_export(plan: Plan, dataset: Dataset, filtered: Task | None, tables: Tas
     loaders = config.loaders
     hdf5 = Hdf5Defaults(loaders.hdf5.compression, loaders.hdf5.chunk_cache, loaders.hdf5.swmr)
     ffcv = FfcvDefaults(loaders.ffcv.order, loaders.ffcv.os_cache)
-    crops = loaders.model_dump(include={"scale", "ratio", "flip", "crop_pct", "views"}, exclude_none=True)
-    defaults = LoaderDefaults(
-        loaders.pipeline,
-        loaders.size,
-        loaders.interpolation,
-        loaders.start_method,
-        hdf5,
-        ffcv,
-        crops or None,
-        loaders.transform,
-    )
+    defaults = LoaderDefaults(loaders.recipe_options, loaders.start_method, hdf5, ffcv)
     settings = ExportSettings(
         store=given.store,
         encoding=given.encoding,

@@ -11,6 +11,7 @@ from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.engines import store_engines
 from feedbench.loading.pixels.code_path import code_path
+from feedbench.loading.recipes.views import RECIPE_KEYS
 from feedbench.loading.stores import STORES
 from feedbench.plugins import imported_libraries, source_digest
 from feedbench.studies.loaders.baselines import baseline_for, traits_of
@@ -26,7 +27,7 @@ from feedbench.studies.loaders.settings import (
     TableSettings,
     Unmeasured,
 )
-from feedbench.studies.loaders.trial import GEOMETRY, SOURCE, USER, Candidate, Sweep, Turn
+from feedbench.studies.loaders.trial import SOURCE, USER, Candidate, Sweep, Turn
 from feedbench.units import counted, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.members import add_together
@@ -51,7 +52,6 @@ CHOOSE = Stage("choose_finalists", version=3)
 TABULATE = Stage("tabulate_loaders", version=3)
 
 _CANDIDATE = TypeAdapter(Candidate)
-_ALWAYS = {"pipeline", "size", "interpolation", "transform"}
 _UNDECIDED_ROUNDS = 2
 
 
@@ -101,7 +101,7 @@ def _entry(plan: Plan, store: str, encoding: str, engine: str) -> PlannedCandida
     """Holds only the settings that reach this candidate, so that no other setting measures it again."""
     given, traits = plan.config.loaders, traits_of(engine)
     shaping = type(given)() if engine == USER else given
-    options = shaping.model_dump(include=_ALWAYS) | shaping.model_dump(include=set(GEOMETRY), exclude_none=True)
+    options = shaping.recipe_options
     options |= {key.rpartition(".")[2]: attrgetter(key)(given) for key in traits.options} | {"seed": plan.config.seed}
     hdf5 = given.hdf5.model_dump(exclude={"compression"}) if store in ("hdf5", "hdf5_packed") else {}
     function = given.baseline if engine == USER else None
@@ -109,7 +109,7 @@ def _entry(plan: Plan, store: str, encoding: str, engine: str) -> PlannedCandida
     candidate = _CANDIDATE.validate_python(fields | {"options": options, "hdf5": hdf5})
     libraries = [*traits.libraries, *(STORES[store].libraries if store in STORES else ())]
     libraries += imported_libraries(function) if function else []
-    functions = [function, shaping.transform, *(view.transform for view in shaping.views or [])]
+    functions = [function, *shaping.recipe_functions]
     code = [checksum for each in functions if each for checksum in source_digest(each)]
     code += [code_path()] if traits.renders else []
     return PlannedCandidate(candidate, list(dict.fromkeys(libraries)), code, write_options(plan.config, store))
@@ -191,7 +191,7 @@ def _choice(plan: Plan, sample: Sample, baseline: str, memory_bytes: int) -> Cho
 
 def _work(plan: Plan, sample: Sample) -> dict[str, Any]:
     given = plan.config.loaders.model_dump(exclude_none=True)
-    keys = ("pipeline", "size", "interpolation", "transform", *GEOMETRY, "baseline", "whole_epochs")
+    keys = (*RECIPE_KEYS, "baseline", "whole_epochs")
     shown = {key: json.dumps(value) if isinstance(value := given.get(key), list) else value for key in keys}
     return shown | {"images": sample.dataset.summary.count, "source_bytes": sample.dataset.summary.bytes}
 

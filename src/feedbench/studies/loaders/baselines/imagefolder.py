@@ -1,43 +1,21 @@
 """Image files, through ImageFolder's own loader and torchvision's transforms."""
 
 import io
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
-from torch.utils.data import default_collate
-from torchvision import transforms
 from torchvision.datasets.folder import default_loader
 
 from feedbench.loading.engines.dataloader import MapEngine, Parts
-from feedbench.loading.engines.protocol import Engine, Settings, transformed
+from feedbench.loading.engines.protocol import Engine, Settings
+from feedbench.loading.engines.rendering import collated
 from feedbench.loading.pictures.decoder import decode
-from feedbench.loading.pixels.views import View
-from feedbench.plugins import load_function
 from feedbench.preparing.sources import folder, listed_files
 from feedbench.preparing.sources.protocol import Source, entries_of
-
-
-def _pipeline(view: View) -> Callable[[Image.Image], Any]:
-    mode = transforms.InterpolationMode(view.interpolation.replace("auto", "bilinear"))
-    if view.pipeline == "train":
-        crop = transforms.RandomResizedCrop(view.size, view.scale, view.ratio, mode)
-        steps = [crop, transforms.RandomHorizontalFlip(view.flip)]
-    elif view.pipeline == "resize":
-        steps = [transforms.Resize(view.size, mode)]
-    else:
-        share = view.crop_pct if view.pipeline == "eval" else 1
-        steps = [transforms.Resize(round(max(view.size) / share), mode), transforms.CenterCrop(view.size)]
-    steps.append(transforms.PILToTensor())
-    if view.transform:
-        own = load_function(view.transform) if isinstance(view.transform, str) else view.transform
-        steps.append(partial(transformed, own))
-    pipeline: Callable[[Image.Image], Any] = transforms.Compose(steps)
-    return pipeline
 
 
 class SourceBatches:
@@ -46,7 +24,7 @@ class SourceBatches:
     def __init__(self, source: Source, rows: pd.DataFrame, settings: Settings) -> None:
         self.source, self.entries = source, list(entries_of(rows))
         self._labels, self._indices = (rows[name].to_numpy(np.int64) for name in ("class_id", "index"))
-        self._pipelines = list(map(_pipeline, settings.full_views))
+        self._pipelines = [recipe.stock() for recipe in settings.recipes]
         self._files = [str(file) for file in self.files()]
 
     def files(self) -> list[Path]:
@@ -79,7 +57,7 @@ class SourceBatches:
         if request is None:
             return None
         positions = request[1] % len(self.entries)
-        images, *others = default_collate(list(map(self.finish, self.load_batch(positions.tolist()))))
+        images, *others = collated(list(map(self.finish, self.load_batch(positions.tolist()))))
         return Parts(images, self._labels[positions], self._indices[positions], tuple(others))
 
     def close(self) -> None:

@@ -3,17 +3,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from jpegs import boxes_of
 from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 
-from feedbench.errors import UserError
-from feedbench.loading.pixels.crops import crop_boxes
-from feedbench.loading.pixels.views import View
+from feedbench.loading.recipes.views import View
 
 
 def boxes(kind, width, height, count=1, seed=0, epoch=0, number=0, **view):
-    sides = np.full(count, width), np.full(count, height)
-    return crop_boxes(View(pipeline=kind, **view), *sides, np.arange(count), seed, epoch, number)
+    return boxes_of(View(pipeline=kind, **view), width, height, count, seed, epoch, number)
 
 
 @pytest.mark.parametrize("size", [(500, 375), (900, 60)])
@@ -62,5 +60,5 @@ def test_an_oblong_centre_crop_keeps_the_proportions():
     "wrong", [{"size": 0}, {"size": (1, 2, 3)}, {"scale": (1, 0.5)}, {"ratio": 1}, {"flip": 2}, {"crop_pct": 87.5}]
 )
 def test_an_impossible_view_is_refused_by_name(wrong):
-    with pytest.raises(UserError, match=f"^{next(iter(wrong))} is .*expected"):
+    with pytest.raises(ValueError, match=f"^{next(iter(wrong))} (is .*expected|must be)"):
         View(**wrong)

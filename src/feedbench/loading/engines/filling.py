@@ -1,0 +1,139 @@
+"""Reads, decodes and runs the rows of a run of samples: in the kernel if there is one, and else through Pillow."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from feedbench.errors import UserError, one_line
+from feedbench.loading.pixels.kernel import binding
+from feedbench.loading.pixels.kernel.jobs import make_job
+from feedbench.loading.pixels.libraries import run_row
+from feedbench.loading.pixels.operations import Output
+from feedbench.loading.pixels.render import allowed_shrink
+from feedbench.loading.pixels.spans import spans_of
+from feedbench.loading.recipes.geometry import crop_boxes
+from feedbench.loading.samples.protocol import FOREIGN, Pictures, Samples
+
+# Samples that pass through Python are held decoded, so only a few at a time.
+_HELD_AT_ONCE = 8
+_JPEGS = (binding.JPEG, binding.TILED)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to make of a run of samples."""
+
+    positions: np.ndarray
+    pictures: Pictures
+    keys: np.ndarray
+    """From which each sample's draws follow."""
+    rows: tuple[np.ndarray, ...]
+    """For each view, the kernel's operations for each sample."""
+    sides: tuple[np.ndarray, ...]
+    """For each view, the width and height that these make."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return crop_boxes(self.rows)
+
+    def __getitem__(self, part: slice) -> "Plan":
+        rows, sides = (tuple(view[part] for view in views) for views in (self.rows, self.sides))
+        return Plan(self.positions[part], self.pictures[part], self.keys[part], rows, sides)
+
+
+class Canvases(NamedTuple):
+    """What the kernel fills: for each view its target, or an array from which Python goes on."""
+
+    outputs: list[Output]
+    arrays: list[np.ndarray]
+
+    def part(self, own: slice) -> "Canvases":
+        return Canvases(self.outputs, [array[own] for array in self.arrays])
+
+
+@cache
+def _say_once(reason: str) -> None:
+    logging.getLogger("feedbench").warning("feedbench: loading is slower than it could be, because %s", reason)
+
+
+class Filler:
+    def __init__(self, samples: Samples, mapped: bool) -> None:
+        self.samples, self.mapped = samples, mapped
+        self.decode_s = 0.0
+        """The time that decoding has taken in `fill`. It is exact only while one thread calls that."""
+        if reason := binding.missing_kernel():
+            _say_once(reason)
+
+    def read(self, plan: Plan) -> Iterator[np.ndarray]:
+        return self.samples.read(plan.positions, self.mapped)
+
+    def job(self, canvases: Canvases, plan: Plan) -> binding.Job:
+        assert plan.pictures.spans
+        return make_job(plan.pictures.spans, plan.pictures.rows, plan.rows, *canvases)
+
+    def check(self, job: binding.Job, plan: Plan) -> None:
+        if job.message:
+            raise self.samples.unreadable(int(plan.positions[job.failed]), job.message.decode(errors="replace"))
+
+    def fill(self, canvases: Canvases, plan: Plan, contents: Iterable[np.ndarray] | None = None) -> None:
+        """The kernel's part of the work, in this thread."""
+        kernel = binding.load_kernel()
+        if kernel and contents is None and plan.pictures.native:
+            self._by_kernel(kernel, canvases, plan)
+            return
+        waiting = iter(self.read(plan) if contents is None else contents)
+        if not kernel:
+            self._by_libraries(canvases, plan, waiting)
+            return
+        for part in (slice(start, start + _HELD_AT_ONCE) for start in range(0, len(plan), _HELD_AT_ONCE)):
+            self._by_kernel(kernel, canvases.part(part), self._held(plan[part], waiting))
+
+    def _by_kernel(self, kernel: binding.Kernel, canvases: Canvases, plan: Plan) -> None:
+        kernel.run_job(job := self.job(canvases, plan))
+        self.check(job, plan)
+        self.decode_s += job.decode_s
+
+    def _held(self, plan: Plan, waiting: Iterator[np.ndarray]) -> Plan:
+        """The same plan, made native by reading its samples and decoding the foreign ones."""
+        contents, samples = [], plan.pictures.rows.copy()
+        for row, form in enumerate(samples[:, 0].tolist()):
+            with self._reading(plan, row):
+                content = next(waiting)
+                if form == FOREIGN:
+                    content = self._decoded(content, plan, row, 1)
+                    samples[row, 0], samples[row, 3] = binding.RAW if content.ndim == 3 else binding.RAW_GREY, 1
+            contents.append(np.ascontiguousarray(content))
+        return replace(plan, pictures=Pictures(samples, spans_of(contents)))
+
+    def _by_libraries(self, canvases: Canvases, plan: Plan, waiting: Iterator[np.ndarray]) -> None:
+        for number, rows in enumerate(zip(*plan.rows, strict=True)):
+            form, _, _, orientation = plan.pictures.rows[number].tolist()
+            shrink = min(allowed_shrink(row, orientation) for row in rows) if form in _JPEGS else 1
+            with self._reading(plan, number):
+                pixels = self._decoded(next(waiting), plan, number, shrink)
+                for row, output, array in zip(rows, *canvases, strict=True):
+                    run_row(pixels, row, output, array[number], shrink)
+
+    def _decoded(self, content: np.ndarray, plan: Plan, row: int, shrink: int) -> np.ndarray:
+        started = time.perf_counter()
+        pixels = self.samples.decode(int(plan.positions[row]), content, shrink)
+        self.decode_s += time.perf_counter() - started
+        return pixels
+
+    @contextmanager
+    def _reading(self, plan: Plan, row: int) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # Each decoder has its own kinds.
+            raise self.samples.unreadable(int(plan.positions[row]), one_line(error)) from error
