@@ -3,6 +3,7 @@
 All data is synthetic. It needs FFCV, about 2 GB in the temporary folder, and about a minute.
 """
 
+import argparse
 import io
 import json
 import mmap
@@ -22,6 +23,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from goals import MISSED, report, run_workflow
 from PIL import Image
 
 from feedbench.measuring.hardware import cpu_model, usable_cores
@@ -172,48 +174,54 @@ def xml_rates(folder: Path) -> dict[str, float]:
     return rates
 
 
+def whole_target(path: Path, repeats: int) -> float:
+    """The median seconds of the command, from an empty cache to the three figures."""
+    with tempfile.TemporaryDirectory() as folder:
+        times = [run_workflow(Path(folder, str(each)), "annotations", annotations=str(path)) for each in range(repeats)]
+    print(f"The whole target: {', '.join(f'{seconds:.1f}' for seconds in times)} s", flush=True)
+    return statistics.median(times)
+
+
+def stages_alone(folder: Path, loop_s: float) -> None:
+    tenth, _ = in_a_fresh_process(seconds_and_memory, write_file(folder / "tenth.ffcv", RECORDS // 10))
+    whole, memory = in_a_fresh_process(seconds_and_memory, folder / "whole.ffcv")
+    report("Times faster than the loop, without start-up and figures", loop_s / whole, low=200)
+    report("Peak memory in GB", memory / 1e9, high=1)
+    report("Time for ten times the records", whole / tenth, high=12)
+
+    # 234 kB a picture makes 300 GB at ImageNet's count.
+    for picture_bytes in (23_400, 234_000):
+        large = write_file(folder / "large.ffcv", LOOP_RECORDS, picture_bytes)
+        if not evict([large]):
+            print("Not measured: the bytes read, as this file system cannot drop a file from the page cache.")
+            break
+        cold = our_tasks(large)[0]
+        pages, warm = resident_pages(large)[0], our_tasks(large)[0]
+        print(f"{LOOP_RECORDS:,} pictures of {picture_bytes:,} B: {cold:.2f} s cold, {warm:.2f} s warm.")
+        report(f"Pages of {mmap.PAGESIZE:,} B read per record", pages / LOOP_RECORDS, high=1.1)
+    for kind, files_per_s in xml_rates(folder).items():
+        report(f"XML files per second, {kind}", files_per_s, low=5000)
+
+
 def main() -> int:
-    misses = []
-
-    def report(name: str, value: float, low: float = 0, high: float = np.inf) -> None:
-        goal = f"at least {low:,g}" if low else f"at most {high:,g}"
-        print(f"{name}: {value:,.2f} (goal: {goal}){'' if low <= value <= high else '  MISSED'}", flush=True)
-        misses.append(not low <= value <= high)
-
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only-target", action="store_true", help="time only the whole command, in half a minute")
+    arguments = parser.parse_args()
     print(f"{cpu_model()}, {usable_cores()} cores")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         part = write_file(folder / "part.ffcv", LOOP_RECORDS)
         rate, rejected, counts = in_a_fresh_process(one_at_a_time, part)
         _, ours, writers = our_tasks(part)
-        if (ours, list(zip(writers["writer_id"], writers["worker_counts"], strict=True))) != (
-            rejected,
-            [*counts.items()],
-        ):
-            print("The loop and feedbench disagree.")
-            return 1
-        tenth, _ = in_a_fresh_process(seconds_and_memory, write_file(folder / "tenth.ffcv", RECORDS // 10))
-        whole, memory = in_a_fresh_process(seconds_and_memory, write_file(folder / "whole.ffcv", RECORDS))
-        print(
-            f"Loop: {rate:,.0f} samples/s, so {RECORDS / rate:.0f} s. feedbench: {whole:.2f} s; a tenth {tenth:.2f} s."
-        )
-        report(f"Times faster than the loop, {RECORDS:,} records", RECORDS / rate / whole, low=200)
-        report("Peak memory in GB", memory / 1e9, high=1)
-        report("Time for ten times the records", whole / tenth, high=12)
-
-        # 234 kB a picture makes 300 GB at ImageNet's count.
-        for picture_bytes in (23_400, 234_000):
-            large = write_file(folder / "large.ffcv", LOOP_RECORDS, picture_bytes)
-            if not evict([large]):
-                print("Not measured: the bytes read, as this file system cannot drop a file from the page cache.")
-                break
-            cold = our_tasks(large)[0]
-            pages, warm = resident_pages(large)[0], our_tasks(large)[0]
-            print(f"{LOOP_RECORDS:,} pictures of {picture_bytes:,} B: {cold:.2f} s cold, {warm:.2f} s warm.")
-            report(f"Pages of {mmap.PAGESIZE:,} B read per record", pages / LOOP_RECORDS, high=1.1)
-        for kind, files_per_s in xml_rates(folder).items():
-            report(f"XML files per second, {kind}", files_per_s, low=5000)
-    return int(any(misses))
+        our_counts = list(zip(writers["writer_id"], writers["worker_counts"], strict=True))
+        if ours != rejected or our_counts != [*counts.items()]:
+            sys.exit("The loop and feedbench disagree.")
+        print(f"Loop: {rate:,.0f} samples/s, so {RECORDS / rate:.0f} s for {RECORDS:,} records.")
+        target_s = whole_target(write_file(folder / "whole.ffcv", RECORDS), repeats=3)
+        report("Times faster than the loop, the whole `annotations` target", RECORDS / rate / target_s, low=20)
+        if not arguments.only_target:
+            stages_alone(folder, RECORDS / rate)
+    return bool(MISSED)
 
 
 if __name__ == "__main__":

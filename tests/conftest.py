@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from pictures import make_class_folders
-from workflows import Workspace
+from workflows import SnakemakeWorkspace, Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -19,6 +19,11 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def workspace(tmp_path):
     return Workspace(tmp_path / "work")
+
+
+@pytest.fixture
+def snakemake_workspace(tmp_path):
+    return SnakemakeWorkspace(tmp_path / "work")
 
 
 @pytest.fixture

@@ -1,13 +1,10 @@
 """Plans the dataset's stages and the export as the Snakefile does, and runs their tasks in this process."""
 
-import runpy
-from contextlib import chdir, nullcontext
+from contextlib import chdir
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
-from workflows import ROOT
+from scheduler import run_script
 
 from feedbench.files import read_json
 from feedbench.preparing.sample import read_sample
@@ -19,13 +16,6 @@ from feedbench.workflow.planner import Site, closure, needs_of
 from feedbench.workflow.planning.annotations import plan_annotations
 from feedbench.workflow.planning.dataset import plan_dataset, plan_sample
 from feedbench.workflow.planning.export import plan_export
-
-
-def run_script(task):
-    """Runs the script of the task's rule in this process, where an error stays an exception."""
-    snakemake = SimpleNamespace(output=[task.marker], log=[task.folder / "log.txt"], threads=1)
-    with patch("feedbench.workflow.jobs.reporting", lambda *_: nullcontext()):
-        runpy.run_path(str(ROOT / f"scripts/{task.stage}.py"), {"snakemake": snakemake})
 
 
 class InProcess:

@@ -1,32 +1,41 @@
-"""Drives the real workflow in a folder of its own, as a user does."""
+"""Drives the workflow in a folder of its own, as a user does."""
 
+import io
 import shutil
 import subprocess
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
 import yaml
+from scheduler import ROOT, make_targets
 
+from feedbench.errors import UserError
 from feedbench.tables.results import read_table
-
-ROOT = Path(__file__).parents[1]
 
 
 class Workspace:
+    """Makes targets in this process, with the real plan, scripts, view and summary. Only Snakemake is left out."""
+
     def __init__(self, folder):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def command(self, *arguments, **config):
+        """The command of a real run, for a test that must start it in its own way."""
         (self.folder / "settings.yaml").write_text(yaml.safe_dump({"name": "run", **_plain(config)}))
         snakemake = [sys.executable, "-m", "snakemake", "-s", str(ROOT / "Snakefile"), "--cores", "all"]
         return [*snakemake, *arguments, "--configfile", "settings.yaml"]
 
     def attempt(self, *arguments, **config):
         """Returns the finished process, with stderr in its stdout."""
-        command = self.command(*arguments, **config)
-        return subprocess.run(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        with chdir(self.folder), redirect_stdout(io.StringIO()) as printed, redirect_stderr(printed):
+            try:
+                make_targets(arguments, {"name": "run", **_plain(config)})
+            except UserError as error:
+                return subprocess.CompletedProcess(arguments, 1, f"{printed.getvalue()}feedbench: error: {error}\n")
+        return subprocess.CompletedProcess(arguments, 0, printed.getvalue())
 
     def run(self, *arguments, **config):
         """Returns what the run printed."""
@@ -58,6 +67,14 @@ class Workspace:
         before = self.done()
         self.run(*arguments, **config)
         return sorted(task for task, time in self.done().items() if before.get(task) != time)
+
+
+class SnakemakeWorkspace(Workspace):
+    """Starts the real Snakemake, which costs seconds. It is for what only Snakemake does."""
+
+    def attempt(self, *arguments, **config):
+        command = self.command(*arguments, **config)
+        return subprocess.run(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
 def stages(tasks):

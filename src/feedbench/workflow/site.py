@@ -1,6 +1,7 @@
 """Finds out where the jobs will run: on this machine, or on the nodes that a cluster profile describes."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,25 +37,36 @@ def on_a_cluster(workflow: Any) -> bool:
     return "node_cores" in _profile_values(workflow)
 
 
-def find_site(workflow: Any, config: Config, environment: Path) -> Site:
+def local_site(config: Config) -> Site:
     cache_dir = str(config.cache_dir if config.cache_dir not in (None, CACHE.absolute()) else CACHE)
-    identity = identity_of(CACHE) if cache_dir != str(CACHE) else ""
-    conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
-    if conda:
+    gpus = hardware.gpu_models()
+    return Site(
+        machine=config.machine or hardware.machine_label(),
+        cores=hardware.usable_cores(),
+        gpus=len(gpus),
+        memory_bytes=hardware.usable_memory_bytes(),
+        cache_dir=cache_dir,
+        gpu_model=", ".join(dict.fromkeys(gpus)),
+        identity=identity_of(CACHE) if cache_dir != str(CACHE) else "",
+    )
+
+
+def find_site(workflow: Any, config: Config, environment: Path) -> Site:
+    site = local_site(config)
+    if any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method):
         _lend_the_package()
-    deployed = fingerprint(environment) if conda else None
-    nodes = _profile_values(workflow)
+        site = replace(site, environment=fingerprint(environment))
     if not on_a_cluster(workflow):
-        cores, gpus, memory = hardware.usable_cores(), hardware.gpu_models(), hardware.usable_memory_bytes()
-        machine = config.machine or hardware.machine_label()
-        return Site(machine, cores, len(gpus), memory, cache_dir, deployed, ", ".join(dict.fromkeys(gpus)), identity)
+        return site
+    nodes = _profile_values(workflow)
     partition = nodes.get("slurm_partition", "")
     cores, memory = _whole(nodes, "node_cores"), _whole(nodes, "node_memory_mb")
     if not cores or not memory:
         least_cores, least_memory = smallest_node(partition)
         cores, memory = cores or least_cores, memory or least_memory
     machine = config.machine or f"{nodes.get('node_label') or partition or 'cluster'} node, {cores} cores"
-    return Site(machine, cores, _whole(nodes, "node_gpus"), memory * 10**6, cache_dir, deployed, "", identity)
+    gpus = _whole(nodes, "node_gpus")
+    return replace(site, machine=machine, cores=cores, gpus=gpus, memory_bytes=memory * 10**6, gpu_model="")
 
 
 def _lend_the_package() -> None:
