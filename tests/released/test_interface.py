@@ -20,9 +20,9 @@ def test_open_loader_keeps_its_arguments_and_their_defaults():
     assert {name: signature.parameters[name].default for name in released} == released
 
 
-def test_the_targets_and_figures_keep_their_names(workspace, images, tmp_path):
+def test_the_targets_and_figures_keep_their_names(snakemake_workspace, images, tmp_path):
     (tmp_path / "clicks.csv").write_text("path,selected,estimateTime,worker_id,assignment_id\nant/0_000.jpg,1,9,w,a\n")
-    printed = workspace.run("--list-rules", images=images, annotations=tmp_path / "clicks.csv")
+    printed = snakemake_workspace.run("--list-rules", images=images, annotations=tmp_path / "clicks.csv")
     listed = {line.split()[0] for line in printed.splitlines() if line.strip()}
     assert {*TARGETS.split(), *(f"fig_{name}" for name in FIGURES.split())} - listed == set()
 

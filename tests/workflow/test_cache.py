@@ -1,19 +1,21 @@
 """The promises of the cache. Each test starts from the same finished run."""
 
 import copy
+import io
 import os
 import re
 import shutil
-import subprocess
-import sys
 import time
+from contextlib import chdir, redirect_stdout
+from unittest.mock import patch
 
 import pytest
 from pictures import make_class_folders, picture
 from PIL import Image
-from workflows import TINY_LOADERS, Workspace, snapshot, stages
+from workflows import TINY_LOADERS, SnakemakeWorkspace, Workspace, snapshot, stages
 
 from feedbench.cli import main
+from feedbench.digests import library_version
 from feedbench.files import read_json, write_json
 from feedbench.workflow.planner import Planner, Site
 from feedbench.workflow.planning.training import PROFILE
@@ -28,6 +30,10 @@ class Study(Workspace):
         super().__init__(root / "work")
         self.images = make_class_folders(root / "images")
 
+    @property
+    def real(self):
+        return SnakemakeWorkspace(self.folder)
+
     def settings(self, **loaders):
         return {"images": self.images, "loaders": TINY_LOADERS | loaders}
 
@@ -37,7 +43,7 @@ def finished(tmp_path_factory):
     study = Study(tmp_path_factory.mktemp("cache"))
     study.source = snapshot(study.images)
     study.first = study.settings(page_cache=["warm", "cold"])
-    study.printed = study.run("loaders", "--cores", "2", "--jobs", "2", **study.first)
+    study.printed = study.real.run("loaders", "--cores", "2", "--jobs", "2", **study.first)
     return study
 
 
@@ -49,8 +55,9 @@ def study(finished, tmp_path):
 
 
 def feedbench(study, *arguments):
-    command = [sys.executable, "-m", "feedbench", *arguments]
-    return subprocess.run(command, cwd=study.folder, capture_output=True, text=True, check=True).stdout
+    with chdir(study.folder), patch("sys.argv", ["feedbench", *arguments]), redirect_stdout(io.StringIO()) as printed:
+        main()
+    return printed.getvalue()
 
 
 def test_every_stage_has_rows_and_the_run_ends_with_the_ranking(study):
@@ -83,16 +90,23 @@ def test_a_timed_job_overlaps_no_other(study):
         assert [span for span in spans if span[0] != own[0] and span[1] < own[2] and own[1] < span[2]] == []
 
 
-def test_a_second_run_does_nothing_even_without_snakemakes_records(study):
+def test_a_second_run_does_nothing_after_a_dry_run_and_a_cleaning_and_without_snakemakes_records(study):
+    before = study.done()
+    assert "screen_loader" in study.real.run("loaders", "--dry-run", **study.settings(size=16))
+    feedbench(study, "clean", "--delete")
+    assert study.done() == before
     shutil.rmtree(study.folder / ".snakemake")
-    printed = study.run("loaders", **study.first)
+    printed = study.real.run("loaders", **study.first)
     assert "Nothing to be done" in printed
     assert "hdf5_packed / raw-32 / threads" in printed.partition("== loaders ==")[2]
 
 
-def test_forcing_a_figure_redraws_it_alone(study):
+def test_forcing_a_figure_redraws_it_alone_and_tells_only_of_that(study):
     before = {png.name: png.stat().st_mtime_ns for png in study.path("figures").iterdir()}
-    assert study.redone("fig_throughput", "-f", **study.first) == []
+    done, printed = study.done(), study.real.run("fig_throughput", "-f", **study.first)
+    assert study.done() == done
+    assert f"Results: {study.path('figures/throughput.png')}" in printed
+    assert "== loaders ==" not in printed
     changed = {png.name for png in study.path("figures").iterdir() if png.stat().st_mtime_ns != before[png.name]}
     assert changed == {"throughput.png", "throughput.pdf"}
 
@@ -133,16 +147,8 @@ def test_clean_with_timings_and_forcerun_both_measure_again_and_convert_nothing(
     assert stages(redone) == MEASURING | {"choose_finalists", "tabulate_loaders"}
 
     screening = next(task for task in timed if task.startswith("screen_loader/candidates"))
-    forced = study.redone(f"results/cache/{screening}/done.json", "--force", **study.first)
+    forced = study.real.redone(f"results/cache/{screening}/done.json", "--force", **study.first)
     assert set(forced) == {task for task in timed if task.startswith("screen_loader")}
-
-
-def test_a_dry_run_with_other_settings_changes_nothing_for_clean_or_the_next_run(study):
-    before = study.done()
-    study.run("loaders", "--dry-run", **study.settings(size=16))
-    feedbench(study, "clean", "--delete")
-    assert study.done() == before
-    assert "Nothing to be done" in study.run("loaders", **study.first)
 
 
 def test_clean_keeps_the_finalists_after_a_dry_run_found_a_failed_measurement(study):
@@ -162,7 +168,9 @@ def test_a_run_with_other_keys_says_what_it_removed(study):
 
 def test_progress_names_the_work(finished):
     assert re.search(r"^\[\d+/\d+\] pack_store hdf5_packed-raw-32", finished.printed, re.MULTILINE)
-    assert "Finished jobid" not in finished.printed
+    assert [
+        words for words in ("Finished jobid", "Job stats", "at least") if words in finished.printed.split("==")[0]
+    ] == []
 
 
 def test_compare_draws_two_runs_and_names_what_differs(study, monkeypatch, tmp_path, capsys):
@@ -180,6 +188,14 @@ def test_compare_draws_two_runs_and_names_what_differs(study, monkeypatch, tmp_p
         "  flip: default in run, 0.25 in other",
         "  images: 24 in run, not recorded in other",
     ]
+
+
+def test_a_name_without_images_leaves_that_names_results_alone(study):
+    before = snapshot(study.path(""))
+    assert "without `images` this run would replace them with the demo's" in study.refusal("audit")
+    shutil.rmtree(study.folder / "results/cache")
+    assert "give the same keys as before, or another name" in study.refusal("audit")
+    assert snapshot(study.path("")) == before
 
 
 def test_the_source_was_only_read(study):
@@ -206,7 +222,7 @@ def test_added_replaced_and_removed_images_are_noticed_and_only_their_shard_is_d
 
     assert audited() == (4, 600)
     Image.fromarray(picture(0)).save(new)
-    assert "rescan is false" in workspace.run(manifest, "-f", images=images, rescan=False)
+    assert "rescan is false" in workspace.run(manifest, images=images, rescan=False)
     assert len(workspace.table("manifest.parquet")) == 600
     assert audited() == (1, 601)
     new.write_bytes(bytes(new.stat().st_size))
@@ -229,8 +245,10 @@ def test_a_key_covers_library_versions_and_not_where_they_are_installed(workspac
         record = tmp_path / f"site-{version}" / f"pillow-{version}.dist-info"
         record.mkdir(parents=True)
         (record / "METADATA").write_text(f"Name: pillow\nVersion: {version}\n")
-        monkeypatch.setenv("PYTHONPATH", str(record.parent), prepend=os.pathsep)
-        return stages(workspace.redone("results/run/tables/manifest.parquet", images=images))
+        with monkeypatch.context() as context:
+            context.syspath_prepend(record.parent)
+            context.setattr("feedbench.workflow.planner.library_version", library_version.__wrapped__)
+            return stages(workspace.redone("results/run/tables/manifest.parquet", images=images))
 
     workspace.run("results/run/tables/manifest.parquet", images=images)
     (settings,) = workspace.folder.glob("results/cache/audit_shard/*/settings.json")

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pandas as pd
 import psutil
-from workflows import TINY_LOADERS, Workspace, in_private_mounts
+from workflows import TINY_LOADERS, SnakemakeWorkspace, Workspace, in_private_mounts, stages
 
 from feedbench.files import read_json
 
@@ -27,13 +27,13 @@ SETTINGS = {
     "advice": {"demand": 5000},
     "export": {"store": "ffcv", "encoding": "jpeg-48-90", "shard_samples": 12},
 }
-# Snakemake alone, whose jobs would live on; everything at once; and Ctrl-C.
-STOPS = ((os.kill, signal.SIGKILL), (os.killpg, signal.SIGKILL), (os.killpg, signal.SIGINT))
+# Snakemake alone, whose jobs would live on; everything at once; Ctrl-C; and a scheduler's request.
+STOPS = ((os.kill, signal.SIGKILL), (os.killpg, signal.SIGKILL), (os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM))
 
 
 def started_stages(workspace):
-    stages = {lock.parts[-3] for lock in workspace.folder.glob("results/cache/*/*/lock")}
-    return stages | ({"figures"} if list(workspace.folder.glob("results/run/figures/*")) else set())
+    locked = {lock.parts[-3] for lock in workspace.folder.glob("results/cache/*/*/lock")}
+    return locked | ({"figures"} if list(workspace.folder.glob("results/run/figures/*")) else set())
 
 
 def descendants(tag):
@@ -60,10 +60,10 @@ def test_a_run_that_is_killed_in_every_stage_resumes_to_the_same_outputs(images,
         + "".join(f"{int(n % 7 > 0)},{300 + n},w{n % 3},a{n}\n" for n in range(25))
     )
     settings = {"images": images, "annotations": table, **SETTINGS}
-    clean, troubled = Workspace(tmp_path / "clean"), Workspace(tmp_path / "troubled")
+    clean, troubled = Workspace(tmp_path / "clean"), SnakemakeWorkspace(tmp_path / "troubled")
     (shared_memory := tmp_path / "shm").mkdir()
     command = in_private_mounts(f"mount --bind {shared_memory} /dev/shm", troubled.command(*TARGETS, **settings))
-    clean.run(*TARGETS, **settings)
+    clean.run("audit", "annotations", "convert", "export", **settings)
 
     chance, killed, tag, log = random.Random(0), set(), str(tmp_path), tmp_path / "log.txt"
 
@@ -88,7 +88,7 @@ def test_a_run_that_is_killed_in_every_stage_resumes_to_the_same_outputs(images,
             for stage in started_stages(troubled) - killed
             for each in troubled.folder.glob(f"results/cache/{stage}/*/settings.json")
         )
-        time.sleep(chance.uniform(0, 3 if timed else 0.3))
+        time.sleep(chance.uniform(0, 3 if timed else 0.1))
         send, number = chance.choice(STOPS)
         send(run.pid, number)
         run.wait(120)
@@ -96,7 +96,7 @@ def test_a_run_that_is_killed_in_every_stage_resumes_to_the_same_outputs(images,
         killed |= started_stages(troubled)
     assert run.returncode == 0, log.read_text()[-5000:]
 
-    assert killed == started_stages(clean)
+    assert killed == stages(troubled.done()) | {"figures"} > {"confirm_finalists", "read_layout", "profile_training"}
     assert list(shared_memory.iterdir()) == []
     for name in UNTIMED:
         assert troubled.path(name).read_bytes() == clean.path(name).read_bytes(), name

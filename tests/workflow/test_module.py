@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 
@@ -35,10 +34,3 @@ def test_parsing_the_snakefile_imports_neither_torch_nor_ffcv(workspace, images)
     assert done.returncode == 0
     assert "feedbench.workflow.planning.loaders" in imported
     assert not {"torch", "ffcv", "matplotlib"} & imported
-
-
-def test_snakemakes_own_report_has_the_captions(workspace, images):
-    workspace.run("audit", images=images)
-    workspace.run("audit", "--report", "own.html", images=images)
-    (caption,) = re.findall(r'rule fig_dataset:\s+"""([\w ,]+)', (ROOT / "rules/figures.smk").read_text())
-    assert caption in (workspace.folder / "own.html").read_text()

@@ -7,14 +7,12 @@ import shutil
 import subprocess
 
 import pytest
-from workflows import ROOT
+from scheduler import ROOT, RULES
 
 from feedbench.workflow import planning
 from feedbench.workflow.rule_graph import rule_graph
 from feedbench.workflow.tasks import Stage
 
-TEXT = "\n".join(file.read_text() for file in sorted(ROOT.glob("rules/*.smk")))
-RULES = dict(re.findall(r"^(?:rule|checkpoint) (\w+):\n(.*?)(?=^\S|\Z)", TEXT, re.MULTILINE | re.DOTALL))
 MODULES = [
     importlib.import_module(f"{planning.__name__}.{each.name}") for each in pkgutil.iter_modules(planning.__path__)
 ]
