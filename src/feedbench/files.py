@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import json
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -18,12 +19,12 @@ from feedbench.units import format_bytes
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
-def _flock(path: Path, wait: bool) -> int:
+def _flock(path: Path, operation: int) -> int:
     """The descriptor that holds the lock."""
     while True:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(descriptor, operation)
             if os.fstat(descriptor).st_nlink:  # Else its last holder has deleted the file.
                 return descriptor
         except BaseException:
@@ -42,20 +43,21 @@ def private_temporary_folder() -> Path:
 
 
 @contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[None]:
+def locked(path: Path, wait: bool = True, shared: bool = False) -> Iterator[None]:
     """Holds the lock of this name against other threads and processes. The kernel frees it if its holder dies.
 
-    Without `wait`, a lock that is taken raises BlockingIOError. The file is made if need be, and its holder may delete
-    it. Some network file systems have no `flock`. A file in the temporary folder then stands in, so the lock holds
-    among this user's processes on this machine.
+    Without `wait`, a lock that is taken raises BlockingIOError. Many may hold it as `shared`. The file is made if need
+    be, and a sole holder may delete it. Some network file systems have no `flock`. A file in the temporary folder then
+    stands in, so the lock holds among this user's processes on this machine.
     """
+    operation = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     try:
-        descriptor = _flock(path, wait)
+        descriptor = _flock(path, operation)
     except OSError as error:
         if error.errno not in _NO_FLOCK:
             raise
         name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
-        descriptor = _flock(private_temporary_folder() / f".lock-{name}", wait)
+        descriptor = _flock(private_temporary_folder() / f".lock-{name}", operation)
     holder = os.getpid()
     try:
         yield
@@ -69,7 +71,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary name, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
     try:
         yield partial
         partial.replace(path)

@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 from feedbench.buckets import Url
 from feedbench.digests import digest
 from feedbench.errors import UserError
-from feedbench.files import files_under, require_free_space, write_json
+from feedbench.files import files_under, require_free_space, write_json, writing_into
 from feedbench.loading.remote.location import UPLOADED
 from feedbench.loading.stores.dataset import DESCRIPTION, LOADER_SETTINGS, parse_loader_settings
 from feedbench.loading.stores.documents import with_checksum
 from feedbench.notes import Notes
+from feedbench.preparing.export.locks import sole_writer
 from feedbench.preparing.export.recipe import Upload
 from feedbench.preparing.export.settings import ExportSettings
 
@@ -65,6 +66,11 @@ def _find_folder(parent: Folder, twins: list[Folder], name: str, wanted: Wanted)
 
 
 def claim_folder(settings: ExportSettings, wanted: Wanted, notes: Notes) -> Claimed:
+    with writing_into(settings.parent, "export.dir"), sole_writer(settings.parent / ".claiming"):
+        return _claim_folder(settings, wanted, notes)
+
+
+def _claim_folder(settings: ExportSettings, wanted: Wanted, notes: Notes) -> Claimed:
     twins = twins_of(settings.parent, wanted.pictures)
     folder = _find_folder(settings.parent, twins, settings.name, wanted)
     if not (finished := any((twin / DESCRIPTION).exists() for twin in twins)):

@@ -14,6 +14,7 @@ from feedbench.notes import Notes
 from feedbench.preparing.encoding.parts import write_part
 from feedbench.preparing.encoding.shard_writer import ShardWriter
 from feedbench.preparing.export.in_bucket import InBucket
+from feedbench.preparing.export.locks import finishing, writing_shard
 from feedbench.preparing.export.on_disk import OnDisk
 from feedbench.preparing.export.recipe import Recipe
 from feedbench.preparing.export.settings import ShardSettings
@@ -75,12 +76,13 @@ class _Export:
 def export_shard(settings: ShardSettings, threads: int) -> Notes:
     """Writes into the export's own folder. For a store of one file it only encodes, and `finish_export` packs."""
     export = _Export(settings.choice, threads, mending=False)
-    if not export.one_file:
-        for file in export.destination.local_files(export.shard(settings.split, settings.name, [settings.name])):
-            export.notes.watch(file)
-        return export.notes
-    if not export.destination.has(settings.split):
-        export.encode(settings.name)
+    with writing_shard(export.recipe, settings.name):
+        if not export.one_file:
+            for file in export.destination.local_files(export.shard(settings.split, settings.name, [settings.name])):
+                export.notes.watch(file)
+            return export.notes
+        if not export.destination.has(settings.split):
+            export.encode(settings.name)
     export.notes.watch(export.folder)
     return export.notes
 
@@ -89,11 +91,12 @@ def finish_export(choice: Path, out: Path, threads: int) -> Notes:
     """Also mends an export: it runs again once any file has changed, and writes the damaged shards anew."""
     export = _Export(choice, threads, mending=True)
     recipe, notes, splits = export.recipe, export.notes, {}
-    for split, names in recipe.splits.items():
-        groups = {split: names} if export.one_file else {name: [name] for name in names}
-        splits[split] = [export.shard(split, name, parts) for name, parts in groups.items()]
-    shutil.rmtree(export.folder / _PARTS, ignore_errors=True)
-    export.destination.finish(Description(recipe.store, recipe.encoding, recipe.classes, splits), choice)
+    with finishing(recipe):
+        for split, names in recipe.splits.items():
+            groups = {split: names} if export.one_file else {name: [name] for name in names}
+            splits[split] = [export.shard(split, name, parts) for name, parts in groups.items()]
+        shutil.rmtree(export.folder / _PARTS, ignore_errors=True)
+        export.destination.finish(Description(recipe.store, recipe.encoding, recipe.classes, splits), choice)
     url = recipe.upload and recipe.upload.url
     write_json(out / "export.json", {"folder": str(export.folder), "url": url, "arguments": recipe.arguments})
     entries = [entry for shards in splits.values() for entry in shards]
