@@ -89,9 +89,9 @@ def export_shard(settings: ShardSettings, threads: int) -> Notes:
 
 def finish_export(choice: Path, out: Path, threads: int) -> Notes:
     """Also mends an export: it runs again once any file has changed, and writes the damaged shards anew."""
-    export = _Export(choice, threads, mending=True)
-    recipe, notes, splits = export.recipe, export.notes, {}
-    with finishing(recipe):
+    with finishing(recipe := Recipe.read(choice)):
+        export = _Export(choice, threads, mending=True)
+        notes, splits = export.notes, {}
         for split, names in recipe.splits.items():
             groups = {split: names} if export.one_file else {name: [name] for name in names}
             splits[split] = [export.shard(split, name, parts) for name, parts in groups.items()]
