@@ -1,42 +1,40 @@
-# feedbench's settings. Every key is optional, and is shown with its default; null is explained above it.
+# feedbench's settings. Every key is optional, and is shown with its default. Most nulls follow `effort`.
 # To set one, remove the `# ` in front of it and of its section. Paths start at the working directory.
 
 version: 1
 
-# # A folder, a zip or tar archive, Parquet or WebDataset shards, a table or list of paths and labels, COCO JSON, an
-# # HDF5 file or an FFCV file. All but the last two may be at a URL, such as s3://bucket/prefix. Default: the demo.
+# # A folder, an archive, Parquet or WebDataset shards, a table of paths and labels, COCO JSON, or an HDF5 or FFCV
+# # file. All but the last two may be a URL. Default: the demo.
 # images: null
 
-# # An FFCV file, a folder or archive of XML files, or a table. Default: those inside `images`, else none.
+# # An FFCV file, a table, or a folder or archive of XML files. Default: any inside `images`.
 # annotations: null
 
-# # Results go to results/<name>/. Default: from the input's name, or demo.
+# # Results go to results/<name>/. Default: from the input's name.
 # name: null
 
-# # Any of loaders, layouts, training, network. Default: all for the demo, else those whose input or keys you gave.
+# # Any of loaders, layouts, training, network. Default: those whose input or keys you gave; all for the demo.
 # studies: null
 
-# # quick, standard or thorough: presets for samples, grids, repeats and durations.
+# # quick, standard or thorough.
 # effort: standard
 
-# # A label for the hardware; timings are cached under it. Default: the CPU model and usable cores.
+# # The label under which timings are cached. Default: the CPU model and cores.
 # machine: null
 
-# # Where the stores are written and so measured, such as a scratch disk. Default: results/cache.
+# # Where the stores are written and measured. Default: results/cache.
 # cache_dir: null
 
 # # Seeds all sampling and shuffling.
 # seed: 0
 
-# # False reuses the last listing of `images`, for slow file systems. Changes to the images then go unnoticed.
+# # False reuses the last listing of `images`, so changes go unnoticed.
 # rescan: true
 
-# # The encoding of those of your tables and logs that are not Unicode, such as cp1251 or shift_jis. Default: cp1252,
-# # with a warning.
+# # For tables and logs that are not Unicode, such as cp1251. Default: cp1252, with a warning.
 # text_encoding: null
 
-# # For fsspec, where `images` or `export.dir` is a URL, as in {endpoint_url: "https://s3.example.org"}. Never a
-# # secret.
+# # For fsspec, as in {endpoint_url: "https://s3.example.org"}. Never a secret.
 # storage_options: {}
 
 # # How `images` is read.
@@ -73,31 +71,29 @@ version: 1
 
 # # The rules that exclude samples.
 # filter:
-#   # False still writes the annotation tables and index lists, but benchmarks and exports every image.
+#   # False still writes the index lists, but uses every image.
 #   enabled: true
-#   # Your names for selected, estimateTime, worker_id, assignment_id, path, index or (in an FFCV file) label in the
-#   # annotations, as in {selected: clicked}.
+#   # Your names for the records' fields, as in {selected: clicked}.
 #   columns: {}
-#   # The unit of the annotations' times: ms or s. The keys here are in ms either way. Default: s if the column's name
-#   # says so, as WorkTimeInSeconds does, and else ms.
+#   # ms or s. Default: s if the column's name says so, else ms.
 #   time_unit: null
-#   # A record with a shorter time fails. A missing time counts as -1, so -1 lets those pass.
+#   # A faster record fails. -1 also passes those without a time.
 #   min_time_ms: 0.0
-#   # A record with a longer time fails. Default: no limit.
+#   # A slower record fails.
 #   max_time_ms: null
-#   # Workers whose records are set aside. Put quotes around an identifier that looks like a number.
+#   # Workers whose records are set aside. Quote numeric identifiers.
 #   exclude_workers: []
-#   # The records of a worker who has fewer are set aside.
+#   # A worker with fewer is set aside.
 #   min_records_per_worker: 1
-#   # An image with several records passes when any of them does, or when more than half do (majority).
+#   # An image passes when any, or the majority, of its records do.
 #   vote: any
-#   # True keeps an image that has no record. A split without a single record is always kept.
+#   # Keep images without a record.
 #   keep_unannotated: false
-#   # True sets aside the records of the workers that tables/workers.csv flags.
+#   # Set aside the records of flagged workers.
 #   exclude_flagged: false
-#   # A worker is flagged when more than half of their times are shorter.
+#   # Flags a worker who is mostly faster.
 #   flag_fast_ms: 100.0
-#   # A worker is flagged who selects, or who rejects, at least this share of their images.
+#   # Flags a worker who selects, or rejects, this share.
 #   flag_share: 0.99
 #   # A worker with fewer records is never flagged.
 #   flag_min_records: 20
@@ -184,48 +180,42 @@ version: 1
 
 # # The HDF5 layout study.
 # layouts:
-#   # Arrays and their labels: .npy, .npz or MNIST's IDX files, gzipped or not, or folders of them. Default: 32 × 32
-#   # thumbnails of `images`, unless `files` is given.
+#   # Arrays and their labels, as .npy, .npz or IDX files. Default: thumbnails of `images`, unless `files` is given.
 #   arrays: null
-#   # Your own HDF5 files in one of the three layouts, or folders of them. They are measured in place, and only read.
+#   # Your own HDF5 files, to measure in place.
 #   files: null
-#   # The samples in each written file. Default: by effort, and at most 1 GiB of your `arrays`.
+#   # The samples in each written file.
 #   samples: null
-#   # Any of pytables, h5py.
+#   # The libraries to compare.
 #   libraries: [pytables, h5py]
-#   # Any of single_array, node_per_sample, group_per_sample.
+#   # The layouts to compare.
 #   layouts: [single_array, node_per_sample, group_per_sample]
-#   # Any of none, zlib (the same as gzip), blosc, blosc:lz4, blosc:zstd, for PyTables also bzip2 and blosc2, and for
-#   # h5py also lzf. Each is tried in every layout. Default: by effort.
+#   # Any of none, zlib, blosc, blosc:lz4, blosc:zstd; for PyTables also bzip2 and blosc2, and for h5py lzf.
 #   codecs: null
 #   # The compression levels, from 1 to 9.
 #   levels: [5]
-#   # Samples per chunk of a single array, as in [1, 50, 1024, auto]. auto is the library's own choice, and no chunks
-#   # without a codec. Default: by effort.
+#   # Samples per chunk, as in [1, 50, auto]. auto is the library's choice.
 #   chunk_rows: null
-#   # False leaves out the attributes that PyTables puts on every node, which makes a node per sample quicker to
-#   # write.
+#   # False omits PyTables' attributes on every node, which writes faster.
 #   pytables_attributes: true
-#   # Any of whole, sequential, iterate, walk, buffered, random, random_path. Each runs where it applies.
+#   # The ways of reading.
 #   patterns: [whole, sequential, iterate, walk, buffered, random, random_path]
-#   # Any of warm, cold.
+#   # The states of the page cache.
 #   page_cache: [warm, cold]
-#   # HDF5's cache of decoded chunks, such as 64MiB. Default: the library's own, scaled down when the file holds only
-#   # a sample of the data.
+#   # HDF5's chunk cache, such as 64MiB. Default: the library's, scaled to the sample.
 #   chunk_cache: null
-#   # Timed repeats of each pattern. Default: by effort, and up to twice that while the fastest is undecided.
+#   # Timed repeats of each pattern.
 #   repeats: null
-#   # The time limit of one repeat. Default: by effort.
+#   # The time limit of one repeat.
 #   seconds: null
 
 # # The training study.
 # training:
-#   # Training logs: JSON Lines, CSV or TSV files, logs of feedbench.watch, or folders of them. Default: profile
-#   # `model` on this machine.
+#   # JSON Lines, CSV or TSV files, logs of feedbench.watch, or folders of them. Default: profile `model` here.
 #   logs: null
 #   # The keys and units of your training logs, where they differ from the usual ones.
 #   columns:
-#     # The network's name. Default: network, or a key such as model that has several values, or the file's name.
+#     # The network's name. Default: network, model, or the file's name.
 #     network: null
 #     # The memory-saving method. Default: algorithm, alg or method.
 #     method: null
@@ -237,81 +227,72 @@ version: 1
 #     step_time: null
 #     # The peak memory. Default: peak, peak_mem or peak_memory_bytes.
 #     memory: null
-#     # The unit of the step time: s, ms or us.
+#     # s, ms or us.
 #     time_unit: s
-#     # The unit of the peak memory: B, kB, KiB, MB, MiB, GB or GiB. Default: B or MiB, inferred for each series.
+#     # B, kB, KiB, MB, MiB, GB or GiB. Default: inferred.
 #     memory_unit: null
-#   # Keys of the logs whose different values are never pooled into one fit.
+#   # Keys of the logs whose values each get their own fit.
 #   variants: [fp16, layer_num, hidden_size, grad_acc, mem_budget]
-#   # For a method that the logs spell in two ways, as in {ckpt_swap: swap_ckpt}.
+#   # Merges two spellings, as in {ckpt_swap: swap_ckpt}.
 #   rename_methods: {}
-#   # Use only the rows of the logs with these values, as in {network: [resnet50, resnet152], fp16: O1}.
+#   # Use only such rows, as in {network: resnet50, fp16: O1}.
 #   where: {}
-#   # The memory of the device that you will train on, such as 16GiB. Default: that of the profiled GPU; else the
-#   # largest batch is the largest that ran.
+#   # That of the device you will train on, such as 16GiB. Default: the profiled GPU's.
 #   device_memory: null
 #   # The share of that memory which tensors can fill.
 #   usable_share: 0.8
-#   # False keeps failed runs from lowering the largest batch, for a larger device than the one that they ran on.
+#   # Whether failed runs lower the largest batch.
 #   use_failures: true
-#   # Where to profile: cuda, cpu, or auto for a GPU if there is one.
+#   # cuda, cpu, or auto for a GPU if there is one.
 #   device: auto
-#   # A torchvision classifier such as resnet50, or module:function. The function returns a classifier, or a tuple
-#   # (model, batch, loss) with batch(batch_size, device) and loss(model, batch). Default: a small built-in
-#   # convolutional network.
+#   # A torchvision classifier such as resnet50, or module:function that returns a classifier or (model, batch, loss),
+#   # with batch(size, device) and loss(model, batch). Default: a small built-in network.
 #   model: null
-#   # The shape of one sample for a classifier. Default: 3, 224, 224; for the built-in network 3, 32, 32.
+#   # The shape of a classifier's sample. Default: 3, 224, 224.
 #   input_shape: null
-#   # The optimizer of the profiled steps: sgd (with momentum) or adamw.
+#   # sgd (with momentum) or adamw.
 #   optimizer: sgd
 #   # float32, or mixed precision with bfloat16 or float16.
 #   precision: float32
-#   # On a GPU: let cuDNN try its ways to run each convolution, and keep the fastest.
+#   # Let cuDNN pick each convolution's fastest algorithm.
 #   cudnn_benchmark: true
-#   # On a GPU: keep the pictures' channels last in memory, unless the model's code rules that out.
+#   # On a GPU, keep channels last in memory.
 #   channels_last: true
-#   # On a GPU: let float32 products and convolutions use TensorFloat-32.
+#   # On a GPU, allow TensorFloat-32.
 #   tf32: true
-#   # Any of ckpt (activation checkpointing), quantize (8-bit activations) and swap. The baseline always runs.
+#   # ckpt is activation checkpointing, and quantize keeps 8-bit activations. The baseline always runs.
 #   methods: [baseline, ckpt, quantize, swap]
-#   # The modules that ckpt recomputes, by class or by name, as in Bottleneck or layer1.*. Default: the model's
-#   # repeated blocks.
+#   # What ckpt recomputes, as in Bottleneck or layer1.*. Default: the repeated blocks.
 #   checkpoint_modules: null
-#   # The batch sizes to profile. Default: by effort. On a GPU they reach up to the largest that each method fits into
-#   # it, and on a CPU up to the longest step that the effort allows.
+#   # The batch sizes to profile. Default: on a GPU, up to the largest that fits.
 #   batch_sizes: null
-#   # Rounds, in which each method has a turn at each batch size. Default: by effort, and up to twice as many while a
-#   # verdict is open.
+#   # Rounds, with a turn for each method and batch size.
 #   repeats: null
-#   # The least time of the timed steps in each turn. Default: by effort.
+#   # The least length of a turn.
 #   seconds: null
-#   # A profiled step that takes this many seconds counts as hanging.
+#   # A step that takes this long counts as hanging.
 #   timeout_s: 600.0
 
 # # The network study.
 # network:
-#   # Logs of nccl-tests or the OSU micro-benchmarks, tables of ranks, bytes and seconds, or folders of them. An entry
-#   # is a path, or a mapping with path and any of ranks, nodes and collective. Default: measure on this machine.
+#   # Logs of nccl-tests or OSU, or tables of ranks, bytes and seconds. An entry is a path, or {path, ranks, nodes,
+#   # collective}. Default: measure here.
 #   logs: null
-#   # Published timings of Ethernet clusters: 1gbe, 10gbe or 10gbe-allreduce. Beside logs, it fills in what they lack
-#   # across nodes.
+#   # Published Ethernet timings: 1gbe, 10gbe or 10gbe-allreduce. It fills the logs' gaps across nodes.
 #   preset: null
-#   # The rank counts to schedule for; the figures show the largest. With no logs and no preset, those that fit this
-#   # machine are measured on it. Default: the counts in the logs or the preset, else two local ranks.
+#   # The rank counts to schedule for. Default: those of the logs or the preset, else 2.
 #   ranks: null
 #   # The share of each gradient that sparsification keeps.
 #   density: 0.01
-#   # The batch of one rank, at which `training.model` is profiled.
+#   # One rank's batch, at which `training.model` is profiled.
 #   batch_size: 32
-#   # A table that stands in for the profile of `training.model`: a row per gradient tensor, with bytes or parameters,
-#   # and ready_s or backward_s.
+#   # A table with a row per gradient tensor, in place of that profile.
 #   layers: null
-#   # The time of the forward pass, for `layers`. Default: the table's forward_s, else half the backward pass.
+#   # The forward pass, for `layers`. Default: the table's, else half the backward pass.
 #   forward_s: null
-#   # s in the time s·n·log2(n) of a top-k selection, in seconds, or a published one: v100, p102-100. Default: fitted
-#   # on this machine.
+#   # s in a top-k selection's s·n·log2(n) seconds, or v100 or p102-100. Default: fitted here.
 #   topk_constant: null
-#   # A collective or a training step that takes this long counts as hanging.
+#   # A collective or step that takes this long counts as hanging.
 #   timeout_s: 600.0
 
 # # The forecast and the recommendation.
@@ -322,26 +303,24 @@ version: 1
 #   accelerators: [1, 2, 4, 8, 16, 32, 64]
 #   # Default: the NVIDIA GPUs of this machine, or 1.
 #   accelerators_per_node: null
-#   # The CPU cores of a training node. Default: those that the loaders were measured on.
+#   # A training node's CPU cores. Default: those measured on.
 #   cores_per_node: null
-#   # Samples/s per accelerator, or a preset: resnet50-a100, resnet50-h100. Default: from your training logs, else
-#   # resnet50-a100, marked as assumed.
+#   # Samples/s per accelerator, resnet50-a100 or resnet50-h100. Default: from your training logs, else resnet50-a100.
 #   demand: null
-#   # Which network of the training logs sets the demand, if they hold several.
+#   # Which network of the training logs sets the demand.
 #   network: null
-#   # The share of a training step that Python spends launching kernels, in competition with the loader.
+#   # The share of a training step that runs in Python.
 #   python_share: 0.2
 #   # The most disk for the whole converted dataset, such as 500GB.
 #   disk_budget: null
-#   # The least PSNR, in dB, of the worst sampled picture after lossy coding, at its stored size.
+#   # The least PSNR, in dB, of the worst sampled picture after lossy coding.
 #   min_psnr: null
-#   # A trained model through which to compare the encodings: a timm name such as resnet18.a1_in1k, whose weights are
-#   # then downloaded, or module:function.
+#   # A trained model that compares the encodings: module:function, or a timm name, whose weights are downloaded.
 #   probe_model: null
 
 # # The `export` target.
 # export:
-#   # The folder or URL in which each export gets a folder of its own. Default: results/exports.
+#   # The folder or URL that holds the exports. Default: results/exports.
 #   dir: null
 #   # Default: the recommended store.
 #   store: null

@@ -35,31 +35,28 @@ class Config(Section):
     version: int = Field(CONFIG_VERSION, ge=1)
     """The version of this file's format."""
     images: Annotated[Path | str, or_url(SourcePath)] | None = None
-    """A folder, a zip or tar archive, Parquet or WebDataset shards, a table or list of paths and labels, COCO JSON, an
-    HDF5 file or an FFCV file. All but the last two may be at a URL, such as s3://bucket/prefix. Default: the demo."""
+    """A folder, an archive, Parquet or WebDataset shards, a table of paths and labels, COCO JSON, or an HDF5 or FFCV
+    file. All but the last two may be a URL. Default: the demo."""
     annotations: InputPath | None = None
-    """An FFCV file, a folder or archive of XML files, or a table. Default: those inside `images`, else none."""
+    """An FFCV file, a table, or a folder or archive of XML files. Default: any inside `images`."""
     name: str | None = None
-    """Results go to results/<name>/. Default: from the input's name, or demo."""
+    """Results go to results/<name>/. Default: from the input's name."""
     studies: list[Study] | None = None
-    """Any of loaders, layouts, training, network. Default: all for the demo, else those whose input or keys you
-    gave."""
+    """Any of loaders, layouts, training, network. Default: those whose input or keys you gave; all for the demo."""
     effort: Literal["quick", "standard", "thorough"] = "standard"
-    """quick, standard or thorough: presets for samples, grids, repeats and durations."""
+    """quick, standard or thorough."""
     machine: str | None = None
-    """A label for the hardware; timings are cached under it. Default: the CPU model and usable cores."""
+    """The label under which timings are cached. Default: the CPU model and cores."""
     cache_dir: OutputPath | None = None
-    """Where the stores are written and so measured, such as a scratch disk. Default: results/cache."""
+    """Where the stores are written and measured. Default: results/cache."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds all sampling and shuffling."""
     rescan: bool = True
-    """False reuses the last listing of `images`, for slow file systems. Changes to the images then go unnoticed."""
+    """False reuses the last listing of `images`, so changes go unnoticed."""
     text_encoding: str | None = None
-    """The encoding of those of your tables and logs that are not Unicode, such as cp1251 or shift_jis. Default:
-    cp1252, with a warning."""
+    """For tables and logs that are not Unicode, such as cp1251. Default: cp1252, with a warning."""
     storage_options: dict[str, Any] = Field(default_factory=dict)
-    """For fsspec, where `images` or `export.dir` is a URL, as in {endpoint_url: "https://s3.example.org"}. Never a
-    secret."""
+    """For fsspec, as in {endpoint_url: "https://s3.example.org"}. Never a secret."""
     source: SourceConfig = SourceConfig()
     filter: FilterConfig = FilterConfig()
     loaders: LoadersConfig = LoadersConfig()

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from feedbench.loading.stores import STORES
 from feedbench.sections import Section
 from feedbench.workflow import efforts
 from feedbench.workflow.config import CONFIG_VERSION, Config
@@ -21,11 +22,11 @@ KEYS_HEADING = "## Keys\n"
 _EFFORT = """\
 ## Effort
 
-`effort` chooses one column of these presets. A key that you set yourself wins over its preset. Among the codecs,
-`plain` means each library's codecs without Blosc's variants, and `blosc` adds Blosc to `none` for PyTables only.
+`effort` chooses one column of these defaults. It also lengthens the measurements that have no key, such as the check of
+the forecast. Among the codecs, `plain` leaves out Blosc's variants, and `blosc` is `none` and PyTables' Blosc.
 """
 _INTRODUCTION = f"""\
-# feedbench's settings. Every key is optional, and is shown with its default; null is explained above it.
+# feedbench's settings. Every key is optional, and is shown with its default. Most nulls follow `effort`.
 # To set one, remove the `# ` in front of it and of its section. Paths start at the working directory.
 
 version: {CONFIG_VERSION}
@@ -65,15 +66,16 @@ def keys_table() -> str:
         if not isinstance(default, Section):
             lines.append(f"| `{'.'.join(path)}` | {'' if default is None else f'`{_as_yaml(default)}`'} | {text} |")
         elif len(path) == 1:
-            lines.append(f"\n### `{path[0]}`\n\n{text}\n\n{head}")
+            lines.append(f"\n### {text.rstrip('.')}\n\n{head}")
     return "\n".join([KEYS_HEADING, head, *lines, "", _effort_table()]) + "\n"
 
 
 def _effort_table() -> str:
     lines = [_EFFORT, "| Key | Sets | quick | standard | thorough |\n|---|---|---|---|---|"]
-    for preset in (each for each in vars(efforts).values() if isinstance(each, efforts.Preset)):
-        values = (_as_yaml(value).strip("[]") for value in (preset.quick, preset.standard, preset.thorough))
-        lines.append(f"| {f'`{preset.key}`' if preset.key else ''} | {preset.meaning} | {' | '.join(values)} |")
+    for preset in (each for each in vars(efforts).values() if isinstance(each, efforts.Preset) and each.key):
+        values = (preset.quick, preset.standard, preset.thorough)
+        cells = ("all" if value == list(STORES) else _as_yaml(value).strip("[]") or "none" for value in values)
+        lines.append(f"| `{preset.key}` | {preset.meaning} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
 

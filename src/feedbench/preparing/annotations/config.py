@@ -12,31 +12,29 @@ class FilterConfig(Section):
     """The rules that exclude samples."""
 
     enabled: bool = True
-    """False still writes the annotation tables and index lists, but benchmarks and exports every image."""
+    """False still writes the index lists, but uses every image."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """Your names for selected, estimateTime, worker_id, assignment_id, path, index or (in an FFCV file) label in the
-    annotations, as in {selected: clicked}."""
+    """Your names for the records' fields, as in {selected: clicked}."""
     time_unit: Literal["ms", "s"] | None = None
-    """The unit of the annotations' times: ms or s. The keys here are in ms either way. Default: s if the column's name
-    says so, as WorkTimeInSeconds does, and else ms."""
+    """ms or s. Default: s if the column's name says so, else ms."""
     min_time_ms: float = Field(0, ge=-1)
-    """A record with a shorter time fails. A missing time counts as -1, so -1 lets those pass."""
+    """A faster record fails. -1 also passes those without a time."""
     max_time_ms: float | None = Field(None, ge=0)
-    """A record with a longer time fails. Default: no limit."""
+    """A slower record fails."""
     exclude_workers: list[str] = Field(default_factory=list)
-    """Workers whose records are set aside. Put quotes around an identifier that looks like a number."""
+    """Workers whose records are set aside. Quote numeric identifiers."""
     min_records_per_worker: int = Field(1, ge=1)
-    """The records of a worker who has fewer are set aside."""
+    """A worker with fewer is set aside."""
     vote: Literal["any", "majority"] = "any"
-    """An image with several records passes when any of them does, or when more than half do (majority)."""
+    """An image passes when any, or the majority, of its records do."""
     keep_unannotated: bool = False
-    """True keeps an image that has no record. A split without a single record is always kept."""
+    """Keep images without a record."""
     exclude_flagged: bool = False
-    """True sets aside the records of the workers that tables/workers.csv flags."""
+    """Set aside the records of flagged workers."""
     flag_fast_ms: float = Field(100, ge=0)
-    """A worker is flagged when more than half of their times are shorter."""
+    """Flags a worker who is mostly faster."""
     flag_share: float = Field(0.99, gt=0.5, le=1)
-    """A worker is flagged who selects, or who rejects, at least this share of their images."""
+    """Flags a worker who selects, or rejects, this share."""
     flag_min_records: int = Field(20, ge=1)
     """A worker with fewer records is never flagged."""
 

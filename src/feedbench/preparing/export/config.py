@@ -10,7 +10,7 @@ class ExportConfig(Section):
     """The `export` target."""
 
     dir: OutputLocation | None = None
-    """The folder or URL in which each export gets a folder of its own. Default: results/exports."""
+    """The folder or URL that holds the exports. Default: results/exports."""
     store: StoreName | None = None
     """Default: the recommended store."""
     encoding: EncodingName | None = None

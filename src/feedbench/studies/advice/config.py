@@ -17,18 +17,17 @@ class AdviceConfig(Section):
     accelerators_per_node: PositiveInt | None = None
     """Default: the NVIDIA GPUs of this machine, or 1."""
     cores_per_node: PositiveInt | None = None
-    """The CPU cores of a training node. Default: those that the loaders were measured on."""
+    """A training node's CPU cores. Default: those measured on."""
     demand: PositiveFloat | Literal["resnet50-a100", "resnet50-h100"] | None = None
-    """Samples/s per accelerator, or a preset: resnet50-a100, resnet50-h100. Default: from your training logs, else
-    resnet50-a100, marked as assumed."""
+    """Samples/s per accelerator, resnet50-a100 or resnet50-h100. Default: from your training logs, else
+    resnet50-a100."""
     network: str | None = None
-    """Which network of the training logs sets the demand, if they hold several."""
+    """Which network of the training logs sets the demand."""
     python_share: float = Field(0.2, ge=0, lt=1)
-    """The share of a training step that Python spends launching kernels, in competition with the loader."""
+    """The share of a training step that runs in Python."""
     disk_budget: Size | None = None
     """The most disk for the whole converted dataset, such as 500GB."""
     min_psnr: NonNegativeFloat | None = None
-    """The least PSNR, in dB, of the worst sampled picture after lossy coding, at its stored size."""
+    """The least PSNR, in dB, of the worst sampled picture after lossy coding."""
     probe_model: str | None = Field(None, min_length=1)
-    """A trained model through which to compare the encodings: a timm name such as resnet18.a1_in1k, whose weights are
-    then downloaded, or module:function."""
+    """A trained model that compares the encodings: module:function, or a timm name, whose weights are downloaded."""

@@ -23,39 +23,33 @@ class LayoutsConfig(Section):
     """The HDF5 layout study."""
 
     arrays: list[InputPath] | None = Field(None, min_length=1)
-    """Arrays and their labels: .npy, .npz or MNIST's IDX files, gzipped or not, or folders of them. Default: 32 × 32
-    thumbnails of `images`, unless `files` is given."""
+    """Arrays and their labels, as .npy, .npz or IDX files. Default: thumbnails of `images`, unless `files` is given."""
     files: list[InputPath] | None = Field(None, min_length=1)
-    """Your own HDF5 files in one of the three layouts, or folders of them. They are measured in place, and only
-    read."""
+    """Your own HDF5 files, to measure in place."""
     samples: int | None = Field(None, ge=1, le=10_000_000)
-    """The samples in each written file. Default: by effort, and at most 1 GiB of your `arrays`."""
+    """The samples in each written file."""
     libraries: list[LibraryName] = Field(list(LIBRARIES), min_length=1)
-    """Any of pytables, h5py."""
+    """The libraries to compare."""
     layouts: list[Layout] = Field(list(LAYOUTS), min_length=1)
-    """Any of single_array, node_per_sample, group_per_sample."""
+    """The layouts to compare."""
     codecs: list[Codec] | None = Field(None, min_length=1)
-    """Any of none, zlib (the same as gzip), blosc, blosc:lz4, blosc:zstd, for PyTables also bzip2 and blosc2, and for
-    h5py also lzf. Each is tried in every layout. Default: by effort."""
+    """Any of none, zlib, blosc, blosc:lz4, blosc:zstd; for PyTables also bzip2 and blosc2, and for h5py lzf."""
     levels: list[Annotated[int, Field(ge=1, le=9)]] = Field([5], min_length=1)
     """The compression levels, from 1 to 9."""
     chunk_rows: list[int | Literal["auto"]] | None = Field(None, min_length=1)
-    """Samples per chunk of a single array, as in [1, 50, 1024, auto]. auto is the library's own choice, and no chunks
-    without a codec. Default: by effort."""
+    """Samples per chunk, as in [1, 50, auto]. auto is the library's choice."""
     pytables_attributes: bool = True
-    """False leaves out the attributes that PyTables puts on every node, which makes a node per sample quicker to
-    write."""
+    """False omits PyTables' attributes on every node, which writes faster."""
     patterns: list[Pattern] = Field(list(PATTERNS), min_length=1)
-    """Any of whole, sequential, iterate, walk, buffered, random, random_path. Each runs where it applies."""
+    """The ways of reading."""
     page_cache: list[Literal["warm", "cold"]] = Field(["warm", "cold"], min_length=1)
-    """Any of warm, cold."""
+    """The states of the page cache."""
     chunk_cache: Size | None = None
-    """HDF5's cache of decoded chunks, such as 64MiB. Default: the library's own, scaled down when the file holds only
-    a sample of the data."""
+    """HDF5's chunk cache, such as 64MiB. Default: the library's, scaled to the sample."""
     repeats: int | None = Field(None, ge=1, le=1000)
-    """Timed repeats of each pattern. Default: by effort, and up to twice that while the fastest is undecided."""
+    """Timed repeats of each pattern."""
     seconds: float | None = Field(None, gt=0, le=3600)
-    """The time limit of one repeat. Default: by effort."""
+    """The time limit of one repeat."""
 
     @field_validator("chunk_rows", mode="before")
     @classmethod

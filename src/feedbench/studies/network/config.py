@@ -52,28 +52,24 @@ class NetworkConfig(Section):
     """The network study."""
 
     logs: list[NetworkLog] | None = Field(None, min_length=1, max_length=200)
-    """Logs of nccl-tests or the OSU micro-benchmarks, tables of ranks, bytes and seconds, or folders of them. An entry
-    is a path, or a mapping with path and any of ranks, nodes and collective. Default: measure on this machine."""
+    """Logs of nccl-tests or OSU, or tables of ranks, bytes and seconds. An entry is a path, or {path, ranks, nodes,
+    collective}. Default: measure here."""
     preset: Literal["1gbe", "10gbe", "10gbe-allreduce"] | None = None
-    """Published timings of Ethernet clusters: 1gbe, 10gbe or 10gbe-allreduce. Beside logs, it fills in what they lack
-    across nodes."""
+    """Published Ethernet timings: 1gbe, 10gbe or 10gbe-allreduce. It fills the logs' gaps across nodes."""
     ranks: list[Ranks] | None = Field(None, min_length=1, max_length=32)
-    """The rank counts to schedule for; the figures show the largest. With no logs and no preset, those that fit this
-    machine are measured on it. Default: the counts in the logs or the preset, else two local ranks."""
+    """The rank counts to schedule for. Default: those of the logs or the preset, else 2."""
     density: float = Field(0.01, gt=0, le=1)
     """The share of each gradient that sparsification keeps."""
     batch_size: int = Field(32, ge=1, le=2**20)
-    """The batch of one rank, at which `training.model` is profiled."""
+    """One rank's batch, at which `training.model` is profiled."""
     layers: InputPath | None = None
-    """A table that stands in for the profile of `training.model`: a row per gradient tensor, with bytes or parameters,
-    and ready_s or backward_s."""
+    """A table with a row per gradient tensor, in place of that profile."""
     forward_s: NonNegativeFloat | None = None
-    """The time of the forward pass, for `layers`. Default: the table's forward_s, else half the backward pass."""
+    """The forward pass, for `layers`. Default: the table's, else half the backward pass."""
     topk_constant: PositiveFloat | Literal["v100", "p102-100"] | None = None
-    """s in the time s·n·log2(n) of a top-k selection, in seconds, or a published one: v100, p102-100. Default: fitted
-    on this machine."""
+    """s in a top-k selection's s·n·log2(n) seconds, or v100 or p102-100. Default: fitted here."""
     timeout_s: PositiveFloat = 600
-    """A collective or a training step that takes this long counts as hanging."""
+    """A collective or step that takes this long counts as hanging."""
 
     @field_validator("logs", mode="before")
     @classmethod

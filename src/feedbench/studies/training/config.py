@@ -15,7 +15,7 @@ class LogColumns(Section):
     """The keys and units of your training logs, where they differ from the usual ones."""
 
     network: str | None = None
-    """The network's name. Default: network, or a key such as model that has several values, or the file's name."""
+    """The network's name. Default: network, model, or the file's name."""
     method: str | None = None
     """The memory-saving method. Default: algorithm, alg or method."""
     batch_size: str | None = None
@@ -27,64 +27,58 @@ class LogColumns(Section):
     memory: str | None = None
     """The peak memory. Default: peak, peak_mem or peak_memory_bytes."""
     time_unit: Literal["s", "ms", "us"] = "s"
-    """The unit of the step time: s, ms or us."""
+    """s, ms or us."""
     memory_unit: Literal["B", "kB", "KiB", "MB", "MiB", "GB", "GiB"] | None = None
-    """The unit of the peak memory: B, kB, KiB, MB, MiB, GB or GiB. Default: B or MiB, inferred for each series."""
+    """B, kB, KiB, MB, MiB, GB or GiB. Default: inferred."""
 
 
 class TrainingConfig(Section):
     """The training study."""
 
     logs: list[InputPath] | None = Field(None, min_length=1)
-    """Training logs: JSON Lines, CSV or TSV files, logs of feedbench.watch, or folders of them. Default: profile
-    `model` on this machine."""
+    """JSON Lines, CSV or TSV files, logs of feedbench.watch, or folders of them. Default: profile `model` here."""
     columns: LogColumns = LogColumns()
     variants: list[str] = Field(["fp16", "layer_num", "hidden_size", "grad_acc", "mem_budget"])
-    """Keys of the logs whose different values are never pooled into one fit."""
+    """Keys of the logs whose values each get their own fit."""
     rename_methods: dict[str, str] = Field({})
-    """For a method that the logs spell in two ways, as in {ckpt_swap: swap_ckpt}."""
+    """Merges two spellings, as in {ckpt_swap: swap_ckpt}."""
     where: dict[str, Any] = Field({})
-    """Use only the rows of the logs with these values, as in {network: [resnet50, resnet152], fp16: O1}."""
+    """Use only such rows, as in {network: resnet50, fp16: O1}."""
     device_memory: Size | None = None
-    """The memory of the device that you will train on, such as 16GiB. Default: that of the profiled GPU; else the
-    largest batch is the largest that ran."""
+    """That of the device you will train on, such as 16GiB. Default: the profiled GPU's."""
     usable_share: float = Field(0.8, gt=0, le=1)
     """The share of that memory which tensors can fill."""
     use_failures: bool = True
-    """False keeps failed runs from lowering the largest batch, for a larger device than the one that they ran on."""
+    """Whether failed runs lower the largest batch."""
     device: Literal["auto", "cuda", "cpu"] = "auto"
-    """Where to profile: cuda, cpu, or auto for a GPU if there is one."""
+    """cuda, cpu, or auto for a GPU if there is one."""
     model: str | None = None
-    """A torchvision classifier such as resnet50, or module:function. The function returns a classifier, or a tuple
-    (model, batch, loss) with batch(batch_size, device) and loss(model, batch). Default: a small built-in
-    convolutional network."""
+    """A torchvision classifier such as resnet50, or module:function that returns a classifier or (model, batch, loss),
+    with batch(size, device) and loss(model, batch). Default: a small built-in network."""
     input_shape: list[Annotated[PositiveInt, Field(le=65536)]] | None = Field(None, min_length=1, max_length=5)
-    """The shape of one sample for a classifier. Default: 3, 224, 224; for the built-in network 3, 32, 32."""
+    """The shape of a classifier's sample. Default: 3, 224, 224."""
     optimizer: Literal["sgd", "adamw"] = "sgd"
-    """The optimizer of the profiled steps: sgd (with momentum) or adamw."""
+    """sgd (with momentum) or adamw."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     """float32, or mixed precision with bfloat16 or float16."""
     cudnn_benchmark: bool = True
-    """On a GPU: let cuDNN try its ways to run each convolution, and keep the fastest."""
+    """Let cuDNN pick each convolution's fastest algorithm."""
     channels_last: bool = True
-    """On a GPU: keep the pictures' channels last in memory, unless the model's code rules that out."""
+    """On a GPU, keep channels last in memory."""
     tf32: bool = True
-    """On a GPU: let float32 products and convolutions use TensorFloat-32."""
+    """On a GPU, allow TensorFloat-32."""
     methods: list[Method] = Field(list(METHODS), min_length=1)
-    """Any of ckpt (activation checkpointing), quantize (8-bit activations) and swap. The baseline always runs."""
+    """ckpt is activation checkpointing, and quantize keeps 8-bit activations. The baseline always runs."""
     checkpoint_modules: list[str] | None = Field(None, min_length=1)
-    """The modules that ckpt recomputes, by class or by name, as in Bottleneck or layer1.*. Default: the model's
-    repeated blocks."""
+    """What ckpt recomputes, as in Bottleneck or layer1.*. Default: the repeated blocks."""
     batch_sizes: list[Annotated[PositiveInt, Field(le=2**20)]] | None = Field(None, min_length=1, max_length=200)
-    """The batch sizes to profile. Default: by effort. On a GPU they reach up to the largest that each method fits
-    into it, and on a CPU up to the longest step that the effort allows."""
+    """The batch sizes to profile. Default: on a GPU, up to the largest that fits."""
     repeats: int | None = Field(None, ge=1, le=100)
-    """Rounds, in which each method has a turn at each batch size. Default: by effort, and up to twice as many while
-    a verdict is open."""
+    """Rounds, with a turn for each method and batch size."""
     seconds: PositiveFloat | None = None
-    """The least time of the timed steps in each turn. Default: by effort."""
+    """The least length of a turn."""
     timeout_s: PositiveFloat = 600
-    """A profiled step that takes this many seconds counts as hanging."""
+    """A step that takes this long counts as hanging."""
 
     @field_validator("variants", "checkpoint_modules")
     @classmethod
