@@ -17,6 +17,8 @@ from PIL import Image
 from feedbench import open_dataset, open_files, open_loader
 from feedbench.errors import UserError
 from feedbench.files import files_under
+from feedbench.loading.engines.choice import make_engine
+from feedbench.loading.engines.settings import Settings
 from feedbench.loading.pictures.reading import Reading
 from feedbench.loading.samples.files import Files
 
@@ -175,9 +177,27 @@ def test_uncorrected_files_give_what_pillow_does(images):
         assert np.array_equal(files.decode(position, content), expected)
 
 
+@pytest.mark.parametrize("corrected", [True, False])
+def test_a_jpeg_file_that_only_pillow_takes_loads_only_uncorrected(images, corrected):
+    paths = files_under(images)
+    for file in paths[3:5]:  # Pillow fills in grey.
+        file.write_bytes(file.read_bytes()[:-300] + b"\xff\xd9")
+    files = Files(images, list(map(str, paths)), np.zeros(24), ["all"], reading=Reading(corrected=corrected))
+    engine = make_engine(
+        "threads", files, Settings.from_options(24, 1, {"pipeline": "resize", "size": (72, 96), "shuffle": False})
+    )
+    if corrected:
+        with pytest.raises(UserError, match="0_003.jpg cannot be loaded: this JPEG file's data ends early"):
+            list(engine.epoch(0))
+        return
+    ((delivered, *_),) = engine.epoch(0)
+    for image, file in zip(delivered, paths, strict=True):
+        assert np.abs(image.permute(1, 2, 0).numpy() - np.asarray(Image.open(file), float)).mean() < 2
+
+
 def test_a_folder_needs_only_torch_numpy_and_pillow(images, tmp_path):
     Image.open(images / "ant/0_000.jpg").save(images / "ant/other.png")
-    absent = ["simplejpeg", "pandas", "pyarrow", "pydantic", "psutil", "scipy", "yaml", "torchvision", "h5py"]
+    absent = ["cv2", "simplejpeg", "pandas", "pyarrow", "pydantic", "psutil", "scipy", "yaml", "torchvision", "h5py"]
     script = (
         f"import sys; sys.modules.update(dict.fromkeys({absent})); import feedbench;"
         "print(sum(len(labels) for _, labels in feedbench.open_loader(sys.argv[1], cache_dir=sys.argv[2])),"

@@ -89,13 +89,6 @@ class MapEngine(OrderedEngine):
         for places in self.ordering.waiting(self.settings, share):
             yield places, (share.epoch, share.draws[places])
 
-    def new_loader(self, **options: Any) -> DataLoader[Any]:
-        return DataLoader(self.dataset, sampler=Requests(), batch_size=None, collate_fn=_unchanged, **options)
-
-    def ask(self, loader: Any, items: Iterable[Any]) -> None:
-        """Sets what the loader's next iteration delivers."""
-        loader.sampler.items = items
-
     def _with_workers(self) -> DataLoader[Any]:
         settings = self.settings
         options: dict[str, Any] = {}
@@ -107,13 +100,21 @@ class MapEngine(OrderedEngine):
                 "worker_init_fn": _leave_interrupts_to_the_caller,
             }
         generator = torch.Generator().manual_seed(settings.seed * settings.world_size + settings.rank)
-        return self.new_loader(num_workers=settings.workers, generator=generator, **options)
+        return DataLoader(
+            self.dataset,
+            None,
+            sampler=Requests(),
+            num_workers=settings.workers,
+            collate_fn=_unchanged,
+            generator=generator,
+            **options,
+        )
 
     def _answers(self, items: Iterable[Any]) -> Iterator[Any]:
         # An iteration takes the workers for itself, so that a second one at the same time gets others.
         loader: Any = self._with_workers() if self._idle is None else self._idle
         self._idle, usable = None, False
-        self.ask(loader, items)
+        loader.sampler.items = items
         self._busy.add(loader)
         try:
             yield from loader

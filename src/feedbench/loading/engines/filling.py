@@ -16,9 +16,9 @@ from feedbench.loading.pixels.kernel.jobs import make_job
 from feedbench.loading.pixels.libraries import run_row
 from feedbench.loading.pixels.operations import Output
 from feedbench.loading.pixels.render import allowed_shrink
-from feedbench.loading.pixels.spans import spans_of
+from feedbench.loading.pixels.spans import concatenate, spans_of
 from feedbench.loading.recipes.geometry import crop_boxes
-from feedbench.loading.samples.protocol import FOREIGN, Pictures, Samples
+from feedbench.loading.samples.protocol import FOREIGN, DoubtfulPictureError, Pictures, Samples
 
 # Samples that pass through Python are held decoded, so only a few at a time.
 _HELD_AT_ONCE = 8
@@ -80,9 +80,19 @@ class Filler:
         assert plan.pictures.spans
         return make_job(plan.pictures.spans, plan.pictures.rows, plan.rows, *canvases)
 
-    def check(self, job: binding.Job, plan: Plan) -> None:
-        if job.message:
-            raise self.samples.unreadable(int(plan.positions[job.failed]), job.message.decode(errors="replace"))
+    def check(self, job: binding.Job, canvases: Canvases, plan: Plan) -> None:
+        """Raises what stopped the job, or finishes it where Python's decoder may take what the kernel does not."""
+        if not job.message:
+            return
+        error = self.samples.unreadable(int(plan.positions[job.failed]), job.message.decode(errors="replace"))
+        if not isinstance(error, DoubtfulPictureError) or plan.pictures.rows[job.failed, 0] not in _JPEGS:
+            raise error
+        for row in range(job.failed, len(plan)):
+            one = plan[row : row + 1]
+            if row == job.failed:
+                one = replace(one, pictures=Pictures(one.pictures.rows.copy(), None))
+                one.pictures.rows[0, 0] = FOREIGN
+            self.fill(canvases.part(slice(row, row + 1)), one)
 
     def fill(self, canvases: Canvases, plan: Plan, contents: Iterable[np.ndarray] | None = None) -> None:
         """The kernel's part of the work, in this thread."""
@@ -90,29 +100,35 @@ class Filler:
         if kernel and contents is None and plan.pictures.native:
             self._by_kernel(kernel, canvases, plan)
             return
-        waiting = iter(self.read(plan) if contents is None else contents)
         if not kernel:
-            self._by_libraries(canvases, plan, waiting)
+            self._by_libraries(canvases, plan, iter(self.read(plan) if contents is None else contents))
             return
+        # What the kernel can read by itself, it does, so that one PNG file does not slow the rest of its batch.
+        in_python = (plan.pictures.rows[:, 0] == FOREIGN) | (contents is not None or plan.pictures.spans is None)
+        waiting = iter(self.samples.read(plan.positions[in_python], self.mapped) if contents is None else contents)
         for part in (slice(start, start + _HELD_AT_ONCE) for start in range(0, len(plan), _HELD_AT_ONCE)):
-            self._by_kernel(kernel, canvases.part(part), self._held(plan[part], waiting))
+            self._by_kernel(kernel, canvases.part(part), self._held(plan[part], in_python[part], waiting))
 
     def _by_kernel(self, kernel: binding.Kernel, canvases: Canvases, plan: Plan) -> None:
         kernel.run_job(job := self.job(canvases, plan))
-        self.check(job, plan)
+        self.check(job, canvases, plan)
         self.decode_s += job.decode_s
 
-    def _held(self, plan: Plan, waiting: Iterator[np.ndarray]) -> Plan:
-        """The same plan, made native by reading its samples and decoding the foreign ones."""
+    def _held(self, plan: Plan, in_python: np.ndarray, waiting: Iterator[np.ndarray]) -> Plan:
+        """The same plan, made native by reading those samples and decoding the foreign ones."""
         contents, samples = [], plan.pictures.rows.copy()
-        for row, form in enumerate(samples[:, 0].tolist()):
+        for row in np.flatnonzero(in_python).tolist():
             with self._reading(plan, row):
                 content = next(waiting)
-                if form == FOREIGN:
+                if samples[row, 0] == FOREIGN:
                     content = self._decoded(content, plan, row, 1)
                     samples[row, 0], samples[row, 3] = binding.RAW if content.ndim == 3 else binding.RAW_GREY, 1
             contents.append(np.ascontiguousarray(content))
-        return replace(plan, pictures=Pictures(samples, spans_of(contents)))
+        spans = spans_of(contents)
+        if plan.pictures.spans and len(contents) < len(plan):
+            order = np.where(in_python, len(plan) + in_python.cumsum() - 1, np.arange(len(plan)))
+            spans = concatenate([plan.pictures.spans, spans])[order]
+        return replace(plan, pictures=Pictures(samples, spans))
 
     def _by_libraries(self, canvases: Canvases, plan: Plan, waiting: Iterator[np.ndarray]) -> None:
         for number, rows in enumerate(zip(*plan.rows, strict=True)):
@@ -127,6 +143,8 @@ class Filler:
         started = time.perf_counter()
         pixels = self.samples.decode(int(plan.positions[row]), content, shrink)
         self.decode_s += time.perf_counter() - started
+        if shrink == 1 and pixels.shape[1::-1] != tuple(plan.pictures.rows[row, 1:3]):
+            raise ValueError("it has changed since its size was read")
         return pixels
 
     @contextmanager

@@ -47,7 +47,7 @@ class Workers:
 
             def filled() -> list[Any]:
                 pool.wait(job)
-                renderer.check(job, plan)
+                renderer.check(job, canvases, plan)
                 return renderer.finish(targets, plan, canvases)
 
             return filled

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.loading.pictures.reading import Reading
 from feedbench.loading.pixels.kernel import binding
 from feedbench.loading.pixels.spans import Spans, spans_of_paths
-from feedbench.loading.samples.protocol import FOREIGN, IMAGE, Pictures, Samples
+from feedbench.loading.samples.protocol import FOREIGN, IMAGE, DoubtfulPictureError, Pictures, Samples
 from feedbench.loading.stamps import stat_files
 from feedbench.units import format_bytes
 
@@ -191,7 +192,9 @@ class Files(Samples):
                     warnings.warn(f"{self.source}: {warning}", stacklevel=2)
 
     def unreadable(self, position: int, cause: str) -> UserError:
-        return self._refusal({position: cause})
+        error = self._refusal({position: cause})
+        # Without simplejpeg, the audit's decoder would overlook damage that the kernel has found.
+        return DoubtfulPictureError(str(error)) if not self._reading.corrected or find_spec("simplejpeg") else error
 
     def _refusal(self, causes: dict[int, str]) -> UserError:
         positions = np.array(sorted(causes)[:_MOST_NAMED])

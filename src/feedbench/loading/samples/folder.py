@@ -1,11 +1,12 @@
 """Opens a folder of pictures as Files, with the audit's labels, splits and indices; or says why it must be exported."""
 
+import gc
 import posixpath
 import shlex
 import warnings
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,19 @@ def _settings(source: Mapping[str, Any]) -> tuple[Rules, Reading]:
     return Rules(**rules), Reading(**{key: source[key] for key in _READING if source.get(key) is not None})
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would scan the growing listing, and all of torch, many times over. That takes longer than listing does."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_collector_paused()
 def open_folder(
     root: Path, split: str | None, cache: CachePlace, source: Mapping[str, Any] | None = None
 ) -> tuple[Files, list[str], str]:
@@ -119,5 +133,5 @@ def open_folder(
         doubts += _beside_training(root, listing.classes)
     for warning in (*listing.warnings, *listing.doubts, *doubts):
         hint = " The argument source={...} takes these keys." if "source." in warning else ""
-        warnings.warn(f"{root}: {printable(warning)}{hint}", stacklevel=4)
+        warnings.warn(f"{root}: {printable(warning)}{hint}", stacklevel=5)
     return Files(root, paths, labels, listing.classes, indices, reading, cache, str(root)), names, split

@@ -17,6 +17,10 @@ FOREIGN = -1
 """In place of the kernel's number for a format that it does not decode, such as PNG."""
 
 
+class DoubtfulPictureError(UserError):
+    """From `Samples.unreadable`, where `Samples.decode` has the last word on a picture that the kernel refuses."""
+
+
 @dataclass(frozen=True)
 class Pictures:
     """One picture of each of some samples, as the kernel takes them."""
