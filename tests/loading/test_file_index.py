@@ -10,8 +10,9 @@ import torch
 from cached import bytes_under
 from PIL import Image
 
-from feedbench import open_loader
+from feedbench import open_dataset, open_loader
 from feedbench.loading import file_index
+from feedbench.loading.pictures import decoder
 from feedbench.loading.samples import files
 
 
@@ -63,6 +64,14 @@ def test_opening_reads_no_file_and_the_first_epoch_fills_a_small_index(photos, e
     assert bytes_under(tmp_path / "cache") <= 0.04 * bytes_under(photos)
     assert torch.equal(epoch(), first)
     assert len(probed) == 24
+
+
+def test_a_dataset_looks_for_damage_in_a_file_only_once(photos, tmp_path, monkeypatch):
+    checked = []
+    monkeypatch.setattr(decoder, "refuse_damage", checked.append)
+    for _ in range(2):
+        list(open_dataset(photos, cache_dir=tmp_path / "cache"))
+    assert len(checked) == 24
 
 
 def test_ranks_fill_one_index(epoch, probed):

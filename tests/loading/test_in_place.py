@@ -114,9 +114,10 @@ def test_a_flat_folder_is_one_class_and_source_takes_the_workflows_keys(images):
         open_dataset(images, source={"depth": 2})
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[: len(data) * 3 // 4], lambda data: b"<html>"])
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-300] + data[-2:], lambda data: b"<html>"])
 def test_a_broken_picture_is_named_with_the_way_to_leave_it_out(images, loaded, damage):
     loaded(images)
+    list(open_dataset(images))
     (file := images / "bee/1_003.jpg").write_bytes(damage(file.read_bytes()))
     for read in (lambda: loaded(images, pipeline="train", scale=(0.01, 0.02)), lambda: list(open_dataset(images))):
         with pytest.raises(UserError, match=rf'^{file} cannot be loaded: .* exclude=\["bee/1_003.jpg"\]'):
@@ -187,12 +188,13 @@ def test_a_jpeg_file_that_only_pillow_takes_loads_only_uncorrected(images, corre
         "threads", files, Settings.from_options(24, 1, {"pipeline": "resize", "size": (72, 96), "shuffle": False})
     )
     if corrected:
-        with pytest.raises(UserError, match="0_003.jpg cannot be loaded: this JPEG file's data ends early"):
+        with pytest.raises(UserError, match=r"0_003.jpg cannot be loaded: this JPEG file's data ends early"):
             list(engine.epoch(0))
         return
     ((delivered, *_),) = engine.epoch(0)
     for image, file in zip(delivered, paths, strict=True):
-        assert np.abs(image.permute(1, 2, 0).numpy() - np.asarray(Image.open(file), float)).mean() < 2
+        expected = np.asarray(Image.open(file).resize((96, 72), Image.Resampling.BILINEAR), float)
+        assert np.abs(image.permute(1, 2, 0).numpy() - expected).mean() < 2
 
 
 def test_a_folder_needs_only_torch_numpy_and_pillow(images, tmp_path):

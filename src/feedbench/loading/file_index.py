@@ -32,6 +32,7 @@ RECORD = np.dtype(
         ("check", "<u8"),  # Of the header together with the file's size, times and inode; 0 in an empty row.
         ("offset", "<i8"),
         ("capacity", "<u4"),
+        ("sound", "<u4"),  # The CRC of the JPEG file, once Python's decoder has found no damage in it.
         *zip(HEADER, ("i1", "<u4", "<u4", "u1"), strict=True),
     ]
 )
@@ -85,7 +86,7 @@ class FileIndex:
                 raise CacheError("cache_size has no room for it")
             survive_truncation([os.fsencode(self._folder)], FAULTS)
             with cache.ledger() as ledger:
-                if not self._is_usable():
+                if not self._is_usable(ledger):
                     self._create(cache, ledger, files)
                 self._records = map_file(self._folder / _RECORDS, writable=True).view(RECORD)
             self._cache = cache
@@ -98,12 +99,14 @@ class FileIndex:
             self.growing = False
             _say_once(self._family, one_line(error).rstrip("."))
 
-    def _is_usable(self) -> bool:
+    def _is_usable(self, ledger: Ledger) -> bool:
         try:
             if (self._folder / _RECORDS).stat().st_size != self._records.nbytes:
                 return False
             used = map_file(self._folder / _RECORDS).view(RECORD)["capacity"].sum(dtype=np.int64)
-            return bool((self._folder / _SLOTS).stat().st_size <= (1 + _MOST_WASTE) * used)
+            wasteful = (self._folder / _SLOTS).stat().st_size > (1 + _MOST_WASTE) * used
+            # Slots must not move under another process.
+            return not wasteful or sum(self._key in own for own in ledger.claims.values()) > 1
         except FileNotFoundError:
             return False
 
@@ -121,10 +124,10 @@ class FileIndex:
             if len(theirs):
                 rows = theirs[np.minimum(theirs["key"].searchsorted(keys), len(theirs) - 1)]
                 rows[rows["key"] != keys] = 0
-                if (shared := np.count_nonzero(rows["key"])) > most:
+                if (shared := int(np.count_nonzero(rows["key"]))) > most:
                     records, source, most, outdated = rows, key, shared, 2 * shared > len(theirs)
         with replacing(self._folder / _SLOTS) as slots:
-            _take_slots(records, source and cache.folder / source / _SLOTS, slots)
+            _take_slots(records, cache.folder / source / _SLOTS if source else None, slots)
             (self._folder / _RECORDS).unlink(missing_ok=True)
         if source and outdated and source not in ledger.claimed:
             cache.evict(ledger, source)
@@ -138,6 +141,12 @@ class FileIndex:
         """A copy, which no other process changes."""
         rows: np.ndarray = self._records[positions]
         return rows
+
+    def is_sound(self, position: int, crc: int) -> bool:
+        return bool(self._records["sound"][position] == crc)
+
+    def mark_sound(self, position: int, file: bytes, crc: int) -> None:
+        self._records["key"][position], self._records["sound"][position] = keys_of([file])[0], crc
 
     def store(self, positions: np.ndarray, records: np.ndarray, capacities: np.ndarray) -> None:
         """Keeps the headers of these distinct files, and gives each a slot of that capacity where there is room."""

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import warnings
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -117,6 +118,10 @@ class Files(Samples):
             self._opened = os.getpid(), index
         return self._opened[1]
 
+    def check(self, rank: int, world_size: int) -> bool:
+        _ = self._index  # Before any worker, so that only one process says if it cannot be written.
+        return False
+
     def _probed(self, positions: np.ndarray, files: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the index for these files, from their headers; and the files' sizes."""
         found, reading = stat_files(files, _threads(files), headers=True), self._reading
@@ -174,10 +179,15 @@ class Files(Samples):
             yield np.frombuffer(content, np.uint8)
 
     def decode(self, position: int, content: np.ndarray, shrink: int = 1) -> np.ndarray:
+        # Looking for damage takes half as long again as decoding, and once is enough.
+        crc = zlib.crc32(content) if self._reading.corrected and content[:2].tobytes() == b"\xff\xd8" else 0
+        sound = bool(crc) and self._index.is_sound(position, crc)
         try:
-            pixels, assumed = self._reading.pixels(content.tobytes())
+            pixels, assumed = self._reading.pixels(content.tobytes(), sound)
         except BrokenImageError as error:
             raise self._refusal({position: str(error)}) from None
+        if crc and not sound:
+            self._index.mark_sound(position, self._files(np.array([position]))[0], crc)
         if assumed:
             self._note(position, assumed)
         return pixels

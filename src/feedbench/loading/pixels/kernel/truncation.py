@@ -15,5 +15,6 @@ def survive_truncation(paths: Iterable[bytes], faults: ctypes.c_long) -> None:
         return
     cover, new = ctypes.PyDLL(str(library_path())).survive_truncation, set(paths) - _covered
     _covered.update(new)
-    for path in [each.replace(b"\n", rb"\012") for each in new] or [None]:
-        cover(path, ctypes.byref(faults))
+    for path in new:
+        cover(path.replace(b"\n", rb"\012"), ctypes.byref(faults))
+    cover(None, ctypes.byref(faults))
