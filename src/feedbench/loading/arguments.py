@@ -1,9 +1,17 @@
-"""Checks the arguments of `open_loader`, and brings them into the form that engines take."""
+"""Checks the arguments of the public calls, and settles those that were left out."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
+
+from feedbench.digests import library_version
+from feedbench.loading.engines import engine_kind, engines_for
+from feedbench.loading.engines.choice import obstacle
+from feedbench.loading.engines.settings import Settings
+from feedbench.loading.ranks import own_cores
+from feedbench.loading.stores import Access
 
 
 def whole(name: str, value: Any, least: int) -> int:
@@ -12,16 +20,29 @@ def whole(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def chances(weights: Any, labels: np.ndarray) -> np.ndarray:
-    if isinstance(weights, str):
-        if weights != "balanced":
-            raise ValueError(f'weights must be "balanced" or a number for each sample, not "{weights}"')
-        _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        weights = 1 / counts[classes]
-    values = np.asarray(weights.cpu().double().numpy() if torch.is_tensor(weights) else weights, np.float64)
-    if values.shape != labels.shape:
-        raise ValueError(f"weights has the shape {values.shape}, and the split has {len(labels):,} samples")
-    if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
-        raise ValueError("weights must be finite and not negative, and one at least must be above 0")
-    values = values / values.max()
-    return np.asarray(values / values.sum())
+def checked_device(device: torch.device | str | int | None) -> torch.device:
+    place = torch.device("cpu" if device is None else device)
+    if place.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device is {place}, but torch finds no CUDA device")
+    return place
+
+
+def default_workers(recommended: Mapping[str, Any], world_size: int) -> int:
+    """The recommended workers per core, for this rank's share of this machine's cores."""
+    cores = own_cores(world_size)
+    if "workers" not in recommended:
+        return max(1, round(cores))
+    workers, measured = recommended["workers"], recommended["cores"]
+    # A loader that did not need all the cores there will not use more here.
+    return int(max(1, round(cores * workers / measured if workers >= measured else min(workers, cores))))
+
+
+def default_engine(access: tuple[Access, ...], recommended: Mapping[str, Any], settings: Settings, crops: bool) -> str:
+    """The recommended one. The simplest reads the same files where that is missing or cannot do what is asked."""
+    simplest = engines_for(access)[0]
+    name: str = recommended.get("engine", simplest)
+    kind = engine_kind(name)
+    present = all(map(library_version, kind.requires)) and (not kind.on_gpu or torch.cuda.is_available())
+    name = name if present and name in engines_for(access) and not obstacle(name, settings, crops) else simplest
+    # Only processes can share the steps that run in Python.
+    return "torch" if name == "threads" and any(recipe.python for recipe in settings.recipes) else name

@@ -1,26 +1,27 @@
-"""`feedbench.open_dataset`: an export in place of torchvision's ImageFolder."""
+"""`feedbench.open_dataset`: an export or a folder in place of torchvision's ImageFolder."""
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from torch.utils.data import Dataset
 
-from feedbench.errors import UserError, one_line
+from feedbench.errors import UserError
 from feedbench.loading.fields import Fields
+from feedbench.loading.items import ItemMaker
 from feedbench.loading.ranks import settle_rank
+from feedbench.loading.recipes.choosing import Views, choose_views
+from feedbench.loading.recipes.recipe import Transform
+from feedbench.loading.recipes.translation import translate
 from feedbench.loading.samples.export import ExportSamples
-from feedbench.loading.samples.protocol import Samples
-from feedbench.loading.sources import open_samples
+from feedbench.loading.selection import Selection, select
 
-PictureTransform = Callable[[Image.Image], Any]
-
-
-_CURE = "choose samples with torch's Subset, and change labels with target_transform"
+Source = str | os.PathLike[str] | Dataset[Any]
+Chosen = Iterable[int | str | os.PathLike[str]] | np.ndarray
+_CURE = "choose samples with subset, exclude or classes, and change labels with target_transform"
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -41,80 +42,87 @@ class _FixedList(list[Any]):
         return type(self), (list(self),)
 
 
+def views_of(transform: Any) -> Views:
+    """A Dataset's transform may also be a preset's name, or a list."""
+    if isinstance(transform, str | list | tuple):
+        return choose_views({"recipe": transform})
+    return Views((translate(transform),), as_list=False)
+
+
 class PictureDataset(Dataset[tuple[Any, ...]]):
-    """An item is a PIL image and its label, and with `fields` also a dict."""
+    """An item is what the transform makes of a PIL image, and its label; and with `fields` also a dict."""
 
     def __init__(
         self,
-        samples: Samples,
-        transform: PictureTransform | None = None,
+        selection: Selection,
+        transform: Transform | None = None,
         fields: Fields | None = None,
-        of_loader: bool = False,
+        views: Views | None = None,
     ) -> None:
-        self._samples, self._fields = samples, fields
+        """A loader's own Dataset has its `views`, whatever the transform."""
+        self.selection, self.fields, self._maker = selection, fields, ItemMaker(selection.samples)
         self.transform = transform
         self.target_transform: Callable[[int], Any] | None = None
-        self.classes = samples.classes
+        self.classes = selection.samples.classes
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-        self._of_loader = of_loader
+        self._views = views
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("samples", "imgs", "targets", "indices", "loader"):
             raise AttributeError(f"setting {name} would not change the samples; {_CURE}")
-        if name in ("transform", "target_transform") and getattr(self, "_of_loader", False):
+        if name in ("transform", "target_transform") and getattr(self, "_views", None):
             raise AttributeError(f"setting {name} would not change the loader's batches; open the loader again with it")
         super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return f"<feedbench Dataset: {self.selection.describe()}>"
 
     @property
     def indices(self) -> np.ndarray:
         """The manifest index of each item."""
-        return read_only(self._samples.indices)
+        return read_only(self.selection.samples.indices)
 
     @cached_property
     def targets(self) -> list[int]:
-        return _FixedList(self._samples.labels.tolist())
+        return _FixedList(self.selection.samples.labels.tolist())
 
     @cached_property
     def samples(self) -> list[tuple[str, int]]:
         """Each item's path in the source, and its label."""
-        return _FixedList(zip(self._samples.paths(np.arange(len(self))), self.targets, strict=True))
+        return _FixedList(zip(self.selection.samples.paths(np.arange(len(self))), self.targets, strict=True))
+
+    @property
+    def views(self) -> Views:
+        """The transform is read each time, since a schedule may change it."""
+        return self._views or views_of(self.transform)
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self.selection.samples)
 
-    def _pixels(self, position: int) -> np.ndarray:
-        samples, positions = self._samples, np.array([position])
-        while True:
-            samples.check_one(position)
-            content = next(samples.read(positions, mapped=True))
-            if not samples.changed(positions):
-                break
-            samples.close()
-        try:
-            return samples.decode(position, content)
-        except (ValueError, OSError) as error:
-            raise samples.unreadable(position, one_line(error)) from error
+    def _items(self, items: Sequence[int]) -> list[tuple[Any, ...]]:
+        positions = np.array([range(len(self))[item] for item in items], np.int64)
+        labels: Iterable[Any] = self.selection.samples.labels[positions].tolist()
+        labels = map(self.target_transform, labels) if self.target_transform else labels
+        return self._maker.items(self.views, positions, labels, self.fields)
 
     def __getitem__(self, item: int) -> tuple[Any, ...]:
-        position = range(len(self))[item]
-        image, label = Image.fromarray(self._pixels(position)), int(self._samples.labels[position])
-        whole = np.array([[0, 0, *image.size, 0]])
-        sample = (
-            self.transform(image) if self.transform else image,
-            self.target_transform(label) if self.target_transform else label,
-        )
-        if self._fields is None:
-            return sample
-        values = self._fields.of(np.array([position]), np.zeros(1, bool), whole)
-        return *sample, {name: batch[0] for name, batch in values.items()}
+        return self._items([item])[0]
+
+    def __getitems__(self, items: Sequence[int]) -> list[tuple[Any, ...]]:
+        """A DataLoader asks for a whole batch, whose draws then cost as little as one sample's."""
+        return self._items(items)
 
 
 def open_dataset(
-    path: str | os.PathLike[str],
+    path: Source | Sequence[Source],
     *,
-    split: str | None = None,
-    transform: PictureTransform | None = None,
+    split: str | Sequence[str] | None = None,
+    transform: Transform | None = None,
+    target_transform: Callable[[int], Any] | None = None,
     fields: Sequence[str] | None = None,
+    subset: Chosen | None = None,
+    exclude: Chosen | None = None,
+    classes: Sequence[str] | None = None,
     checksums: bool | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
@@ -122,16 +130,32 @@ def open_dataset(
     source: Mapping[str, Any] | None = None,
 ) -> PictureDataset:
     """Opens an export or a folder of pictures, for a stock DataLoader and any transform of PIL images."""
-    stored = open_samples(path, split, checksums, cache_dir, cache_size, storage_options, source).samples
-    stored.check(*settle_rank(None, None))
-    stored.check_one(0)  # An export at a URL is fetched now, and not by each worker.
-    wanted = None if fields is None else Fields(stored, fields)
+    selection = select(path, dict(locals()))
+    samples = selection.samples
+    samples.check(*settle_rank(None, None))
+    for leaf in samples.leaves():
+        leaf.check_one(0)  # An export at a URL is fetched now, and not by each worker.
+        if isinstance(leaf, ExportSamples) and leaf.store.seek_samples > 1:
+            warnings.warn(
+                f"{leaf.source}: the {leaf.description.store} store reads {leaf.store.seek_samples} samples to find "
+                "one, so a shuffling sampler is slow; use open_loader, or export to a store with random access",
+                stacklevel=2,
+            )
+    wanted = None if fields is None else Fields(samples, fields)
     if wanted and "padding" in wanted.names:
         raise UserError("open_dataset has no field padding, since your sampler pads; ask for index to tell repeats.")
-    if isinstance(stored, ExportSamples) and stored.store.seek_samples > 1:
-        warnings.warn(
-            f"{stored.source}: the {stored.description.store} store reads {stored.store.seek_samples} samples to find "
-            "one, so a shuffling sampler is slow; use open_loader, or export to a store with random access",
-            stacklevel=2,
-        )
-    return PictureDataset(stored, transform, wanted)
+    dataset = PictureDataset(selection, own_transform(path) if transform is None else transform, wanted)
+    dataset.target_transform = target_transform
+    return dataset
+
+
+def own_transform(path: Any) -> Any:
+    """That of the Datasets among the paths, which holds where no other is given."""
+    datasets = [
+        each for each in (path if isinstance(path, list | tuple) else [path]) if isinstance(each, PictureDataset)
+    ]
+    if any(each.transform is not datasets[0].transform for each in datasets):
+        raise UserError("these Datasets have different transforms; give one for all, or use torch's ConcatDataset.")
+    if any(each.target_transform for each in datasets):
+        raise UserError("the Dataset's target_transform would be lost; give a DataLoader over it to speed_up.")
+    return datasets[0].transform if datasets else None

@@ -40,9 +40,15 @@ def _pinned(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
 
 
+def moved(labels: Any, device: torch.device | None, pin: bool) -> Any:
+    """What is small enough to follow its batch at once."""
+    labels = _each(labels, _pinned, in_views=True) if pin else labels
+    return labels if device is None else _each(labels, lambda each: each.to(device, non_blocking=pin), in_views=True)
+
+
 def can_pin() -> bool:
     if not torch.cuda.is_available():
-        warnings.warn("pin_memory is ignored, since there is no CUDA device", stacklevel=3)
+        warnings.warn("pin_memory is ignored, since there is no CUDA device", stacklevel=4)
     return torch.cuda.is_available()
 
 
@@ -50,7 +56,7 @@ class Delivery:
     """For tuples. With `recipes`, each starts with `BatchViews` of bytes, which are normalised on the device."""
 
     def __init__(self, device: torch.device, recipes: Sequence[Recipe] = (), pin: bool = False) -> None:
-        self._device, self._recipes, self._pin = device, recipes, pin
+        self.device, self._recipes, self._pin = device, recipes, pin
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
         """torch keeps the GPU's freed memory for the stream that took it, so all epochs use the same."""
 
@@ -58,13 +64,13 @@ class Delivery:
         return vars(self) | {"_streams": {}}
 
     def __call__(self, batches: Iterator[T]) -> Generator[T, None, None]:
-        if self._device.type == "cuda":
+        if self.device.type == "cuda":
             yield from self._through_side_stream(batches)
             return
-        normalise = self._normaliser(self._device)
+        normalise = self._normaliser(self.device)
         for batch in batches:
-            moved = normalise(_each(batch, lambda tensor: tensor.to(self._device)))
-            yield _each(moved, _pinned) if self._pin else moved
+            there = normalise(_each(batch, lambda tensor: tensor.to(self.device)))
+            yield _each(there, _pinned) if self._pin else there
 
     def _normaliser(self, device: torch.device) -> Callable[[Any], Any]:
         finishers = [finisher(recipe, device) for recipe in self._recipes]
@@ -78,7 +84,7 @@ class Delivery:
 
     def _through_side_stream(self, batches: Iterator[T]) -> Generator[T, None, None]:
         """Each batch is copied while the model works on the one before."""
-        index = torch.cuda.current_device() if self._device.index is None else self._device.index
+        index = torch.cuda.current_device() if self.device.index is None else self.device.index
         device = torch.device("cuda", index)
         if device not in self._streams:
             self._streams[device] = torch.cuda.Stream(device)
@@ -91,8 +97,8 @@ class Delivery:
                 pinned = _each(batch, _pinned)
                 side.synchronize()  # Copies that fell behind would hold ever more pinned memory.
                 with torch.cuda.stream(side):
-                    moved = _each(pinned, lambda tensor: tensor.to(device, non_blocking=True))
-                return side.record_event(), moved
+                    there = _each(pinned, lambda tensor: tensor.to(device, non_blocking=True))
+                return side.record_event(), there
 
         def adopt(tensor: torch.Tensor) -> torch.Tensor:
             tensor.record_stream(torch.cuda.current_stream(device))

@@ -7,13 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakSet
 
-from feedbench.loading.defaults import default_workers
-from feedbench.loading.devices import BatchViews, Delivery
+import torch
+
+from feedbench.loading.arguments import checked_device, default_engine, default_workers, whole
+from feedbench.loading.devices import BatchViews, Delivery, can_pin
+from feedbench.loading.engines import engine_kind
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.guarding import intact
 from feedbench.loading.engines.order import Share
 from feedbench.loading.engines.protocol import Batch, OrderedEngine, Settings
 from feedbench.loading.fields import Fields
+from feedbench.loading.recipes.choosing import Views
 from feedbench.loading.samples.protocol import Samples
 
 Items = Generator[tuple[Any, ...], None, None]
@@ -30,8 +34,7 @@ class Feed:
     workers: int | None
     """None follows the recommendation, for this rank's cores."""
     recommended: Mapping[str, Any]
-    as_list: bool
-    """A batch's images are a list with a tensor for each view."""
+    views: Views
     fields: Fields | None
     delivery: Delivery | None
 
@@ -46,12 +49,26 @@ class Feed:
         vars(self).update(state)
         self.__post_init__()
 
+    @property
+    def layout(self) -> str:
+        where = f", on {self.delivery.device}" if self.delivery and self.delivery.device.type != "cpu" else ""
+        last = "with the channels last in memory (contiguous=True changes that)"
+        return ("contiguous in memory" if self.settings.planar else last) + where
+
+    def workers_among(self, world_size: int) -> int:
+        return default_workers(self.recommended, world_size) if self.workers is None else self.workers
+
+    def with_views(self, views: Views) -> "Feed":
+        """They must differ only in their sizes."""
+        as_given = self.settings.recipes == self.views.recipes
+        recipes = views.recipes if as_given else tuple(recipe.as_bytes() for recipe in views.recipes)
+        return replace(self, settings=replace(self.settings, recipes=recipes), views=views)
+
     def engine(self, rank: int, world_size: int, workers: int | None = None) -> OrderedEngine:
         """Each process has its own."""
         if (key := (os.getpid(), rank, world_size, workers)) not in self._engines:
             _INHERITED.extend(engine for (process, *_), engine in self._engines.items() if process != key[0])
-            workers = self.workers if workers is None else workers
-            workers = default_workers(self.recommended, world_size) if workers is None else workers
+            workers = self.workers_among(world_size) if workers is None else workers
             settings = replace(self.settings, workers=workers, rank=rank, world_size=world_size)
             crops = bool(self.fields and "crop" in self.fields.names)
             self._engines[key] = make_engine(self.engine_name, self.samples, settings, crops)
@@ -63,13 +80,13 @@ class Feed:
             if self.fields is None or places is None:
                 return item
             boxes = batch.boxes if "crop" in self.fields.names else None
-            own = boxes if boxes is None or self.as_list else boxes[:, 0]
+            own = boxes if boxes is None or self.views.as_list else boxes[:, 0]
             return *item, self.fields.of(share.draws[places] % engine.count, places >= share.real, own)
 
         return intact(engine, self.samples, share, item_of)
 
     def _as_delivered(self, item: tuple[Any, ...]) -> tuple[Any, ...]:
-        if not self.as_list:
+        if not self.views.as_list:
             return item[0].images[0], *item[1:]
         if self.fields and "crop" in item[2]:
             item[2]["crop"] = list(item[2]["crop"])
@@ -104,3 +121,30 @@ class Feed:
             self._running.discard(items)
         for engine in own:
             engine.stop()
+
+
+def make_feed(
+    samples: Samples,
+    views: Views,
+    settings: Settings,
+    fields: Fields | None,
+    arguments: Mapping[str, Any],
+    recommended: Mapping[str, Any],
+) -> Feed:
+    """`settings` has the order. `open_loader`'s arguments choose the engine, and where the batches go."""
+    recipes, device, workers = views.recipes, arguments.get("device"), arguments.get("workers")
+    settings = replace(settings, recipes=recipes, planar=bool(arguments.get("contiguous")))
+    crops = bool(fields and "crop" in fields.names)
+    kind = engine_kind(name := arguments.get("engine") or default_engine(samples.access, recommended, settings, crops))
+    place = checked_device("cuda" if device is None and kind.on_gpu and torch.cuda.is_available() else device)
+    # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
+    by_engine, pin = place.type == "cpu" and kind.renders, bool(arguments.get("pin_memory")) and can_pin()
+    settings = replace(
+        settings,
+        recipes=recipes if by_engine else tuple(recipe.as_bytes() for recipe in recipes),
+        pinned=pin or place.type == "cuda",
+    )
+    direct = place.type == "cpu" and not pin and settings.recipes == recipes and not kind.on_gpu
+    delivery = None if direct else Delivery(place, () if by_engine else recipes, pin and place.type == "cpu")
+    workers = None if workers is None else whole("workers", workers, 0)
+    return Feed(samples, name, settings, workers, recommended, views, fields, delivery)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from feedbench.errors import UserError
-from feedbench.loading.dataset import PictureDataset, PictureTransform
+from feedbench.loading.dataset import PictureDataset
 from feedbench.loading.fields import Fields
 from feedbench.loading.folders.numbering import number_names
+from feedbench.loading.recipes.recipe import Transform
 from feedbench.loading.samples.files import Files
+from feedbench.loading.selection import Selection
 from feedbench.urls import is_url
 
 # As pandas and Python spell an empty cell.
@@ -47,7 +49,7 @@ def open_files(
     paths: Iterable[str | os.PathLike[str]],
     labels: Iterable[Any] | None = None,
     *,
-    transform: PictureTransform | None = None,
+    transform: Transform | None = None,
     fields: Sequence[str] | None = None,
 ) -> PictureDataset:
     """Opens picture files where they lie, for `open_loader` or a stock DataLoader. A file's row is its `index`."""
@@ -71,4 +73,4 @@ def open_files(
     if not any(Path(name).exists() for name in names[:: len(names) // 8 + 1]):
         raise UserError(f"open_files: {names[0]} is not found from {Path.cwd()}; give the paths with their folder.")
     files = Files(Path.cwd(), names, numbers, classes)
-    return PictureDataset(files, transform, None if fields is None else Fields(files, fields))
+    return PictureDataset(Selection(files, len(files)), transform, None if fields is None else Fields(files, fields))

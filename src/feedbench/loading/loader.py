@@ -1,15 +1,17 @@
 """What `open_loader` returns."""
 
 import json
+import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from torch.utils.data import get_worker_info
 
 from feedbench.errors import UserError
@@ -20,18 +22,39 @@ from feedbench.loading.engines.protocol import OrderedEngine
 from feedbench.loading.feed import Feed, Items
 from feedbench.loading.position import Cursor, Position, differences
 from feedbench.loading.ranks import first_told, launched_rank, refuse_unknown_ranks, settle_rank
+from feedbench.loading.recipes.explaining import explain
+from feedbench.loading.recipes.recipe import resized
+from feedbench.loading.recipes.views import checked_size
+from feedbench.loading.selection import Selection
+from feedbench.loading.showing import sheet, unbatched
 
 _SPENT = defaultdict[tuple[str, int, int], set[int]](set)
 """The shuffled epochs that this process has delivered, by the samples, the rank and the number of ranks."""
+_AS_A_DATASET = "feedbench.open_dataset(path, transform=transform)"
+
+
+def _refuse_accelerate() -> None:
+    """It divides, counts and resumes only a real DataLoader, and would get the schedule and the metrics wrong."""
+    state = getattr(sys.modules.get("accelerate.state"), "AcceleratorState", None)
+    if state and state._shared_state:
+        raise UserError(
+            "Accelerate and Trainer can drive only a real DataLoader. In place of open_loader, write "
+            f"feedbench.speed_up(DataLoader({_AS_A_DATASET}, batch_size, shuffle=True)). To keep a loader that has "
+            "no sampler from Accelerate, give it rank and world_size."
+        )
 
 
 class Loader:
     """Yields `(images, labels)`, and with `fields` also a dict. Images are (batch, 3, height, width), channels last."""
 
-    def __init__(self, feed: Feed, rank: int | None, world_size: int | None, seeded: bool, name: str) -> None:
+    def __init__(
+        self, feed: Feed, selection: Selection, rank: int | None, world_size: int | None, seeded: bool, name: str
+    ) -> None:
         """What is None is settled when it is needed. The same loader has the same `name` on all ranks."""
         self._feed, self._samples, self._rank, self._world_size = feed, feed.samples, rank, world_size
         self._seeded, self._name, self._position, self._finished = seeded, name, Position(), 0
+        self._selection, self._first_views = selection, feed.views
+        self._dataset: PictureDataset | None = None
         # Making an engine now refuses what it cannot do. Half of a rank may still be waiting for its process group.
         waits = (rank is None) != (world_size is None) and launched_rank()[1] == 1
         self._engine_for(*((0, 1) if waits else settle_rank(rank, world_size)))
@@ -52,6 +75,9 @@ class Loader:
     @property
     def _engine(self) -> OrderedEngine:
         return self._engine_for(*settle_rank(self._rank, self._world_size))
+
+    def __getitem__(self, item: Any) -> Any:
+        raise TypeError(f"a loader is no Dataset; give a DataLoader or Trainer {_AS_A_DATASET}")
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
@@ -100,18 +126,53 @@ class Loader:
         """What this loader has downloaded, for an export at a URL."""
         return self._samples.fetched_bytes
 
-    @cached_property
+    @property
     def dataset(self) -> PictureDataset:
-        """All the samples, as `open_dataset` gives them. `weights` follow its order."""
-        return PictureDataset(self._samples, of_loader=True)
+        """The samples of all ranks, one by one, with this loader's recipe. `weights` and a sampler follow its order."""
+        if self._dataset is None:
+            self._dataset = PictureDataset(self._selection, fields=None, views=self._feed.views)
+        return self._dataset
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "batch_sampler":  # Accelerate's skip_first_batches asks for it.
+            _refuse_accelerate()
+        raise AttributeError(f"the loader has no attribute {name!r}")
 
     @property
-    def sampler(self) -> "Sampler":
+    def sampler(self) -> Any:
         return Sampler(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the order and the crops of the next iteration. Without it, each iteration takes the next epoch."""
         self._position = self._position.at_epoch(whole("epoch", epoch, 0))
+
+    def set_size(self, size: int | tuple[int, int]) -> None:
+        """From the next iteration on. Of several views, the first gets it, and the others change in proportion."""
+        views = self._first_views._replace(recipes=resized(self._first_views.recipes, checked_size(size)))
+        if views != self._feed.views:
+            self._feed, self._dataset = self._feed.with_views(views), None
+
+    def explain(self) -> str:
+        """What is read, in which order, and where each step runs."""
+        feed, engine = self._feed, self._engine
+        rank = f", for rank {engine.settings.rank} of {engine.settings.world_size}" * (engine.settings.world_size > 1)
+        on_device = feed.delivery and feed.settings.recipes != feed.views.recipes
+        return (
+            f"Reads {self._selection.describe()}\n"
+            f"Delivers {len(self):,} batches an epoch{rank}; their order is {self._order()['order']}\n"
+            f"Made by the {feed.engine_name} engine with {self.workers} workers, {feed.layout}\n"
+        ) + explain(feed.views.recipes, str(feed.delivery.device) if feed.delivery and on_device else None)
+
+    def __repr__(self) -> str:
+        return self.explain()
+
+    def show(self, count: int = 16) -> Image.Image:
+        """The first samples of the current epoch, as they are delivered, with their labels. It changes no state."""
+        feed, engine = self._feed, self._engine
+        feed.samples.check(engine.settings.rank, engine.settings.world_size)
+        with closing(feed.deliver(engine, self._current_share(engine))) as batches:
+            items = (item for batch in batches for item in unbatched(batch))
+            return sheet(list(islice(items, whole("count", count, 1))), feed.views, self.classes)
 
     def _order(self) -> dict[str, Any]:
         engine, weights = self._engine, self._feed.settings.weights
@@ -120,7 +181,7 @@ class Loader:
             "the dataset's checksum": self._samples.fingerprint,
             "order": engine.ordering.name(engine.settings),
             "weights": None if weights is None else f"given (checksum {zlib.crc32(weights.astype('f4').data):08x})",
-            **{name: getattr(engine.settings, name) for name in ("seed", "drop_last", "pad")},
+            **{name: getattr(engine.settings, name) for name in ("seed", "drop_last", "pad", "repeats")},
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -133,7 +194,10 @@ class Loader:
 
     def _spent(self, engine: OrderedEngine) -> set[int]:
         settings = engine.settings
-        return _SPENT[self._samples.fingerprint, settings.rank, settings.world_size] if settings.shuffle else set()
+        return self._spent_by(settings.rank, settings.world_size) if settings.shuffle else set()
+
+    def _spent_by(self, rank: int, world_size: int) -> set[int]:
+        return _SPENT[self._samples.fingerprint, rank, world_size]
 
     def _upcoming(self, engine: OrderedEngine) -> Cursor:
         # Looks differ by their batch, and once they have shown all, or where the order is fixed, by their crops.
@@ -178,18 +242,20 @@ class Loader:
         if get_worker_info():
             raise UserError(
                 "this loader has workers of its own, and in a DataLoader's it would deliver each sample once per "
-                "worker; iterate over it directly, or give the DataLoader feedbench.open_dataset(path)."
+                f"worker; iterate over it directly, or give the DataLoader {_AS_A_DATASET}."
             )
-        position, engine = self._position, self._engine
+        if self._world_size is None or self._feed.settings.sampled:
+            _refuse_accelerate()
+        engine = self._engine
         if self._samples.check(engine.settings.rank, engine.settings.world_size):
             self.close()
-        cursor = self._upcoming(engine)
+        cursor, position = self._upcoming(engine), self._position
         position.begin(cursor)
         try:
             if not cursor.finished:
                 engine = self._in_step(engine, cursor)
                 self._check_ranks(engine)
-                with closing(self._pass(engine, cursor, position.looks)) as items:
+                with closing(self._pass(self._feed, engine, cursor, position.looks)) as items:
                     for item in items:
                         yield item
                         if cursor.is_look and self._world_size is None:
@@ -206,7 +272,7 @@ class Loader:
             cure = "One rank has iterated over the loader alone; call loader.set_epoch(epoch) before each epoch."
             self._refuse_disagreement(engine, f"epoch/{self._finished}", {"the epoch": cursor.drawn_as}, cure)
 
-    def _pass(self, engine: OrderedEngine, cursor: Cursor, looks: int) -> Items:
+    def _pass(self, feed: Feed, engine: OrderedEngine, cursor: Cursor, looks: int) -> Items:
         """After looks, it starts with a batch that they have not shown, and then delivers all the others."""
         settings = engine.settings
         cursor.divide(Progress(settings.world_size, settings.batch_size, engine.ordering.lanes(settings), 0))
@@ -214,10 +280,14 @@ class Loader:
         left, shown = -(-len(share.draws) // settings.batch_size) - share.skip, None
         if settings.shuffle and left > 0 and looks % left:
             shown = share.skip + looks % left
-            with closing(self._feed.deliver(engine, replace(share, skip=shown))) as items:
+            with closing(feed.deliver(engine, replace(share, skip=shown))) as items:
                 first = next(items)
             yield first
-        with closing(self._feed.deliver(engine, share)) as items:
+        yield from self._counted(feed.deliver(engine, share), share, cursor, shown)
+
+    @staticmethod
+    def _counted(items: Items, share: Share, cursor: Cursor, shown: int | None = None) -> Items:
+        with closing(items):
             for number, item in enumerate(items, share.skip):
                 if number != shown:
                     cursor.reach(number + 1 + (number + 1 == shown), share.longest)

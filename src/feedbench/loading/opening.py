@@ -1,32 +1,31 @@
-"""`feedbench.open_loader`: trains from an export through the engines that were measured."""
+"""`feedbench.open_loader`: trains from a folder of pictures, or from an export through the engine that was measured."""
 
 import logging
 import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import BatchSampler
 
-from feedbench.loading.arguments import chances, whole
-from feedbench.loading.defaults import default_engine
-from feedbench.loading.devices import Delivery, can_pin
-from feedbench.loading.engines import ENGINES, engine_kind
+from feedbench.loading.arguments import whole
+from feedbench.loading.dataset import Chosen, Source, own_transform
+from feedbench.loading.engines import ENGINES
 from feedbench.loading.engines.settings import Settings
-from feedbench.loading.feed import Feed
+from feedbench.loading.feed import make_feed
 from feedbench.loading.fields import Fields
-from feedbench.loading.folders.splits import SPLITS
 from feedbench.loading.loader import Loader
 from feedbench.loading.recipes.choosing import choose_views
 from feedbench.loading.recipes.explaining import python_notice
 from feedbench.loading.recipes.geometry import Cover, Resize
 from feedbench.loading.recipes.recipe import Transform
+from feedbench.loading.sampled import SampledLoader
 from feedbench.loading.samples.export import ExportSamples
-from feedbench.loading.sources import open_samples
+from feedbench.loading.selection import chances, select
 
 _OPENED = Counter[str]()
 
@@ -52,12 +51,27 @@ def _warn_of_enlarging(split: ExportSamples, settings: Settings) -> None:
             )
 
 
+def _batch_sampler(arguments: Mapping[str, Any], batch_size: int) -> Any:
+    sampler, batch_sampler = arguments["sampler"], arguments["batch_sampler"]
+    if sampler is None and batch_sampler is None:
+        return None
+    name, unused = "sampler", {"shuffle": False, "weights": None, "repeats": 1, "rank": None, "world_size": None}
+    if batch_sampler is not None:
+        name, unused = "batch_sampler", unused | {"sampler": None, "batch_size": None, "drop_last": False}
+    for key, usual in (unused | {"pad": True}).items():
+        if (value := arguments[key]) is not None and (usual is None or value != usual):
+            raise ValueError(f"{key} cannot go with {name}, which chooses this rank's samples and their order")
+    if not hasattr(arguments[name], "__len__"):
+        raise ValueError(f"{name} must have a length, since it makes an epoch; speed_up takes one without")
+    return BatchSampler(sampler, batch_size, bool(arguments["drop_last"])) if batch_sampler is None else batch_sampler
+
+
 def open_loader(
-    path: str | os.PathLike[str],
+    path: Source | Sequence[Source],
     *,
     batch_size: int | None = None,
     workers: int | None = None,
-    split: str | None = None,
+    split: str | Sequence[str] | None = None,
     recipe: Transform | str | Sequence[Transform | str] | None = None,
     pipeline: str | None = None,
     transform: Transform | str | None = None,
@@ -75,11 +89,18 @@ def open_loader(
     crop_pct: float | None = None,
     interpolation: str | None = None,
     views: Sequence[Mapping[str, Any]] | None = None,
-    weights: str | Sequence[float] | np.ndarray | torch.Tensor | None = None,
+    subset: Chosen | None = None,
+    exclude: Chosen | None = None,
+    classes: Sequence[str] | None = None,
+    weights: str | Sequence[float] | Mapping[Any, float] | np.ndarray | torch.Tensor | None = None,
+    repeats: int = 1,
+    sampler: Iterable[int] | None = None,
+    batch_sampler: Iterable[Sequence[int]] | None = None,
     fields: Sequence[str] | None = None,
     pad: bool = True,
     device: torch.device | str | int | None = None,
     pin_memory: bool = False,
+    contiguous: bool = False,
     dtype: torch.dtype | None = None,
     mean: Sequence[float] | float | None = None,
     std: Sequence[float] | float | None = None,
@@ -88,54 +109,43 @@ def open_loader(
     storage_options: Mapping[str, Any] | None = None,
     source: Mapping[str, Any] | None = None,
 ) -> Loader:
-    """Opens an export. What is left out follows the recommendation."""
+    """Opens a folder, an export or a Dataset. What is left out follows the export's recommendation."""
     arguments = dict(locals())
-    opened = open_samples(path, split, checksums, cache_dir, cache_size, storage_options, source)
-    stored, recommended = opened.samples, opened.recommended
-    for_training = opened.split == opened.splits[0] and opened.split.lower() not in SPLITS[1:]
-
-    recipes, as_list, evaluates = choose_views(arguments, recommended, for_training)
-    if weights is not None and shuffle is False:
-        raise ValueError("weights draws samples at random, so it cannot go with shuffle=False")
+    selection = select(path, arguments)
+    samples, recommended = selection.samples, selection.recommended
+    arguments["recipe"] = own_transform(path) if recipe is None else recipe
+    chosen = choose_views(arguments, recommended, selection.for_training)
+    batch_size = whole("batch_size", recommended.get("batch_size", 64) if batch_size is None else batch_size, 1)
+    batch_sampler, repeats = _batch_sampler(arguments, batch_size), whole("repeats", repeats, 1)
+    if (draws := "weights" if weights is not None else "repeats" if repeats > 1 else None) and shuffle is False:
+        raise ValueError(f"{draws} draws samples at random, so it cannot go with shuffle=False")
+    if shuffle is None:
+        shuffle = batch_sampler is None and bool(draws or (selection.for_training and not chosen.evaluates))
     settings = Settings(
-        batch_size=whole("batch_size", recommended.get("batch_size", 64) if batch_size is None else batch_size, 1),
+        batch_size=batch_size,
         workers=0,
-        recipes=recipes,
-        shuffle=(weights is not None or (for_training and not evaluates)) if shuffle is None else bool(shuffle),
+        shuffle=bool(shuffle),
+        weights=None if weights is None else chances(selection, weights),
+        repeats=repeats,
+        sampled=batch_sampler is not None,
         seed=0 if seed is None else whole("seed", seed, 0),
         drop_last=bool(drop_last),
         pad=bool(pad),
         start_method=recommended.get("start_method"),
         **{key: value for name in ENGINES for key, value in recommended.get(name, {}).items()},
     )
-    place = torch.device("cpu" if device is None else device)
-    if place.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device is {place}, but torch finds no CUDA device")
-
-    wanted = None if fields is None else Fields(stored, fields)
-    engine = engine or default_engine(stored.access, recommended, settings, bool(wanted and "crop" in wanted.names))
-    place = (
-        torch.device("cuda") if device is None and engine_kind(engine).on_gpu and torch.cuda.is_available() else place
+    feed = make_feed(
+        samples, chosen, settings, None if fields is None else Fields(samples, fields), arguments, recommended
     )
-    # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
-    by_engine, pin = place.type == "cpu" and engine_kind(engine).renders, bool(pin_memory) and can_pin()
-    settings = replace(
-        settings,
-        weights=None if weights is None else chances(weights, stored.labels),
-        recipes=recipes if by_engine else tuple(recipe.as_bytes() for recipe in recipes),
-        pinned=pin or place.type == "cuda",
-    )
-    pin = pin and place.type == "cpu"
-    direct = place.type == "cpu" and not pin and settings.recipes == recipes and not engine_kind(engine).on_gpu
-    delivery = None if direct else Delivery(place, () if by_engine else recipes, pin)
-    workers, rank, world_size = (
-        None if value is None else whole(name, value, least)
-        for name, value, least in (("workers", workers, 0), ("rank", rank, 0), ("world_size", world_size, 1))
-    )
-    feed = Feed(stored, engine, settings, workers, recommended, as_list, wanted, delivery)
-    loader = Loader(feed, rank, world_size, seed is not None, _name_among_ranks(f"{stored.source}/{opened.split}"))
-    if isinstance(stored, ExportSamples):
-        _warn_of_enlarging(stored, settings)
-    if notice := python_notice(recipes):
+    name = _name_among_ranks(f"{samples.source}/{selection.name}")
+    if batch_sampler is None:
+        rank = None if rank is None else whole("rank", rank, 0)
+        world_size = None if world_size is None else whole("world_size", world_size, 1)
+        loader = Loader(feed, selection, rank, world_size, seed is not None, name)
+    else:
+        loader = SampledLoader(feed, selection, batch_sampler, seed is not None, name)
+    for export in (leaf for leaf in samples.leaves() if isinstance(leaf, ExportSamples)):
+        _warn_of_enlarging(export, feed.settings)
+    if notice := python_notice(chosen.recipes):
         logging.getLogger("feedbench").warning("feedbench: %s", notice)
     return loader

@@ -28,6 +28,8 @@ class Cursor:
     finished: bool = False
     is_look: bool = True
     """No second batch has been asked for yet."""
+    sampled: dict[str, Any] | None = None
+    """How a sampler can be made to give this epoch's order again."""
 
     @property
     def batches(self) -> int:
@@ -118,6 +120,7 @@ class Position:
             "progress": [each._asdict() for each in cursor.progress],
             "finished": cursor.finished,
             "order": dict(order),
+            **({"sampled": cursor.sampled} if cursor.sampled else {}),
         }
 
     @classmethod
@@ -128,6 +131,7 @@ class Position:
             epoch, finished = int(state["epoch"]), bool(state["finished"])
             progress = tuple(Progress(**each) for each in state["progress"])
             cursor = Cursor(epoch, int(state.get("drawn_as", epoch)), not finished, progress, finished)
+            cursor.sampled = state.get("sampled")
             told = differences(state["order"], order)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"this is not the state_dict() of a feedbench loader ({one_line(error)}).") from None

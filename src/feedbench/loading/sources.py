@@ -27,6 +27,8 @@ class Opened:
     splits: list[str]
     """The names of all that `path` has. The first is the one to train on, if any is."""
     split: str
+    rows: int
+    """Of the manifest, over all splits."""
 
 
 def open_samples(
@@ -43,8 +45,8 @@ def open_samples(
         prepare(cached := CachedShards(RemoteSplit(url, split), cache.open(url.url)))
     folder = cached.catalogues.folder if cached else Path(path).expanduser().resolve()
     if not (folder / DESCRIPTION).exists():
-        files, splits, split = open_folder(folder, split, cache, source)
-        return Opened(files, {}, splits, split)
+        files, splits, split, rows = open_folder(folder, split, cache, source)
+        return Opened(files, {}, splits, split, rows)
     if source:
         raise ValueError("source says how to read a folder of pictures, and this is an export")
     description, settings = read_description(folder), folder / LOADER_SETTINGS
@@ -53,6 +55,10 @@ def open_samples(
     uncached = sum(entry.bytes for entry in description.splits[split]) > CACHEABLE_SHARE * usable_memory_bytes()
     options = {**recommended.get("hdf5", {}), "uncached": uncached}
     if cached:
-        return Opened(CachedExport(cached, options), recommended, list(description.splits), split)
-    samples = ExportSamples(folder, split, options, ShardGuard(folder, description, split, checksums))
-    return Opened(samples, recommended, list(description.splits), split)
+        samples: ExportSamples = CachedExport(cached, options)
+    else:
+        samples = ExportSamples(folder, split, options, ShardGuard(folder, description, split, checksums))
+    # An earlier release did not record how many rows there were before the filter.
+    stored = sum(entry.samples for entries in description.splits.values() for entry in entries)
+    rows = max(recommended.get("manifest_rows") or 0, stored, int(samples.indices.max()) + 1)
+    return Opened(samples, recommended, list(description.splits), split, rows)

@@ -127,9 +127,12 @@ def _node_ranks(export: CachedExport, world_size: int) -> int:
 
 
 def through_cache(
-    name: str, export: CachedExport, settings: Settings, make: Callable[[], OrderedEngine]
+    name: str, export: CachedExport, starts: np.ndarray, settings: Settings, make: Callable[[], OrderedEngine]
 ) -> OrderedEngine:
-    """The engine that `make` gives, once all shards are there; or else that engine, fed as its shards arrive."""
+    """The engine that `make` gives, once all shards are there; or else that engine, fed as its shards arrive.
+
+    `starts` has each shard's first position among the samples that were chosen, and then their number.
+    """
     kind = export.kind
     if kind.one_file or (kind.streams and not kind.contiguous):
         export.fetch_all(f"the {export.description.store} store", "export to hdf5_packed")
@@ -140,8 +143,8 @@ def through_cache(
     export.read_by_position()
     inner, slots = make(), export.slots
     if slots is None:
-        return CachedEngine(inner, export, WindowedOrdering(export.starts, None))
-    ordering = WindowedOrdering(export.starts, slots, _node_ranks(export, settings.world_size))
+        return CachedEngine(inner, export, WindowedOrdering(starts, None))
+    ordering = WindowedOrdering(starts, slots, _node_ranks(export, settings.world_size))
     if settings.shuffle and settings.rank == 0:
         logging.getLogger("feedbench").warning(
             "feedbench: %s does not fit in cache_size, so it is shuffled within windows of %d of its %d shards; "

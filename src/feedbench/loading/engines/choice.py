@@ -10,6 +10,7 @@ from feedbench.loading.extras import require_extras
 from feedbench.loading.recipes.geometry import Resizing
 from feedbench.loading.samples.cached_export import CachedExport
 from feedbench.loading.samples.protocol import Samples
+from feedbench.loading.samples.subset import Subset
 
 Maker = Callable[[Samples, Settings], OrderedEngine]
 
@@ -30,6 +31,8 @@ def obstacle(name: str, settings: Settings, crops: bool = False) -> str | None:
         (named_filter, kind.takes_transform, "resize with a named filter"),
         (not all(recipe.plain for recipe in recipes), kind.takes_transform, "run more than a bilinear crop and a flip"),
         (len(recipes) > 1, kind.takes_views, "cut several views"),
+        (settings.sampled, kind.renders, "follow a sampler"),
+        (settings.planar, kind.renders, "deliver contiguous batches"),
         (crops, kind.known_crops, "tell its crops"),
     )
     return next((what for wanted, able, what in needs if wanted and not able), None)
@@ -41,8 +44,12 @@ def refuse_obstacle(name: str, settings: Settings, crops: bool = False) -> None:
 
 
 def make_engine(name: str, samples: Samples, settings: Settings, crops: bool = False) -> OrderedEngine:
-    if isinstance(samples, CachedExport):
-        return through_cache(name, samples, settings, lambda: _make(name, samples, settings, crops))
+    whole = samples.whole if isinstance(samples, Subset) else samples
+    if isinstance(whole, CachedExport) and not settings.sampled:
+        starts = samples.positions.searchsorted(whole.starts) if isinstance(samples, Subset) else whole.starts
+        return through_cache(name, whole, starts, settings, lambda: _make(name, samples, settings, crops))
+    for export in (leaf for leaf in samples.leaves() if isinstance(leaf, CachedExport)):
+        export.fetch_all("a sampler" if settings.sampled else "a join", "open one split, and let the loader shuffle")
     return _make(name, samples, settings, crops)
 
 
@@ -52,10 +59,10 @@ def _make(name: str, samples: Samples, settings: Settings, crops: bool) -> Order
     for_python = name == "torch" and "threads" in able and any(recipe.python for recipe in settings.recipes)
     if name not in able and not for_python:
         raise UnsupportedError(f"{samples.source} is read by {' or '.join(able)}, not by {name}.")
-    if settings.weights is not None and samples.streams:
+    if settings.draws_freely and samples.streams:
         raise UnsupportedError(
-            f"{samples.source} is read from end to end, so it cannot draw samples by weights; export to a store with "
-            "random access, such as hdf5_packed."
+            f"{samples.source} is read from end to end, so it cannot follow weights, repeats or a sampler; export to a "
+            "store with random access, such as hdf5_packed."
         )
     refuse_obstacle(name, settings, crops)
     return load_engine(name)(samples, settings)

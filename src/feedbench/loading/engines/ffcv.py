@@ -86,10 +86,10 @@ class _Traversal(Ordering):
         self._loader, self._rows = loader, rows
 
     def name(self, settings: Settings) -> str:
-        return f"ffcv {settings.order}" if settings.shuffle and settings.weights is None else super().name(settings)
+        return f"ffcv {settings.order}" if settings.shuffle and not settings.draws_freely else super().name(settings)
 
     def whole(self, settings: Settings, epoch: int, cycles: int) -> np.ndarray:
-        if settings.weights is not None:
+        if settings.draws_freely:
             return super().whole(settings, epoch, cycles)
         by_row = np.argsort(self._rows)
         orders = [self._loader.traversal_order.sample_order(epoch * cycles + cycle) for cycle in range(cycles)]

@@ -6,7 +6,7 @@ sample in an epoch apart, so that each gets its own crop.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,8 @@ class Share:
     """The most batches that any rank has."""
     batches: Iterable[np.ndarray] | None = None
     """The places of those that are still to be delivered, where the engine's own ordering does not choose them."""
+    edges: np.ndarray | None = None
+    """Where each batch starts, and the last ends, if a sampler chose them."""
 
 
 class Ordering:
@@ -57,8 +59,13 @@ class Ordering:
         """The draws of all ranks."""
         random, draws = np.random.default_rng([settings.seed, epoch]), np.arange(cycles * self.count)
         if settings.weights is not None:
-            return draws * self.count + random.choice(self.count, len(draws), p=settings.weights)
-        return random.permuted(draws.reshape(cycles, -1), axis=1).reshape(-1) if settings.shuffle else draws
+            draws = draws * self.count + random.choice(self.count, len(draws), p=settings.weights)
+        elif settings.shuffle:
+            draws = random.permuted(draws.reshape(cycles, -1), axis=1).reshape(-1)
+        if settings.repeats == 1:
+            return draws
+        taken, repeat = np.divmod(np.arange(len(draws)), settings.repeats)
+        return np.asarray(draws[taken] + repeat * len(draws) * self.count)
 
     def batches(self, settings: Settings, epoch: int, share: int) -> Iterator[np.ndarray]:
         """Each batch, as places in a rank's draws."""
@@ -79,6 +86,8 @@ class Ordering:
         """The share's `batches` that are still to be delivered."""
         if share.batches is not None:
             return iter(share.batches)
+        if share.edges is not None:
+            return (np.arange(start, stop) for start, stop in pairwise(share.edges[share.skip :].tolist()))
         return islice(self.batches(settings, share.epoch, len(share.draws)), share.skip, None)
 
     def _unseen(self, settings: Settings, epoch: int, order: np.ndarray, made: Progress) -> np.ndarray:

@@ -24,6 +24,10 @@ class Settings:
     shuffle: bool = True
     weights: np.ndarray | None = None
     """The chance of each position at each draw."""
+    repeats: int = 1
+    """Each sample that is drawn comes this often, in an epoch of the usual length."""
+    sampled: bool = False
+    """Each `Share` comes from a sampler, with batches of any size."""
     seed: int = 0
     drop_last: bool = False
     pad: bool = True
@@ -39,6 +43,11 @@ class Settings:
         """From the config's keys: those that describe the views, and fields of this class."""
         others = {key: value for key, value in options.items() if key not in RECIPE_KEYS}
         return cls(batch_size, workers, recipes_of(options), **others)
+
+    @property
+    def draws_freely(self) -> bool:
+        """An epoch is not simply each sample once."""
+        return self.weights is not None or self.repeats > 1 or self.sampled
 
     def own_run(self, total: int) -> range:
         """This rank's places in an order. Those beyond its end are padding, and repeat its start."""

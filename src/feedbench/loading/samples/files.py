@@ -105,8 +105,11 @@ class Files(Samples):
     def paths(self, positions: np.ndarray) -> list[str]:
         return [printable(os.fsdecode(name)) for name in self._given(positions)]
 
+    def sample_files(self, positions: np.ndarray) -> list[str]:
+        return list(map(os.fsdecode, self._files(positions)))
+
     def files(self) -> list[Path]:
-        return [Path(os.fsdecode(file)) for file in self._files(np.arange(len(self)))]
+        return list(map(Path, self.sample_files(np.arange(len(self)))))
 
     @property
     def _index(self) -> FileIndex:

@@ -105,8 +105,8 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def open_folder(
     root: Path, split: str | None, cache: CachePlace, source: Mapping[str, Any] | None = None
-) -> tuple[Files, list[str], str]:
-    """Also the names of all its splits, with the one to train on first, and that of this one."""
+) -> tuple[Files, list[str], str, int]:
+    """Also the names of all splits, with the one to train on first; that of this one; and how many files all have."""
     if not root.exists():
         raise UserError(f"{root}: no such folder.")
     if not root.is_dir():
@@ -133,5 +133,5 @@ def open_folder(
         doubts += _beside_training(root, listing.classes)
     for warning in (*listing.warnings, *listing.doubts, *doubts):
         hint = " The argument source={...} takes these keys." if "source." in warning else ""
-        warnings.warn(f"{root}: {printable(warning)}{hint}", stacklevel=5)
-    return Files(root, paths, labels, listing.classes, indices, reading, cache, str(root)), names, split
+        warnings.warn(f"{root}: {printable(warning)}{hint}", stacklevel=9)
+    return Files(root, paths, labels, listing.classes, indices, reading, cache, str(root)), names, split, counts.total()

@@ -66,6 +66,10 @@ class Samples(ABC):
         """What has been downloaded for them."""
         return 0
 
+    def leaves(self) -> list["Samples"]:
+        """The exports and lists of files that they are made of."""
+        return [self]
+
     def block_edges(self) -> np.ndarray:
         """The first position of each block, and then the number of samples."""
         return np.array([0, len(self)])
@@ -78,6 +82,10 @@ class Samples(ABC):
     @abstractmethod
     def paths(self, positions: np.ndarray) -> list[str]:
         """In the source."""
+
+    def sample_files(self, positions: np.ndarray) -> list[str]:
+        """The absolute path of each one that is read in place, and nothing for the others."""
+        return [""] * len(positions)
 
     @abstractmethod
     def pictures(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Pictures:
