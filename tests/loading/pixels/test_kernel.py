@@ -169,7 +169,7 @@ def test_normalised_values_are_torchvisions(dtype, flip):
 
 def test_damaged_files_cause_no_stray_access_under_address_sanitizer(tmp_path, capfd):
     """FEEDBENCH_FUZZ=100000 makes it a long run. The JPEG decoder gets ten times as many files."""
-    sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g")
+    sanitizers = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-O1", "-g")
     fuzzer = f"-I{build.FOLDER}", str(Path(__file__).with_name("fuzz_decoder.c"))
     build.compile_to(tmp_path / "kernel.so", "-shared", "-fPIC", *sanitizers, *fuzzer)
     assert "warning" not in capfd.readouterr().err

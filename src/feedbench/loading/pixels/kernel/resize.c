@@ -28,7 +28,7 @@ static Span span_of(Cut cut, double scale, int low, int high) {
 
 /* Its starts count from the first sample that it uses, which is returned in `used` with the one after the last. */
 static inline __attribute__((always_inline)) void plan_axis(Axis *axis, Span span, int filter, int taps, bool flip,
-                                                            int used[2]) {
+                                                            double *restrict exact, int used[2]) {
     int size = axis->size, lowest = 0, highest = 0;
     double step = span.length / size, narrowing = 1 / MAX(step, 1), reach = filter_reach(filter) * MAX(step, 1);
     for (int i = 0; i < size; i++) {
@@ -38,11 +38,12 @@ static inline __attribute__((always_inline)) void plan_axis(Axis *axis, Span spa
         int place = flip ? size - 1 - i : i, given = 0;
         int16_t *weights = axis->weights + (size_t)place * taps;
         double offset = first + 0.5 - centre;
-        for (int tap = 0; tap < taps; tap++) total += (tap < count) * weigh(filter, (offset + tap) * narrowing);
+        for (int tap = 0; tap < taps; tap++)
+            total += exact[tap] = (tap < count) * weigh(filter, (offset + tap) * narrowing);
         /* Rounding the running sum, not each weight, makes them add up to exactly one. */
         double unit = total > 0 ? (1 << WEIGHT_BITS) / total : 0;
         for (int tap = 0; tap < taps; tap++) {
-            sum += (tap < count) * weigh(filter, (offset + tap) * narrowing);
+            sum += exact[tap];
             weights[tap] = (int)(sum * unit + 32768.5) - 32768 - given;
             given += weights[tap];
         }
@@ -79,17 +80,21 @@ static bool make_axis(Axis *axis, Buffer *buffer, Span span, int size, int filte
     if (span.length == size && span.start == floor(span.start)) filter = BILINEAR;
     double width = 2 * filter_reach(filter) * MAX(span.length / size, 1);
     int taps = ROUND_UP(MIN((int)ceil(width), span.high - span.low), 2);
-    int *memory = reserve(buffer, size * (2 * sizeof(int) + taps * sizeof(int16_t)));
-    if (!memory) return false;
+    double *exact = reserve(buffer, taps * sizeof(double) + size * (2 * sizeof(int) + taps * sizeof(int16_t)));
+    if (!exact) return false;
+    int *memory = (int *)(exact + taps);
     *axis = (Axis){size, taps, memory, memory + size, (int16_t *)(memory + 2 * size)};
+    /* The usual cases are compiled each by itself. */
     if (width == 2)
         plan_enlarging(axis, span, flip, used);
     else if (filter == BILINEAR && taps == 4)
-        plan_axis(axis, span, BILINEAR, 4, flip, used);
+        plan_axis(axis, span, BILINEAR, 4, flip, (double[4]){0}, used);
+    else if (filter == BICUBIC && taps == 4)
+        plan_axis(axis, span, BICUBIC, 4, flip, (double[4]){0}, used);
     else if (filter == BICUBIC)
-        plan_axis(axis, span, BICUBIC, taps, flip, used);
+        plan_axis(axis, span, BICUBIC, taps, flip, exact, used);
     else
-        plan_axis(axis, span, filter, taps, flip, used);
+        plan_axis(axis, span, filter, taps, flip, exact, used);
     return true;
 }
 

@@ -95,8 +95,12 @@ AVX2 bool across(Scratch *scratch, const Axis *axis, Rows rows, uint8_t *target,
                 across_band(group, 1, true, step, row, rows.stride, count, to, stride);
             else if (near && pairs == 2)
                 across_band(group, 2, true, step, row, rows.stride, count, to, stride);
+            else if (near && pairs == 3)
+                across_band(group, 3, true, step, row, rows.stride, count, to, stride);
+            else if (near)
+                across_band(group, pairs, true, step, row, rows.stride, count, to, stride);
             else
-                across_band(group, pairs, near, step, row, rows.stride, count, to, stride);
+                across_band(group, pairs, false, step, row, rows.stride, count, to, stride);
         }
     }
     rows.count -= safe;
