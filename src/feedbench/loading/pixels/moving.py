@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from feedbench.loading.pixels.operations import FLIP_FIRST, Filter, Padding
 
@@ -65,7 +65,10 @@ def placed(pixels: np.ndarray, arguments: Sequence[float], shrink: int = 1) -> n
         (left, right), (top, bottom) = edges
         width, height = (int(each.max()) + 1 for each in maps)
         image = Image.fromarray(pixels[seen[1], seen[0]])
-        pixels = np.asarray(image.resize((width, height), Image.Resampling[kind.name], (left, top, right, bottom)))
+        image = image.resize((width, height), Image.Resampling[kind.name], (left, top, right, bottom))
+        if maps[0][0] > maps[0][-1]:  # Pillow mirrors much quicker than NumPy picks columns.
+            image, maps[0] = ImageOps.mirror(image), width - 1 - maps[0]
+        pixels = np.asarray(image)
     for axis, wanted in enumerate(maps[::-1]):
         if not np.array_equal(wanted, np.arange(pixels.shape[axis])):
             pixels = pixels.take(wanted, axis)

@@ -30,6 +30,11 @@ def value_table(
 
 def look_up(table: np.ndarray, pixels: np.ndarray, target: np.ndarray) -> None:
     """Both have their channels last."""
+    if table.dtype == np.float32:
+        # The same values, sooner. With the mean spread over a row, NumPy's inner loop is that long.
+        mean, std = (np.tile(table[:, column], (pixels.shape[-2], 1)) for column in (256, 257))
+        np.divide(np.divide(pixels, np.float32(255), dtype=np.float32) - mean, std, out=target)
+        return
     for channel, values in enumerate(table):
         target[..., channel] = values.take(pixels[..., channel])
 
