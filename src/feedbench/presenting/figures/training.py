@@ -185,8 +185,10 @@ def fig_training_throughput(fits_csv: Path, points_csv: Path, predictions_csv: P
     best = winners.iloc[0]
     rate = f"{best['best_samples_per_s']:,.{0 if best['best_samples_per_s'] >= 100 else 1}f}"
     where = f" on {best['group']}" if len(groups) > 1 else ""
-    claim = "The surest" if (decided["verdict"] == "undecided").any() else "The best"
-    return headline(figure, f"{claim}{where} is {best['method']} at batch {best['best_batch']:,.0f}: {rate} samples/s")
+    found = f"at batch {best['best_batch']:,.0f}: {rate} samples/s"
+    if best["method"] == "baseline" and (decided["verdict"] == "undecided").any():
+        return headline(figure, f"No method{where} is shown to beat the baseline {found}")
+    return headline(figure, f"The best{where} is {best['method']} {found}")
 
 
 def _draw_bars(panel: Axes, rows: pd.DataFrame, reach: float, slots: int) -> None:
@@ -196,6 +198,8 @@ def _draw_bars(panel: Axes, rows: pd.DataFrame, reach: float, slots: int) -> Non
         alpha = 0.3 if fit.verdict == "undecided" else 0.75
         panel.barh(place, length, 0.62, color=look(fit.method, _METHODS)["color"], alpha=alpha)
         panel.hlines(place, min(fit.speedup_low, reach), min(fit.speedup_high, reach), color=BLACK, lw=1.2)
+        if fit.speedup_high > reach:
+            panel.plot(reach, place, ">", color=BLACK, ms=4)
         paper = f"  paper {fit.paper_ratio:.2f}" if np.isfinite(fit.paper_ratio) else ""
         text = f"{fit.speedup:.2f}×{paper}" if np.isfinite(fit.speedup) else "the baseline does not fit"
         weight = "bold" if fit.verdict == "pays" else None
@@ -214,7 +218,7 @@ def fig_methods(fits_csv: Path) -> Figure:
         return empty("No memory-saving method has a fitted baseline to compare with")
     slots = min(fits.groupby("group")["method"].nunique().max(), _MOST_BARS)
     key = ["paper: PAPAYA's score over its break-even point, which also pays above 1."]
-    key = key if fits["paper_ratio"].notna().any() else []
+    key = key if np.isfinite(fits["paper_ratio"]).any() else []
     key += ["A pale bar is undecided: its interval includes 1."] if (fits["verdict"] == "undecided").any() else []
     figure, groups = _grouped(fits, 1.1 + 0.25 * slots, *key)
     fits = _best_variants(fits)

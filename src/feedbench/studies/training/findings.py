@@ -14,7 +14,7 @@ from feedbench.studies.training.log_files import folded, network_of
 from feedbench.units import counted
 
 _MOST_GROUPS = 10
-_FAR = 2
+_NEAR, _FAR = 1.25, 2
 # Outside these, what is read as MiB could as well be GiB or KiB, and what is read as bytes could be KiB.
 _PLAUSIBLE_BYTES = (200 * 2**20, 300 * 2**30)
 # The peak of one run repeats almost to the byte.
@@ -111,10 +111,10 @@ def _joins_namesakes(fit: Fit) -> bool:
 
 
 def _stops_short(fit: Fit) -> bool:
-    """Whether the best measured point stands in for a curve although larger batches would fit."""
+    """Whether the best measured point stands in for a curve although much larger batches would fit."""
     if not (fit.time and fit.best and fit.best.basis == "measured"):
         return False
-    return bool(fit.best.batch == fit.time.best.batches[-1] < fit.limit.batch)
+    return bool(fit.best.batch == fit.time.best.batches[-1] < fit.limit.batch / _NEAR)
 
 
 def cautions(
