@@ -119,15 +119,19 @@ class Bench:
         self._released: subprocess.Popen[str] | None = None
 
     def exported(self, images: Path, encoding: str) -> Path:
-        work = self.folder / f"{images.name}-{encoding}"
-        if not (export := work / "results/run/export").exists():
+        work, name = self.folder / "workflow", f"{images.name}-{encoding}"
+        if not (export := work / "results" / name / "export").exists():
             form = {"store": "hdf5_packed", "encoding": encoding}
-            subprocess.run(command(work, "export", images=str(images), export=form), env=self.writer, check=True)
+            subprocess.run(
+                command(work, "export", name=name, images=str(images), export=form), env=self.writer, check=True
+            )
         return export
 
     def by_release(self, export: Path, batch_size: int, pipeline: str) -> float:
         program, pipe = [sys.executable, "-c", RELEASED_EPOCHS], subprocess.PIPE
-        self._released = self._released or subprocess.Popen(program, stdin=pipe, stdout=pipe, text=True, env=self.writer)
+        self._released = self._released or subprocess.Popen(
+            program, stdin=pipe, stdout=pipe, text=True, env=self.writer
+        )
         assert self._released.stdin and self._released.stdout  # noqa: PT018
         print(pipeline, batch_size, CORES, export, file=self._released.stdin, flush=True)
         return float(self._released.stdout.readline())
@@ -194,7 +198,9 @@ def main() -> int:
     parser.add_argument("images", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=["warm", "slow", "cold", "released"])
-    parser.add_argument("--released", type=Path, help="a built checkout of an earlier release, which writes the exports")
+    parser.add_argument(
+        "--released", type=Path, help="a built checkout of an earlier release, which writes the exports"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
     parts = given.parts or ["warm", "slow", "cold", *["released"] * bool(given.released)]

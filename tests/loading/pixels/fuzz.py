@@ -14,7 +14,7 @@ import numpy as np
 from jpegs import SAMPLINGS, jpeg_of, through_rows
 from PIL import Image, _imaging
 
-from feedbench.loading.pixels.kernel.binding import JPEG, MASK, RAW, RAW_GREY, RAW_GREY16, TILED, YUV, Kernel
+from feedbench.loading.pixels.kernel.binding import JPEG, MASK, PNG, RAW, RAW_GREY, RAW_GREY16, TILED, YUV, Kernel
 from feedbench.loading.pixels.masks import encode_mask
 from feedbench.loading.pixels.operations import ARGUMENTS, TABLE_COLUMNS, Op, Output, block, mask_output, place
 from feedbench.loading.pixels.tiling import SIGNATURE, tiled
@@ -29,7 +29,9 @@ def samples():
         content = jpeg_of(pixels, sampling)
         planes = chance.randbytes(width * height + 2 * -(-width // 2) * -(-height // 2))
         yield from [(tiled(content), TILED, width, height)] * 4
+        Image.fromarray(chance.choice([pixels, pixels[..., 0]])).save(file := io.BytesIO(), "PNG")
         yield from [
+            (file.getvalue(), PNG, width, height),
             (content, JPEG, width, height),
             (pixels.tobytes(), RAW, width, height),
             (planes, YUV, width, height),
@@ -119,14 +121,15 @@ def view(width, height, mask):
     return row, Output(size, channels, dtype and np.zeros((channels, TABLE_COLUMNS), dtype), chance.random() < 0.2)
 
 
-def tiny_jpegs():
-    def saved(width, height, grain, **options):
+def tiny_files():
+    def saved(width, height, grain, form="JPEG", **options):
         noise = np.frombuffer(chance.randbytes(3 * width * height), np.uint8).reshape(height, width, 3)
-        Image.fromarray(noise // grain).save(file := io.BytesIO(), "JPEG", **options)
+        Image.fromarray(noise // grain).save(file := io.BytesIO(), form, **options)
         return file.getvalue()
 
     (exif := Image.Exif())[0x0112] = 6
     yield from (saved(24, 24, 8, exif=exif, **{kind: True}) for kind in ("progressive", "keep_rgb", "optimize"))
+    yield saved(24, 24, 64, "PNG")
     yield from (jpeg_of(np.full((19, 35, 3), 9 * number), sampling) for number, sampling in enumerate(SAMPLINGS))
     for _ in range(40):
         options = {"subsampling": chance.randrange(3), "restart_marker_blocks": chance.choice([0, 0, 1, 3])}
@@ -136,7 +139,7 @@ def tiny_jpegs():
 
 
 def fuzz_decoder(library, rounds):
-    files, counts = list(tiny_jpegs()), (ctypes.c_long * 2)()
+    files, counts = list(tiny_files()), (ctypes.c_long * 2)()
     contents, lengths = (ctypes.c_char_p * len(files))(*files), (ctypes.c_size_t * len(files))(*map(len, files))
     with tempfile.NamedTemporaryFile() as spare:
         arguments = contents, lengths, len(files), ctypes.c_long(rounds), os.fsencode(spare.name), counts
@@ -147,6 +150,7 @@ def fuzz_decoder(library, rounds):
 def main(library, rounds, decoder_rounds):
     kernel, made, counts = Kernel(library), list(samples()), [0, 0]
     assert kernel.attach_libjpeg(os.fsencode(_imaging.__file__))
+    kernel.attach_zlib(os.fsencode(_imaging.__file__))
     for _ in range(rounds):
         content, form, width, height = chance.choice(made)
         if chance.random() < 0.05:

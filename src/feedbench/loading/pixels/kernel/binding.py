@@ -10,7 +10,7 @@ from typing import Any
 from feedbench.loading.pixels.kernel.build import library_path
 
 MESSAGE = c_char * 200
-RAW, YUV, JPEG, TILED, RAW_GREY, RAW_GREY16, MASK = range(7)
+RAW, YUV, JPEG, TILED, RAW_GREY, RAW_GREY16, MASK, PNG = range(8)
 
 
 class View(ctypes.Structure):
@@ -56,6 +56,7 @@ class Kernel:
         long, short, job = ctypes.CDLL(path), ctypes.PyDLL(path), POINTER(Job)
         self.attach_libjpeg = bound(short, "attach_libjpeg", c_int, c_char_p)
         self.rewrite_jpeg = bound(long, "rewrite_jpeg", c_size_t, c_char_p, c_size_t, c_int, c_int, c_void_p, c_ulong)
+        self.attach_zlib = bound(short, "attach_zlib", None, c_char_p)
         self.decode_region = bound(long, "decode_region", c_int64, POINTER(Request), c_bool, c_void_p, c_size_t)
         self.probe_files = bound(long, "probe_files", None, c_void_p, c_int64, c_bool, c_int, c_void_p)
         self.run_job = bound(long, "run_job", None, job)
@@ -102,6 +103,7 @@ def _loaded() -> Kernel | str:
         return "the pixel kernel needs a Pillow with libjpeg-turbo; install Pillow from PyPI or conda-forge"
     if not _decoders_agree(kernel):
         return "the pixel kernel and this Pillow's libjpeg decode a picture differently; install Pillow from PyPI"
+    kernel.attach_zlib(os.fsencode(_imaging.__file__))
     return kernel
 
 

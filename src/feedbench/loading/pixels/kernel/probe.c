@@ -1,11 +1,12 @@
 /* Finds out what many files are, with many requests in flight. probing.py mirrors Probe. */
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "decoder.h"
+#include "png.h"
 
 #define FOREIGN (-1)
 #define FIRST_READ_BYTES 4096
@@ -118,6 +119,30 @@ static void probe_jpeg(Window *window, Probe *probe) {
     probe->height = orientation >= 5 ? width : height;
 }
 
+/* Transparency, an orientation or an animation may be declared in any chunk, even after the pixels. */
+static void probe_png(Window *window, Probe *probe) {
+    const uint8_t *head = look_at(window, 0, PNG_HEAD_BYTES);
+    int width, height;
+    if (!head || !png_channels(head, &width, &height)) return;
+    for (size_t at = PNG_SIGNATURE_BYTES, length; (head = look_at(window, at, 8)); at += CHUNK_FRAME_BYTES + length) {
+        const uint8_t *kind = head + 4;
+        length = read32(head);
+        if (IS_CHUNK(kind, "tRNS") || IS_CHUNK(kind, "eXIf") || IS_CHUNK(kind, "acTL") || !isalpha(*kind)) return;
+        if (IS_CHUNK(kind, "IEND")) {
+            probe->format = PNG;
+            probe->width = width;
+            probe->height = height;
+            return;
+        }
+        if (IS_CHUNK(kind, "tEXt") || IS_CHUNK(kind, "zTXt") || IS_CHUNK(kind, "iTXt")) {
+            Bytes key = {look_at(window, at + 8, MIN(length, 32)), MIN(length, 32)};
+            if (!key.at || STARTS_WITH(key, "Raw profile type exif") || STARTS_WITH(key, "XML:com.adobe.xmp") ||
+                STARTS_WITH(key, "exif") || STARTS_WITH(key, "xmp") || STARTS_WITH(key, "transparency"))
+                return;
+        }
+    }
+}
+
 static void probe_file(const char *path, Window *window, Probe *probe) {
     struct stat facts;
     *probe = (Probe){.format = FOREIGN, .orientation = 1};
@@ -142,6 +167,7 @@ static void probe_file(const char *path, Window *window, Probe *probe) {
             window->file = file;
             window->length = 0;
             probe_jpeg(window, probe);
+            if (probe->format == FOREIGN) probe_png(window, probe);
         }
     }
     if (file >= 0) close(file);

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "decoder.h"
+#include "png.h"
 
 /* One call of madvise fetches no more than the disk's read-ahead size. */
 #define FETCH_BYTES (1 << 17)
@@ -87,9 +87,10 @@ Problem render(Scratch *scratch, const Job *job, int number, Times *times) {
         fetch(location->address, location->address + location->length);
     }
     Picture picture;
-    if (jpeg || sample->format == MASK) {
+    if (jpeg || sample->format == MASK || sample->format == PNG) {
         double started = seconds_on(CLOCK_MONOTONIC);
-        problem = decode_needed(scratch, job, number, sample, content, &picture);
+        problem = sample->format == PNG ? decode_png(scratch, content, sample->width, sample->height, &picture)
+                                        : decode_needed(scratch, job, number, sample, content, &picture);
         times->decode_s += seconds_on(CLOCK_MONOTONIC) - started;
     } else {
         problem = find_planes(content.at, content.length, sample, &picture);
