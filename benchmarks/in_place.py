@@ -1,6 +1,6 @@
 """A folder read in place, and `tiled`, beside ImageFolder: python benchmarks/in_place.py IMAGES FOLDER [options]
 
-IMAGES has JPEG photographs in class folders. FOLDER, which must lie on a disk, keeps copies and exports for another run.
+IMAGES has JPEG photographs in class folders. FOLDER must lie on a disk, and keeps the copies for another run.
 What is compared takes turns, a whole epoch at a time. benchmarks/in_place_scale.py has the index's size and the start.
 """
 

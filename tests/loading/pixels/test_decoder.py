@@ -190,3 +190,21 @@ def test_one_job_reads_files_and_memory_in_any_order(tmp_path):
     parts.append(in_place(contents[2], 40))
     found = rendered(concatenate(parts)[np.array([2, 0, 1])], (40, 40), [0, 0, 40, 40])
     assert np.array_equal(found, [rendered(parts[each], (40, 40), [0, 0, 40, 40])[0] for each in (2, 0, 1)])
+
+
+@pytest.mark.parametrize("capacity", [0, 400])
+def test_a_zeroed_sector_is_an_error_unless_it_follows_the_picture(capacity):
+    content = saved(scene(160, 160), quality=95)
+    for at in range(2000, len(content) - 600, 499):
+        with pytest.raises(ValueError, match="zeroed"):
+            rendered(
+                in_place(content[:at] + bytes(512) + b"1" + content[at + 513 :], capacity), (160, 160), [0, 0, 9, 9]
+            )
+    assert decoded(content + bytes(999) + b"more", thorough=True) == decoded(content, by_libjpeg=True)
+
+
+def test_flat_blocks_may_be_coded_as_zeros():
+    pixels = np.pad(scene(16, 16), ((400, 0), (400, 0), (0, 0)))
+    content = saved(pixels, optimize=True)
+    assert bytes(256) in content
+    assert decoded(content, as_planes=False, thorough=True) == Image.open(io.BytesIO(content)).tobytes()

@@ -93,6 +93,7 @@ typedef struct {
 bool read_scan(Scratch *, const Frame *, int top_row, int bottom_row, bool vector, Scan *);
 /* Whether the bytes that are left over before a marker are harmless. */
 bool is_padding(const uint8_t *at, size_t length);
+bool has_zeroed_run(const Frame *);
 
 /* entries.c. What a decoder must know to begin at an MCU. */
 typedef struct {

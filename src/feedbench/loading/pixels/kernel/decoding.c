@@ -13,6 +13,7 @@ Problem decode_jpeg(Scratch *scratch, const Request *request, Picture *out) {
             if (decode_baseline(scratch, request, &frame, out)) return NULL;
             own.thorough = true;
         }
+        if (request->thorough && has_zeroed_run(&frame)) return "a part of the JPEG data is zeroed";
     }
     return decode_by_libjpeg(scratch, &own, frame.tile_index.at, out);
 }

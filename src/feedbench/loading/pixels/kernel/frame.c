@@ -28,7 +28,7 @@ static bool read_codes(Bytes segment, Header *header) {
         if (kind > AC || number > 3 || segment.length - at < 17) return false;
         const uint8_t *counts = header->codes[kind][number] = segment.at + at + 1;
         for (int length = 0; length < 16; length++) symbols += counts[length];
-        if (symbols > 256 || (at += 17 + symbols) > segment.length) return false;
+        if (!symbols || symbols > 256 || (at += 17 + symbols) > segment.length) return false;
     }
     return true;
 }

@@ -235,6 +235,7 @@ bool decode_baseline(Scratch *scratch, const Request *request, const Frame *fram
     decoder.total = frame->columns * frame->rows;
     decoder.batch = decoder.huffman->batch_blocks / frame->blocks;
     bool has_slot = open_entries(scratch, request, decoder.total, &decoder.entries), all = has_slot || request->thorough;
+    if (request->thorough && !decoder.entries.known && has_zeroed_run(frame)) return false;
     if (!read_scan(scratch, frame, all ? 0 : decoder.mcus.top, all ? frame->rows : decoder.mcus.bottom, decoder.vector,
                    &decoder.scan) ||
         !lay_out_planes(scratch, &decoder, request->as_planes ? request->shrink : 1, out))

@@ -6,6 +6,7 @@
 #endif
 
 #define STRAY_BYTES 8
+#define ZEROED_BYTES 256
 
 /* Copies the bytes before the first 0xFF, and returns their count. It may write 64 bytes more. */
 typedef size_t CopyRun(const uint8_t *from, size_t most, uint8_t *to);
@@ -99,7 +100,7 @@ bool read_scan(Scratch *scratch, const Frame *frame, int top_row, int bottom_row
 }
 
 /* Cameras and editors leave a few bytes, a filling or some text. Anything else is coded data that damage has put out of
- * step. The audit has the same rule. */
+ * step. pictures/jpeg_damage.py has the same rule, and the next. */
 bool is_padding(const uint8_t *at, size_t length) {
     if (length <= STRAY_BYTES) return true;
     bool alike = true, text = true;
@@ -108,4 +109,24 @@ bool is_padding(const uint8_t *at, size_t length) {
         text &= at[n] < 0x80;
     }
     return alike || text;
+}
+
+/* A lost sector reads as zeros, after which a decoder may fall back into step. As code, zeros are flat blocks only where
+ * the end of a block has the shortest code. */
+bool has_zeroed_run(const Frame *frame) {
+    const uint8_t *data = frame->data.at, *end = data + frame->data.length, *first, *after;
+    if (!frame->components[0].codes[AC][16]) return false;
+    for (size_t at = 0; at < frame->data.length; at += ZEROED_BYTES) {
+        if (data[at]) continue;
+        for (first = data + at; first > data && !first[-1];) first--;
+        for (after = data + at; after < end && !*after;) after++;
+        if (after - first >= ZEROED_BYTES && after < end && *after != 0xFF) {
+            /* What follows the picture's end is not the picture's. */
+            for (; data < first; data++)
+                if (data[0] == 0xFF && data[1] == END) return false;
+            return true;
+        }
+        at = (after - data) / ZEROED_BYTES * ZEROED_BYTES;
+    }
+    return false;
 }
