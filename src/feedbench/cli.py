@@ -16,7 +16,6 @@ from feedbench import installing
 from feedbench.errors import UserError
 from feedbench.terminal import escape_the_unprintable
 from feedbench.units import counted, format_bytes
-from feedbench.workflow.config_input import checked_arguments
 
 _CORES = re.compile(r"--cores(=.*)?|-c(\d*|all)|--executor(=.*)?|-e")
 
@@ -41,6 +40,8 @@ def snakemake_arguments(given: Sequence[str]) -> list[str]:
 
 
 def _run(given: Sequence[str]) -> None:
+    from feedbench.workflow.config_input import checked_arguments
+
     # Snakemake's plug-ins call programs of this environment, which may not be active.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *snakemake_arguments(checked_arguments(given))])
@@ -136,6 +137,8 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     escape_the_unprintable()
     try:
+        if sys.argv[1:2] in (["run"], ["clean"], ["compare"]):
+            installing.require_workflow()
         if sys.argv[1:2] == ["run"]:
             _run(sys.argv[2:])
         arguments = _parser().parse_args()

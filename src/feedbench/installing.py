@@ -1,8 +1,10 @@
 """`feedbench install`: adds the optional parts that a plain `pip install` would get wrong, or had to leave out."""
 
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
+from importlib.metadata import requires
 from pathlib import Path
 
 from feedbench.digests import library_version
@@ -14,6 +16,17 @@ PACKAGES = (*EXTRAS, "ffcv", "s3")
 """Each has its pins in `envs/<name>.txt`."""
 SYSTEM_PACKAGES = "g++ pkg-config libopencv-dev libturbojpeg0-dev"
 _KEPT = ("numpy", "pyarrow", "torch", "torchvision")
+
+
+def require_workflow() -> None:
+    """`pip install --no-deps` is enough for training, but not for the workflow."""
+    names = [re.split(r"[<>=]", each)[0] for each in requires("feedbench") or () if ";" not in each]
+    # OpenCV has several builds, and any of them will do.
+    if missing := [name for name in names if not library_version(name.removesuffix("-python-headless"))]:
+        raise UserError(
+            f"the workflow needs {', '.join(missing)}. Use ./run in a clone, which keeps an environment of its own, or "
+            "run pip install . there to add them to this one."
+        )
 
 
 def _pip_install(name: str, *arguments: str) -> None:

@@ -5,12 +5,16 @@ Each imports what it needs itself, so that a missing library skips only the chec
 
 import os
 import time
+from collections import deque
 from contextlib import closing
-from itertools import islice
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 import feedbench
 from feedbench.studies.advice.device_work import DeviceWork
@@ -18,9 +22,8 @@ from feedbench.studies.advice.device_work import DeviceWork
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def _stored(folder, store):
+def _images(folder):
     """192 synthetic pictures, whose grain makes them as costly to decode as photographs."""
-    from conversions import convert
     from pictures import picture
     from PIL import Image
 
@@ -29,8 +32,14 @@ def _stored(folder, store):
             grain = np.random.default_rng(number).integers(-12, 13, (375, 500, 1))
             (file := images / str(number % 3) / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray((picture(number, 500, 375) + grain).clip(0, 255).astype(np.uint8)).save(file, quality=90)
+    return images
+
+
+def _stored(folder, store):
+    from conversions import convert
+
     made = folder / store
-    return made if made.exists() else convert(images, store, "original", made, shard_samples=64)
+    return made if made.exists() else convert(_images(folder), store, "original", made, shard_samples=64)
 
 
 def _rate(engine, seconds=1.5):
@@ -55,9 +64,19 @@ def _beside_work(batches, device):
     return torch.cat(copies).cpu()
 
 
+def _copied_late(batches, device):
+    """As the usual loop copies them: without waiting, and behind queued work, while Python drops the batch."""
+    work, copies = DeviceWork(torch.device(device)), []
+    for images, labels in batches:
+        assert device == "cpu" or (images.is_pinned() and labels.is_pinned()), "a batch is not pinned"
+        work.launch(0.01)
+        copies.append([each.to(device, non_blocking=True) for each in (images[:2], images[2:], labels)])
+    return torch.cat([torch.cat(each[:2]) for each in copies]).cpu(), torch.cat([each[2] for each in copies]).cpu()
+
+
 def pinned_loader(device, folder):
-    export, options = _stored(folder, "hdf5_packed"), {"batch_size": 4, "workers": 2, "size": 96}
-    plain = torch.cat([images for images, _ in feedbench.open_loader(export, **options)])
+    export, options = _stored(folder, "hdf5_packed"), {"batch_size": 4, "workers": 2, "size": 96, "seed": 0}
+    plain, labels = map(torch.cat, zip(*feedbench.open_loader(export, **options), strict=True))
     wanted = (plain / 255 - torch.tensor(MEAN)[:, None, None]) / torch.tensor(STD)[:, None, None]
     for engine in ("threads", "torch"):
         loader = feedbench.open_loader(
@@ -65,10 +84,85 @@ def pinned_loader(device, folder):
         )
         error = (_beside_work(loader, device) - wanted).abs().max()
         assert error < 0.01, f"{engine} delivers other values on the device, by up to {error:.3f}"
-        if device == "cuda":
-            images, _ = next(iter(feedbench.open_loader(export, engine=engine, pin_memory=True, **options)))
-            assert images.is_pinned(), f"{engine} does not pin its batches"
-    return f"threads and torch deliver all {len(plain)} samples unchanged to a busy device"
+        pinned = feedbench.open_loader(export, engine=engine, pin_memory=device == "cuda", **options)
+        assert all(map(torch.equal, _copied_late(pinned, device), (plain, labels))), f"{engine} reuses pinned memory"
+    reserved = []
+    for _ in range(6):
+        deque(loader, maxlen=0)
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] <= reserved[1] + 2**22, f"each epoch strands memory on the device: {reserved}"
+    return f"threads and torch deliver all {len(plain)} samples unchanged to a busy device, by device= and pin_memory="
+
+
+def _recipe(size, erased):
+    from torchvision import transforms
+
+    steps = [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip()]
+    steps += [transforms.TrivialAugmentWide(interpolation=transforms.InterpolationMode.BILINEAR), transforms.ToTensor()]
+    return transforms.Compose([*steps, transforms.Normalize(MEAN, STD), transforms.RandomErasing(0.5, value=erased)])
+
+
+def recipes(device, folder):
+    from torchvision.datasets import ImageFolder
+
+    images, errors = _images(folder), []
+    for erased in (0, "random"):
+        options = {"recipe": _recipe(96, erased), "batch_size": 8, "seed": 0, "cache_dir": folder}
+        here = torch.cat([each for each, _ in feedbench.open_loader(images, **options)])
+        errors.append(
+            (_beside_work(feedbench.open_loader(images, device=device, **options), device) - here).abs().max()
+        )
+    assert max(errors) < 0.01, f"normalising and erasing on the device differ from the kernel's by {max(errors):.3f}"
+
+    def sped_up(pin_memory=False, **arguments):
+        torch.manual_seed(0)
+        stock = DataLoader(ImageFolder(images, _recipe(96, 0)), 4, shuffle=True, pin_memory=pin_memory)
+        return feedbench.speed_up(stock, cache_dir=folder, **arguments)
+
+    plain = [torch.cat(each) for each in zip(*sped_up(), strict=True)]
+    assert all(map(torch.equal, _copied_late(sped_up(device == "cuda"), device), plain)), (
+        "speed_up reuses pinned memory"
+    )
+    assert torch.allclose(_beside_work(sped_up(device=device), device), plain[0], atol=0.01), "speed_up's values differ"
+    return f"normalising and erasing on the device are within {max(errors):.1g} of the kernel's; speed_up is unchanged"
+
+
+def _epochs_rate(loader, seconds=2):
+    """Over whole and broken epochs, with their starts."""
+    batches = (images for _ in count() for images, _ in loader)
+    next(batches)
+    started, samples = time.perf_counter(), 0
+    while time.perf_counter() - started < seconds:
+        samples += len(next(batches))
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return samples / (time.perf_counter() - started)
+
+
+def recipe_scaling(device, folder):
+    """In place, to the device. FEEDBENCH_REAL_DATA gives it real photographs."""
+    from torchvision.datasets import ImageFolder
+
+    from feedbench.measuring.hardware import usable_cores
+
+    real, cores, own = os.environ.get("FEEDBENCH_REAL_DATA"), usable_cores(), sorted(os.sched_getaffinity(0))
+    files, recipe = sorted((Path(real, "imagenet-sample") if real else _images(folder)).glob("*/*")), _recipe(224, 0)
+    (images := folder / "linked/all").mkdir(parents=True)
+    for number in range(1024 * cores if device == "cuda" else 256):
+        (images / f"{number}.jpg").symlink_to(files[number % len(files)].absolute())
+    opened = partial(
+        feedbench.open_loader, images.parent, recipe=recipe, batch_size=128, cache_dir=folder, device=device
+    )
+    deque(opened(), maxlen=0)
+    rates = {}
+    for workers in sorted({*(2**power for power in range(cores.bit_length())), cores}):
+        os.sched_setaffinity(0, own[:workers])
+        rates[workers] = _epochs_rate(opened(workers=workers))
+    stock = DataLoader(ImageFolder(images.parent, recipe), 128, True, num_workers=cores, pin_memory=device == "cuda")
+    fast, theirs = _epochs_rate(feedbench.speed_up(stock, cache_dir=folder)), _epochs_rate(stock, 6 if real else 2)
+    seen = ", ".join(f"{each}: {rate:,.0f} ({rate / each / rates[1]:.0%})" for each, rate in rates.items())
+    assert rates[cores] >= 0.4 * cores * rates[1], f"it scales badly. Cores and samples/s: {seen}"
+    return f"cores, samples/s and efficiency: {seen}; on all, speed_up {fast:,.0f} and ImageFolder {theirs:,.0f}"
 
 
 def watch(device, folder):
@@ -151,10 +245,10 @@ def threads_scaling(device, folder):
     from feedbench.measuring.hardware import usable_cores
 
     export, cores, own, rates = _stored(folder, "hdf5_packed"), usable_cores(), sorted(os.sched_getaffinity(0)), {}
-    for count in sorted({*(2**power for power in range(cores.bit_length())), cores}):
-        os.sched_setaffinity(0, own[:count])
-        rates[count] = _rate(engine_of(export, "threads", 128, count, size=224))
-    seen = ", ".join(f"{count}: {rate:,.0f} ({rate / count / rates[1]:.0%})" for count, rate in rates.items())
+    for workers in sorted({*(2**power for power in range(cores.bit_length())), cores}):
+        os.sched_setaffinity(0, own[:workers])
+        rates[workers] = _rate(engine_of(export, "threads", 128, workers, size=224))
+    seen = ", ".join(f"{each}: {rate:,.0f} ({rate / each / rates[1]:.0%})" for each, rate in rates.items())
     # Two cores may be the two threads of one, which together do about 1.2 times the work.
     assert rates[cores] >= 0.4 * cores * rates[1], f"it scales badly. Cores and samples/s: {seen}"
     return f"cores, samples/s and efficiency with {decoder_name()}: {seen}"

@@ -18,11 +18,13 @@ from unittest import SkipTest
 
 CHECKS = {
     "pinned_loader": "loading_checks",
+    "recipes": "loading_checks",
     "watch": "loading_checks",
     "dali_gpu": "loading_checks",
     "forecast_check": "loading_checks",
     "ffcv": "loading_checks",
     "threads_scaling": "loading_checks",
+    "recipe_scaling": "loading_checks",
     "saved_activations": "training_checks",
     "out_of_memory": "training_checks",
     "gradient_profile": "training_checks",

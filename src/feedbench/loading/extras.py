@@ -1,4 +1,4 @@
-"""The optional libraries that `feedbench install` and FEEDBENCH_EXTRAS add under these names."""
+"""Names the libraries that are missing. Loading needs only torch, NumPy and Pillow until something asks for more."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ from feedbench.digests import library_version
 from feedbench.errors import UserError
 
 EXTRAS = {"dali": "NVIDIA DALI", "lance": "Lance", "litdata": "LitData"}
+"""`feedbench install` and FEEDBENCH_EXTRAS add them under these names."""
 
 
 def install_hint(library: str) -> str:
@@ -14,7 +15,7 @@ def install_hint(library: str) -> str:
     return f"{EXTRAS[library]} is not installed; run FEEDBENCH_EXTRAS={library} ./run (or feedbench install {library})"
 
 
-def require_extras(libraries: Iterable[str]) -> None:
+def require_libraries(libraries: Iterable[str]) -> None:
     for library in libraries:
-        if library in EXTRAS and not library_version(library):
+        if not library_version(library):
             raise UserError(f"{install_hint(library)}.")

@@ -143,8 +143,8 @@ class SampledLoader(Loader):
                 )
             training = torch.get_rng_state()
             if own and len(saved["generators"]) == 1 + len(self._generators):
-                texts = (each and bytearray(base64.b64decode(each)) for each in saved["generators"])
-                self._set_random_states([each and torch.frombuffer(each, dtype=torch.uint8) for each in texts])
+                texts = (bytearray(base64.b64decode(each or "")) for each in saved["generators"])
+                self._set_random_states([torch.frombuffer(each, dtype=torch.uint8) if each else None for each in texts])
             batches = self._drawn(again := replace(cursor, asked=True))
             torch.set_rng_state(training)
             if within and own and again.sampled != saved:

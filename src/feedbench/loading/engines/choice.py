@@ -6,7 +6,7 @@ from importlib import import_module
 from feedbench.loading.engines import engine_kind, engines_for
 from feedbench.loading.engines.cached import through_cache
 from feedbench.loading.engines.protocol import OrderedEngine, Settings, UnsupportedError
-from feedbench.loading.extras import require_extras
+from feedbench.loading.extras import EXTRAS, require_libraries
 from feedbench.loading.recipes.geometry import Resizing
 from feedbench.loading.samples.cached_export import CachedExport
 from feedbench.loading.samples.protocol import Samples
@@ -16,7 +16,7 @@ Maker = Callable[[Samples, Settings], OrderedEngine]
 
 
 def load_engine(name: str) -> Maker:
-    require_extras(engine_kind(name).requires)
+    require_libraries(library for library in engine_kind(name).requires if library in EXTRAS)
     make: Maker = import_module(f"feedbench.loading.engines.{engine_kind(name).module}").make
     return make
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
-from feedbench.loading.extras import require_extras
+from feedbench.loading.extras import require_libraries
 
 if TYPE_CHECKING:
     from feedbench.loading.stores.protocol import Store
@@ -66,6 +66,6 @@ STORES = {
 
 
 def load_store(name: str) -> "Store":
-    require_extras(STORES[name].libraries)
+    require_libraries(STORES[name].libraries)
     store: Store = import_module(f"feedbench.loading.stores.{name}").STORE
     return store
