@@ -21,12 +21,14 @@ from feedbench.workflow.planning.export import plan_export
 class InProcess:
     """A task runs when one of its files is first asked for."""
 
+    makes_the_demo = True
+
     def __init__(self, folder, **config):
         self.folder, self.ran = Path(folder), []
         self.folder.mkdir(parents=True, exist_ok=True)
         with chdir(self.folder):
             self.plan = Plan(load_config(config), Site("test", 2, 0, 2**33))
-            self.dataset = plan_dataset(self.plan)
+            self.dataset = plan_dataset(self.plan) if self.makes_the_demo or not self.plan.config.demo else None
             self.filtered = plan_annotations(self.plan, self.dataset)
 
     def make(self, task):

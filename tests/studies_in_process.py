@@ -10,6 +10,8 @@ from feedbench.workflow.planning.training import plan_training
 
 
 class StudiesInProcess(InProcess):
+    makes_the_demo = False
+
     def __init__(self, folder, gpus=0, **config):
         super().__init__(folder, **config)
         self.plan.site = replace(self.plan.site, gpus=gpus)

@@ -10,7 +10,7 @@ import pytest
 from scheduler import ROOT, RULES
 
 from feedbench.workflow import planning
-from feedbench.workflow.rule_graph import rule_graph
+from feedbench.workflow.config_reference import rule_graph
 from feedbench.workflow.tasks import Stage
 
 MODULES = [

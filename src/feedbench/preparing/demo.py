@@ -1,7 +1,10 @@
 """The demo: seeded cuts from the freely licensed photographs that scikit-image ships, and synthetic annotations."""
 
+import operator
 import os
 import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,17 +36,23 @@ class DemoSettings:
     per_class: int
 
 
-def _cut(photograph: Image.Image, random: np.random.Generator) -> Image.Image:
+def _cut(photograph: Image.Image, file: Path, random: np.random.Generator) -> Callable[[], None]:
+    """Draws at once, and returns the work, which any thread may do."""
     width, height = list(_SIZES)[random.choice(len(_SIZES), p=list(_SIZES.values()))]
     scale = min(photograph.width / width, photograph.height / height) * random.uniform(0.5, 0.95)
     left, top = random.uniform(0, [photograph.width - width * scale, photograph.height - height * scale])
-    cut = photograph.resize(
-        (width, height), Image.Resampling.BILINEAR, (left, top, left + width * scale, top + height * scale)
-    )
     # Grain gives the files the size, and so the decoding cost, of real photographs.
-    grain = random.integers(-9, 10, (height, width, 1), np.int16)
-    tinted = np.asarray(cut)[:, :: random.choice([1, -1])] + random.integers(-20, 21, 3, np.int16)
-    return Image.fromarray((tinted + grain).clip(0, 255).astype(np.uint8))
+    grain = random.integers(-9, 10, (height, width), np.int16)
+    direction, tint = random.choice([1, -1]), random.integers(-20, 21, 3, np.int16)
+
+    def write() -> None:
+        box = (left, top, left + width * scale, top + height * scale)
+        bands = photograph.resize((width, height), Image.Resampling.BILINEAR, box).split()
+        shifted = (np.asarray(band)[:, ::direction] + (grain + own) for band, own in zip(bands, tint, strict=True))
+        picture = Image.merge("RGB", [Image.fromarray(band.clip(0, 255).astype(np.uint8)) for band in shifted])
+        picture.save(file, quality=94, subsampling=0)
+
+    return write
 
 
 def _annotations(paths: list[str], random: np.random.Generator) -> pd.DataFrame:
@@ -69,8 +78,9 @@ def make_demo(settings: DemoSettings, out: Path) -> None:
     for label, file in _PHOTOGRAPHS.items():
         (images / label).mkdir(parents=True)
         photograph = Image.open(Path(package.origin).parent / "data" / file).convert("RGB")
-        for number in range(settings.per_class):
-            _cut(photograph, random).save(images / label / f"{label}_{number:03d}.jpg", quality=94, subsampling=0)
+        names = (f"{label}_{number:03d}.jpg" for number in range(settings.per_class))
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(operator.call, (_cut(photograph, images / label / name, random) for name in names)))
     (images / "cat/truncated.jpg").write_bytes((images / "cat/cat_000.jpg").read_bytes()[:9000])
     (images / "coffee/empty.jpg").touch()
     (images / "rocket/error_page.jpg").write_text("<html>404 Not Found</html>")

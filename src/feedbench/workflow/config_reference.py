@@ -16,8 +16,8 @@ from feedbench.loading.stores import STORES
 from feedbench.sections import Section
 from feedbench.workflow import efforts
 from feedbench.workflow.config import CONFIG_VERSION, Config
-from feedbench.workflow.rule_graph import rule_graph
 
+_RULE = re.compile(r"^(?:rule|checkpoint) (\w+):\n(.*?)(?=^\S|\Z)", re.MULTILINE | re.DOTALL)
 KEYS_HEADING = "## Keys\n"
 _EFFORT = """\
 ## Effort
@@ -77,6 +77,19 @@ def _effort_table() -> str:
         cells = ("all" if value == list(STORES) else _as_yaml(value).strip("[]") or "none" for value in values)
         lines.append(f"| `{preset.key}` | {preset.meaning} | {' | '.join(cells)} |")
     return "\n".join(lines)
+
+
+def rule_graph(folder: Path) -> str:
+    """A Mermaid chart with a box per rule file. Snakemake's --rulegraph stops at checkpoints that have not run."""
+    lines, edges = ["flowchart LR"], []
+    for name in re.findall(r'include: "(rules/\w+\.smk)"', (folder / "Snakefile").read_text()):
+        stages = {rule: body for rule, body in _RULE.findall((folder / name).read_text()) if "/{key}/" in body}
+        if stages:
+            lines += [f'  subgraph {Path(name).stem}_rules ["{name}"]', f"    {'; '.join(stages)}", "  end"]
+        for rule, body in stages.items():
+            if producers := dict.fromkeys(re.findall(r"rules\.(\w+)", body)):
+                edges.append(f"  {' & '.join(producers)} --> {rule}")
+    return "\n".join(["```mermaid", *lines, *edges, "```"]) + "\n"
 
 
 if __name__ == "__main__":
