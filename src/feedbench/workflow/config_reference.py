@@ -80,16 +80,17 @@ def _effort_table() -> str:
 
 
 def rule_graph(folder: Path) -> str:
-    """A Mermaid chart with a box per rule file. Snakemake's --rulegraph stops at checkpoints that have not run."""
-    lines, edges = ["flowchart LR"], []
-    for name in re.findall(r'include: "(rules/\w+\.smk)"', (folder / "Snakefile").read_text()):
-        stages = {rule: body for rule, body in _RULE.findall((folder / name).read_text()) if "/{key}/" in body}
-        if stages:
-            lines += [f'  subgraph {Path(name).stem}_rules ["{name}"]', f"    {'; '.join(stages)}", "  end"]
-        for rule, body in stages.items():
-            if producers := dict.fromkeys(re.findall(r"rules\.(\w+)", body)):
-                edges.append(f"  {' & '.join(producers)} --> {rule}")
-    return "\n".join(["```mermaid", *lines, *edges, "```"]) + "\n"
+    """A Mermaid chart of the stages. Snakemake's --rulegraph stops at checkpoints that have not run."""
+    names = re.findall(r'include: "(rules/\w+\.smk)"', (folder / "Snakefile").read_text())
+    rules = _RULE.findall("".join((folder / name).read_text() for name in names))
+    inputs = {rule: list(dict.fromkeys(re.findall(r"rules\.(\w+)", body))) for rule, body in rules if "/{key}/" in body}
+    before, lines = dict[str, set[str]](), []
+    for rule, producers in inputs.items():  # A rule can name only those above it.
+        implied = set[str]().union(*(before[each] for each in producers))
+        before[rule] = implied | set(producers)
+        if direct := [each for each in producers if each not in implied]:
+            lines.append(f"  {' & '.join(direct)} --> {rule}")
+    return "\n".join(["```mermaid", "flowchart LR", *lines, "```"]) + "\n"
 
 
 if __name__ == "__main__":
