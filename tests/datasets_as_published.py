@@ -2,12 +2,16 @@
 
 import io
 import json
+import re
 import tarfile
+import tempfile
 import zipfile
 from contextlib import chdir
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import scipy.io
+import yaml
 from conversions import verified
 from in_process import InProcess
 from pictures import picture
@@ -19,6 +23,7 @@ from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.stores.dataset import read_description
 from feedbench.preparing.encoding.source_references import describe_source
 from feedbench.preparing.sample import read_sample
+from feedbench.preparing.sources.config import SourceConfig
 from feedbench.preparing.sources.protocol import Source, kind_of, list_entries
 from feedbench.studies.loaders.baselines import baseline_for, load_baseline
 from feedbench.workflow.planning.dataset import plan_sample
@@ -40,7 +45,10 @@ TREE = {f"{split}/{CLASSES[label]}/{at:02d}.png": content for at, (split, label,
 
 
 def listing_of(path, **options):
-    return list_entries(Source(kind_of(path), str(path), 10**8, **options))
+    labels = options.pop("labels", [])
+    labels = list(map(str, labels if isinstance(labels, list) else [labels]))
+    with tempfile.TemporaryDirectory() as copy:
+        return list_entries(Source(kind_of(path), str(path), 10**8, labels=labels, copy=copy, **options))
 
 
 def _as_bytes(content):
@@ -140,3 +148,31 @@ def verified_baseline(images, work):
         engine.dataset.close()
         verified(engine, work)
     return name
+
+
+def places(listing):
+    """Each sample's split and label, in order."""
+    return " ".join(f"{row.split}:{row.label}" for row in listing.entries.itertuples())
+
+
+def advised(text):
+    """The settings that a message gives whole, in order, as keys under `source`."""
+    found = []
+    for pasted, key, value in re.findall(
+        r"`source: (.*?)`|[Ss]et source\.([\w.]+) to (\[.*?\]|\{.*?\}|\".*?\"|[-\w]+)", text
+    ):
+        keys = yaml.safe_load(pasted or value)
+        for part in reversed(key.split(".") if key else []):
+            keys = {part: keys}
+        found.append(keys)
+    return found
+
+
+def following(path, keys):
+    """The listing with these keys, read as from a config."""
+    return listing_of(path, **SourceConfig(**keys).model_dump(mode="json", exclude_defaults=True))
+
+
+def matlab(**variables):
+    scipy.io.savemat(content := io.BytesIO(), variables)
+    return content.getvalue()

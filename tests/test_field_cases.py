@@ -34,7 +34,7 @@ CASES = {
     "numbered_folders": ({"": list(range(12))}, 12, 'The folder "10" has the label 2'),
     "numbered_splits": ({"0": [1, 1, 0, 0, 0, 1], "1": [1, 1], "2": [0, 0]}, 2, '"0" is taken for it'),
     "pcam_label_shape": ({"": [0, 1] * 3}, 2, None),
-    "pcam_two_files": ({"": [0] * 6}, 1, "give the file that holds them as source.labels"),
+    "pcam_two_files": ({"": [0] * 6}, 1, "If split_train_y.h5 holds the labels, give it as source.labels"),
     "places_letters": ({"": [0] * 4 + [1] * 6}, 2, "the classes may lie further down"),
     "plus_minus_one": ({"": [0, 1, 0, 1, 0, 1]}, 2, "-1 and 1 are read as no and yes"),
     "roboflow_one_hot": ({"": [1, 0, 1, 0]}, 2, None),

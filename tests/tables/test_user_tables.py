@@ -138,9 +138,12 @@ def test_text_that_is_not_unicode_is_read_as_the_key_says_and_never_guessed_in_s
 )
 def test_a_list_of_files_needs_no_header(tmp_path, text, labels):
     columns = {"path": ["image"], "label": []}
-    table = read_user_table(tmp_path / "in.zip", columns, ["path"], content=text.encode(), headerless=list(columns))
+    table = read_user_table(
+        tmp_path / "in.zip", columns, ["path"], content=text.encode(), file_suffixes=[".jpg", ".png"]
+    )
     assert table.text("path").tolist() == ["my dir/a b.jpg", "c.v1.png"]
-    assert (table.text("label").tolist() if "label" in table else None) == labels
+    others = [name for name in table.names if name != table.header("path")]
+    assert (table.values(others[0]).to_pylist() if others else None) == labels
     assert table.lines[-1] == len(text.splitlines())
 
 

@@ -12,7 +12,7 @@ from feedbench.loading.pictures.assumptions import pixel_warnings
 from feedbench.loading.pictures.decoder import Picture
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.notes import Notes
-from feedbench.preparing.listing import read_listing, read_shard
+from feedbench.preparing.listing import read_listing, read_shard, read_summary
 from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Entry, Source
 from feedbench.tables.results import write_table
@@ -91,7 +91,9 @@ def merge_audit(settings: MergeSettings, listing: Path, shards: Sequence[Path], 
     write_table(quarantine[["index", "path", "label", "class_id", "status", "reason", "split"]], out / "quarantine.csv")
     write_table(duplicates, out / "duplicates.csv")
 
-    classes = counted(manifest.loc[manifest["class_id"] >= 0, "class_id"].nunique(), "class", "classes")
+    named = len(read_summary(listing).classes)
+    empty = named - manifest.loc[manifest["class_id"] >= 0, "class_id"].nunique()
+    classes = counted(named, "class", "classes") + f" ({empty:,} without an image)" * bool(empty)
     notes.say(
         f"{counted(len(manifest), 'image')} ({format_bytes(manifest['bytes'].sum())}) in {classes}: "
         f"{len(quarantine):,} quarantined, {counted(duplicates['group'].nunique(), 'group')} of identical files."

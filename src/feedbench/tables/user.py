@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from feedbench.errors import UserError, one_line
+from feedbench.tables.binary_files import HEAD_BYTES, kind_of_binary
 from feedbench.tables.user_columns import Cells, Wanted, quoted, several_values
 from feedbench.tables.user_delimited import read_delimited
 from feedbench.tables.user_json import looks_like_json, read_json_rows
@@ -51,6 +52,16 @@ class UserTable:
     def names(self) -> Sequence[str]:
         """All the file's columns, wanted or not."""
         return self._cells.names
+
+    @property
+    def headerless(self) -> bool:
+        return self._cells.headerless
+
+    def using(self, name: str, header: str, warning: str = "") -> "UserTable":
+        """The table with one of `names` as the wanted column `name`."""
+        columns, headers = {**self._cells.columns, name: self.values(header)}, {**self._cells.headers, name: header}
+        cells = replace(self._cells, columns=columns, headers=headers)
+        return replace(self, _cells=cells, warnings=[*self.warnings, *filter(None, [warning])])
 
     def values(self, header: str) -> pa.Array:
         """Any column of `names`: text from CSV, and from JSON and Parquet its own type, lists included."""
@@ -113,22 +124,24 @@ def read_user_table(
     encoding: str | None = None,
     *,
     content: bytes | None = None,
-    headerless: Sequence[str] = (),
+    file_suffixes: Sequence[str] = (),
 ) -> UserTable:
     """Reads the columns that are found under their name or else an alias, ignoring letter case and punctuation.
 
     `mapped` holds the user's own names from the config. Such a column is required, and found under no other name.
-    `encoding` is the key text_encoding. `content` stands in for the file, as for a table inside an archive. A list
-    that has no header, and starts with a file's name, has the columns `headerless`.
+    `encoding` is the key text_encoding. `content` stands in for the file, as for a table inside an archive. With
+    `file_suffixes`, it may be a list without a header, whose columns are `path`, `column 2` and so on.
     """
     mapped = {name: own for name, own in (mapped or {}).items() if name in columns}
     spellings: dict[str, tuple[str, ...]] = {name: (own,) for name, own in mapped.items()}
     spellings |= {name: (name, *aliases) for name, aliases in columns.items() if name not in mapped}
-    wanted = Wanted(path, spellings, [*required, *mapped], headerless)
+    wanted = Wanted(path, spellings, [*required, *mapped], file_suffixes)
     warnings: list[str] = []
     try:
         with path.open("rb") if content is None else io.BytesIO(content) as file:
-            is_parquet = file.read(4) == b"PAR1"
+            is_parquet = (head := file.read(HEAD_BYTES)).startswith(b"PAR1")
+        if not is_parquet and (kind := kind_of_binary(path.name, head)):
+            raise UserError(f"{path}: this is {kind}.")
         if is_parquet:
             cells = _read_parquet(wanted, content)
         else:

@@ -32,8 +32,8 @@ class Wanted:
     spellings: Mapping[str, Sequence[str]]
     """For each column, the names that it may have, best first."""
     required: Sequence[str]
-    headerless: Sequence[str] = ()
-    """The columns of a list that has no header and starts with a file's name."""
+    file_suffixes: Sequence[str] = ()
+    """If the column `path` names files: their suffixes, by which it is found where no header names it."""
 
     def candidates(self, header: Sequence[str]) -> dict[str, list[int]]:
         """For each column that is there, the positions that bear its best name. No position serves two columns."""
@@ -78,3 +78,4 @@ class Cells:
     """Where each row starts, counted from 1."""
     unit: str = "line"
     separator: str = ""
+    headerless: bool = False

@@ -2,10 +2,8 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -16,28 +14,19 @@ import pyarrow.csv
 
 from feedbench.errors import UserError
 from feedbench.tables.user_columns import Cells, Wanted
+from feedbench.tables.user_lists import Header, as_list
 
 HEADER_WITHIN_LINES = 100
 _SEPARATORS = (",", "\t", ";", "|", " ")
 _CHUNK_ROWS = 50_000
-_FILE_NAME = r'"?(?:[^\n]*?\.[A-Za-z]\w{1,4}|[^\s,;|]*/[^\s,;|]*)"?(?=[\s,;|]|$)'
 
 # Mouse tracks and the like make long cells in columns that we do not read.
 csv.field_size_limit(2**27)
 
 
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    """Its last, if a name has a line break."""
-    end: int
-    separator: str
-    names: list[str]
-
-
 def read_delimited(text: str, wanted: Wanted) -> Cells:
     header = _find_header(text, wanted)
-    if wanted.headerless and (listed := _as_list(text, header, wanted)):
+    if wanted.file_suffixes and (listed := as_list(text, header, wanted)):
         text, header = listed
     place = f"{wanted.path}, line {header.line or 1}"
     found = wanted.find(header.names, place)
@@ -58,34 +47,16 @@ def read_delimited(text: str, wanted: Wanted) -> Cells:
         values,
         lines[keep],
         separator=header.separator,
+        headerless=not header.line,
     )
-
-
-def _as_list(text: str, header: _Header, wanted: Wanted) -> tuple[str, _Header] | None:
-    """For a list without a header: its text, and a header above its first line."""
-    named = wanted.candidates(header.names).keys() >= set(wanted.required)
-    first = re.search(r"(?m)^[^#\s].*", text)
-    start = first and re.match(_FILE_NAME, first[0][:4096])
-    # A label such as "image" is no header if it stands beside a picture.
-    if not first or not start or (named and not re.search(r"(?i)\.(jpe?g|png)$", header.names[0])):
-        return None
-    line, separator = first[0], first[0][start.end() :].lstrip(" ")[:1]
-    if separator not in _SEPARATORS:
-        # A path may hold spaces up to its suffix, and so may a label that is no number.
-        spaced = re.compile(rf"(?m)^(?!#)({_FILE_NAME}) +(?:(-?\d+) +(?=\S))?")
-        text, line = (spaced.sub(lambda row: f"{row[1]}\t" + f"{row[2]}\t" * bool(row[2]), it) for it in (text, line))
-        separator = "\t"
-    width = len(next(csv.reader([line.rstrip()], delimiter=separator)))
-    names = [*wanted.headerless, *(f"column {number + 1}" for number in range(len(wanted.headerless), width))]
-    return text, _Header(0, 0, separator, names[:width])
 
 
 def _rows_equal_to(columns: list[pa.ChunkedArray], values: list[str]) -> np.ndarray:
     return np.all([pc.equal(column, value).to_numpy() for column, value in zip(columns, values, strict=True)], axis=0)
 
 
-def _find_header(text: str, wanted: Wanted) -> _Header:
-    def score(header: _Header) -> tuple[int, int, int, int]:
+def _find_header(text: str, wanted: Wanted) -> Header:
+    def score(header: Header) -> tuple[int, int, int, int]:
         found = wanted.candidates(header.names)
         if not found:
             # With no known name anywhere, the error should show the likeliest header.
@@ -95,7 +66,7 @@ def _find_header(text: str, wanted: Wanted) -> _Header:
     return max(_possible_headers(text), key=score)
 
 
-def _is_title(header: _Header, text: str) -> bool:
+def _is_title(header: Header, text: str) -> bool:
     """The words of `Image labels` are column names only if most lines below have as many."""
     if header.separator != " ":
         return False
@@ -104,7 +75,7 @@ def _is_title(header: _Header, text: str) -> bool:
     return 2 * widths.count(sum(map(bool, header.names))) < len(widths)
 
 
-def _possible_headers(text: str) -> Iterator[_Header]:
+def _possible_headers(text: str) -> Iterator[Header]:
     """Each of the first lines, split at each separator. A name that is wrapped in its cell spans lines."""
     start = 0
     for line in range(1, HEADER_WITHIN_LINES + 1):
@@ -117,12 +88,12 @@ def _possible_headers(text: str) -> Iterator[_Header]:
                 with suppress(csv.Error):
                     names = [name.strip() for name in next(reader, [])]
                     bare = names[1:] if separator == " " and names[:1] == ["#"] else names
-                    found.append(_Header(line + reader.line_num - 1, max(end, start + stream.tell()), separator, bare))
+                    found.append(Header(line + reader.line_num - 1, max(end, start + stream.tell()), separator, bare))
         yield from sorted(found, key=lambda header: len(header.names) < 2)
         start = end
 
 
-def _parse_plain(body: str, header: _Header) -> tuple[pa.Table, np.ndarray] | None:
+def _parse_plain(body: str, header: Header) -> tuple[pa.Table, np.ndarray] | None:
     """Arrow is ten times faster than the csv module, but cannot give lines, so it gets only one full row a line."""
     if '"' in body or "\n#" in body or body.startswith("#") or header.separator == " ":
         return None
@@ -138,7 +109,7 @@ def _parse_plain(body: str, header: _Header) -> tuple[pa.Table, np.ndarray] | No
     return None
 
 
-def _parse_any(body: str, header: _Header, wanted: Wanted) -> tuple[pa.Table, np.ndarray]:
+def _parse_any(body: str, header: Header, wanted: Wanted) -> tuple[pa.Table, np.ndarray]:
     lines: list[int] = []
     rows = _rows(body, header, wanted, lines)
     chunks: list[list[Any]] = [[] for _ in header.names]
@@ -157,7 +128,7 @@ def _trimmed(lines: Iterator[str]) -> Iterator[str]:
         yield line.rstrip(" \n") + "\n" if line[-2:] == " \n" and quotes % 2 == 0 else line
 
 
-def _rows(body: str, header: _Header, wanted: Wanted, lines: list[int]) -> Iterator[list[str]]:
+def _rows(body: str, header: Header, wanted: Wanted, lines: list[int]) -> Iterator[list[str]]:
     """Yields rows as wide as the header, and notes in `lines` where each starts."""
     width = len(header.names)
     named = max(position for position, name in enumerate(header.names) if name) + 1

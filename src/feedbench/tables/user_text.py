@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from feedbench.errors import UserError
+from feedbench.tables.binary_files import HEAD_BYTES, kind_of_binary
 
 MAX_TEXT_BYTES = 2**30
 _WINDOWS = "cp1252"
@@ -17,13 +18,14 @@ _WINDOWS = "cp1252"
 def read_text(path: Path, encoding: str | None, warn: Callable[[str], None], content: bytes | None = None) -> str:
     """The whole text, with plain line ends. `encoding` is the key text_encoding, for a file that is not Unicode."""
     content = _unpacked(path, content)
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UserError(f"{path}: this is a spreadsheet or a ZIP archive; save the table as CSV.")
+    if kind := kind_of_binary(path.name, content[:HEAD_BYTES]):
+        raise UserError(f"{path}: this is {kind}.")
     try:
         # The standard library tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte-order mark.
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         text = content.decode(encoding or _WINDOWS, "replace")
+        _refuse_binary(path, text)
         line = content.count(b"\n", 0, error.start) + 1
         if not encoding:
             warn(
@@ -33,13 +35,17 @@ def read_text(path: Path, encoding: str | None, warn: Callable[[str], None], con
         elif (at := text.find("\ufffd")) >= 0:
             line = text.count("\n", 0, at) + 1
             raise UserError(f"{path}, line {line}: this is not valid {encoding}; check text_encoding.") from None
-    if len(re.findall(r"[\x00-\x08\x0e-\x19]", text[:256])) > 1:
-        raise UserError(f"{path}: this is not a table; expected CSV, TSV, JSON Lines or Parquet.")
+    _refuse_binary(path, text)
     # Files that were joined keep their marks, and DOS ends a file with Ctrl-Z.
     text = re.sub(r"\r(?:\r?\n)?", "\n", text).replace("\ufeff", "").removesuffix("\x1a")
     if not text or text.isspace():
         raise UserError(f"{path}: the file is empty; export the table again.")
     return text
+
+
+def _refuse_binary(path: Path, text: str) -> None:
+    if len(re.findall(r"[\x00-\x08\x0e-\x19]", text[:256])) > 1:
+        raise UserError(f"{path}: this is not a table but a binary file; expected CSV, TSV, JSON Lines or Parquet.")
 
 
 def _unpacked(path: Path, content: bytes | None) -> bytes:

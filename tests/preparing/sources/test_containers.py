@@ -30,7 +30,7 @@ from PIL import Image
 
 import feedbench
 from feedbench.errors import UserError
-from feedbench.preparing.sources import members, parquet_files
+from feedbench.preparing.sources import column_files, members
 from feedbench.preparing.sources.order import mixed_order
 from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Source
@@ -245,9 +245,13 @@ def test_shards_with_other_classes_are_refused(tmp_path):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_shuffled_rows_of_parquet_cost_one_reading_of_each_row_group(tmp_path, monkeypatch, threads):
     contents = [png(seed) for seed in range(80)]
-    path, read, values = write_parquet(tmp_path / "a.parquet", contents, row_group_size=40), [], parquet_files._values
+    path, read, values = (
+        write_parquet(tmp_path / "a.parquet", contents, row_group_size=40),
+        [],
+        column_files._Parquet.values,
+    )
     rows = listing_of(path).entries.sample(50, random_state=0)
-    monkeypatch.setattr(parquet_files, "_values", lambda *given: read.append(given[2]) or values(*given))
+    monkeypatch.setattr(column_files._Parquet, "values", lambda *given: read.append([given[2]]) or values(*given))
     pictures = map_pictures(Source("parquet", str(path), 10**6), rows, lambda _, picture: picture.pixels, threads)
     np.testing.assert_array_equal(list(pictures), [Image.open(io.BytesIO(contents[row])) for row in rows.index])
     assert [groups for groups in read if len(groups) == 1] == [[0], [1]]

@@ -92,7 +92,7 @@ def test_class_folders_keep_their_numbers_unless_the_metadata_contradicts_them(t
     assert labels(listing_of(tmp_path, class_depth=1)) == list("aab")
 
 
-@pytest.mark.parametrize(("beside", "words"), [("answers.csv", "If answers.csv holds"), ("1.txt", "such as 1.txt")])
+@pytest.mark.parametrize(("beside", "words"), [("answers.csv", "such as answers.csv"), ("1.txt", "such as 1.txt")])
 def test_labels_that_are_not_read_are_pointed_out(tmp_path, beside, words):
     (warning,) = listing_of(write_files(tmp_path, PICTURES | {beside: "x"})).warnings
     assert words in warning
@@ -133,7 +133,7 @@ def test_coco_numbers_all_its_categories_by_their_ids(tmp_path):
     path = write_files(tmp_path, PICTURES | {"a.json": COCO}) / "a.json"
     listing = listing_of(path)
     assert (listing.classes, listing.entries["class_id"].tolist()) == (["dog", "elk", "ant"], [2, 0])
-    assert "category 7 is class 2" in listing.warnings[0]
+    assert ("category 7 is class 2" in listing.warnings[0], 'such as "elk"' in listing.warnings[1]) == (True, True)
     assert listing_of(path, numbering="written").entries["class_id"].tolist() == [7, 1]
     path.write_text(path.read_text()[:-20])
     with pytest.raises(UserError, match=r"a\.json: not valid JSON"):

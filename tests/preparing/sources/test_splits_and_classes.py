@@ -5,7 +5,7 @@ from contextlib import chdir
 import h5py
 import numpy as np
 import pytest
-from datasets_as_published import TREE, listing_of, png, write_files, write_zip
+from datasets_as_published import TREE, listing_of, places, png, write_files, write_zip
 from in_process import InProcess
 from pictures import picture
 
@@ -15,10 +15,6 @@ from feedbench.preparing.sources.protocol import Source
 from feedbench.workflow.outcomes import findings_of, warnings_of
 
 PICTURES = np.stack([picture(seed, 20, 12) for seed in range(6)])
-
-
-def places(listing):
-    return " ".join(f"{row.split}:{row.label}" for row in listing.entries.itertuples())
 
 
 def folders(root, names):
@@ -130,7 +126,7 @@ def test_a_flag_that_is_only_named_like_a_split_is_none(tmp_path):
 def test_lists_of_splits_beside_class_folders_get_a_warning(tmp_path):
     write_files(folders(tmp_path, "a b"), {"train.txt": "a/1", "test.txt": "b/1"})
     (warning,) = listing_of(tmp_path).warnings
-    assert "test.txt seems to hold some out" in warning
+    assert "train.txt and test.txt seem to hold some out" in warning
 
 
 def test_the_first_row_does_not_choose_the_split_to_train_on(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from feedbench.errors import UserError
-from feedbench.studies.layouts import array_files
+from feedbench.preparing.sources import array_files
 from feedbench.studies.layouts.arrays import draw_rows
 from feedbench.studies.layouts.pairing import find_pairs
 

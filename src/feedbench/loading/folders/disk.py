@@ -94,7 +94,7 @@ class _Walk:
             differences = [(path, text) for path, text in differences if path.partition("/")[0] in splits]
         for folder in self.folders:
             split, _, label = folder.rpartition("/")
-            if split in splits and (splits.index(split), label) not in stock:
+            if len(classes) > 1 and split in splits and (splits.index(split), label) not in stock:
                 differences.append((folder, "would make a class of"))
         for number, split in enumerate(splits):
             missing = [label for label in classes if (number, label) not in stock]
@@ -126,7 +126,7 @@ def _looks_like_an_image(entry: os.DirEntry[str]) -> bool:
 
 def list_folder(root: Path, rules: Rules | None = None, stat: bool = True) -> FolderListing:
     """Without `stat`, most files get the size and the time 0, which spares a system call for each."""
-    rules, walk = rules or Rules(), _Walk(root, stat, Tree(lambda path: (root / path).read_bytes()))
+    rules, walk = rules or Rules(), _Walk(root, stat, Tree())
     walk.visit("", (), False)
     stock = rules.class_depth is None and not rules.numbering
     listing = arrange(str(root), rules, walk.tree, walk.compare_with_imagefolder if stock else None)

@@ -25,6 +25,7 @@ def other_files(files: list[str] | Counter[str]) -> list[str]:
 def lost_samples(images: list[str], others: list[str]) -> list[str]:
     """Warns of files that may be samples: those in a format that is not decoded, and unknown ones among the images."""
     lost = [path for path in others if suffixes.suffix_of(path) not in ("", *suffixes.DOCUMENTS)]
+    lost = [path for path in lost if not suffixes.may_hold_labels(path)]
     if lost:
         stems, folders = set(map(suffixes.without_image_suffix, images)), set(map(posixpath.dirname, images))
         lost = [path for path in lost if posixpath.splitext(path)[0] not in stems]

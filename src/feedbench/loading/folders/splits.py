@@ -30,6 +30,11 @@ def split_word(name: str) -> str:
     return word[0].lower() if word and word[0].lower() in SPLITS else role_of(name)
 
 
+def without_split_word(name: str) -> str:
+    """What train/a_train.txt and val/a_val.txt have in common."""
+    return _WORD.sub(lambda word: "" if word[0].lower() in _ROLES else word[0], name)
+
+
 def holds_out(names: Iterable[str]) -> bool:
     """Whether one of the names means train, and another val or test."""
     roles = set(map(role_of, names)) - {""}

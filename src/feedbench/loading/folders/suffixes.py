@@ -1,6 +1,7 @@
 """Which files count as images."""
 
 import posixpath
+import re
 
 STOCK = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 """Those that torchvision's ImageFolder lists."""
@@ -16,6 +17,13 @@ DOCUMENTS = (*TABLES, ".xml", ".cls", ".md", ".yaml", ".yml", ".html", ".pdf", "
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 # Labels often lie beside the pictures, a file each, and opening them all would double the cost of listing.
 TEXTS = (".xml", ".json", ".txt", ".cls")
+
+
+def may_hold_labels(path: str) -> bool:
+    """Whether a file of arrays is named as one that describes the pictures, and so is none of them."""
+    return bool(
+        re.search(r"(?i)(label|target|anno|meta|name|split|setid|(?<![a-z])y(?![a-z]))[^/]*\.(np[yz]|mat|h5)$", path)
+    )
 
 
 def starts_like_an_image(head: bytes) -> bool:

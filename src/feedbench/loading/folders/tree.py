@@ -40,8 +40,6 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
-    read: Callable[[str], bytes]
-    """Gives one of the others."""
     images: list[File] = field(default_factory=list)
     unsupported: list[File] = field(default_factory=list)
     """Pictures in formats that are not decoded."""
@@ -51,7 +49,7 @@ class Tree:
         """`is_image` says that its content has shown it to be one, whatever its name."""
         if is_image or file.name.lower().endswith(suffixes.IMAGES):
             self.images.append(file)
-        elif file.name.lower().endswith(suffixes.UNSUPPORTED):
+        elif file.name.lower().endswith(suffixes.UNSUPPORTED) and not suffixes.may_hold_labels(file.name):
             self.unsupported.append(file)
         else:
             self.others.append(file.path)
@@ -67,6 +65,8 @@ class FolderListing:
     """Each file's, or "" if there are none."""
     named: bool = False
     """Folders name the classes. Otherwise there is one."""
+    depth: int = 1
+    """The level of those folders, as `source.class_depth` counts it."""
     warnings: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     """Warnings about the classes, which are void if other labels replace them."""
@@ -189,7 +189,7 @@ def arrange(place: str, rules: Rules, tree: Tree, compare: Compare | None = None
     places = _without_holders(stock, len(layout.splits))
     for folder in sorted(places, key=lambda folder: (places[folder], folder)):
         listing.files += sorted(folders[folder])
-    listing.warnings += layout.warnings
+    listing.warnings, listing.depth = listing.warnings + layout.warnings, layout.depth
     if strays := [file.path for folder, own in folders.items() if folder not in places for file in own]:
         _note_strays(place, strays, listing)
     if others := tree.others + [file.path for file in unsupported]:

@@ -137,6 +137,7 @@ def choose_export(
     turned = encoding.keeps_files and ((rows["format"] == "JPEG") & (rows["correction"] == TURNED)).any()
     if turned and "engine" in loader and not engine_kind(loader["engine"]).renders:
         notes.warn(f"The {loader.pop('engine')} engine cannot turn photographs, so open_loader will use another.")
+    loader["manifest_rows"] = summary.count
     loader |= {"kept": digest(asdict(columns))} if columns.kept else {}
     size = form.whole_bytes or guess
     # A shard is encoded and then packed, and FFCV's one file is packed from all its parts at the end.

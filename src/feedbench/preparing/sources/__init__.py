@@ -6,6 +6,7 @@ A new kind of source is one module with the functions that protocol.py names, an
 from dataclasses import dataclass
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
+_ARRAY_SUFFIXES = (".npy", ".npy.gz", ".npz", ".mat", "ubyte", "ubyte.gz")
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,12 @@ class SourceKind:
 
 # The first that recognises a path reads it.
 SOURCES = {
-    "parquet": SourceKind("parquet_files", "Parquet", shards=(".parquet", ".parq"), streams=True, row_groups=True),
+    "parquet": SourceKind(
+        "columnar", "Parquet or Arrow", shards=(".parquet", ".parq", ".arrow"), streams=True, row_groups=True
+    ),
     "webdataset": SourceKind("webdataset_tars", "WebDataset", shards=TAR_SUFFIXES, streams=True, unpacks=True),
     "archive": SourceKind("archive", "an archive of folders", shards=(*TAR_SUFFIXES, ".zip"), unpacks=True),
+    "arrays": SourceKind("arrays", "arrays", shards=_ARRAY_SUFFIXES, unpacks=True),
     "folder": SourceKind("folder", "a folder", container=False),
     "ffcv": SourceKind("ffcv_file", "an FFCV file"),
     "hdf5": SourceKind("hdf5_file", "an HDF5 file"),

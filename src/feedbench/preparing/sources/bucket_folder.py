@@ -24,7 +24,9 @@ class _Sidecars:
     def _fetch(self, name: str) -> bytes:
         return (self._prefix / name).read(stamp=bucket.existing(self._prefix / name).stamp)
 
-    def __call__(self, name: str) -> bytes:
+    def __call__(self, name: str, most: int) -> bytes:
+        if most < bucket.existing(self._prefix / name).size:
+            return storage.read_range(self._prefix / name, 0, most)
         self._asked[suffix := posixpath.splitext(name)[1]] += 1
         if self._asked[suffix] == 2:
             listed = bucket.objects(self._prefix)
@@ -40,9 +42,9 @@ def list_prefix(source: Source, prefix: Url) -> Listing:
     with ThreadPoolExecutor(bucket.AT_ONCE) as pool:
         heads = pool.map(lambda name: storage.read_range(prefix / name, 0, 12), unsure)
         sniffed = {name for name, head in zip(unsure, heads, strict=True) if suffixes.starts_like_an_image(head)}
-    tree = Tree(_Sidecars(prefix, others), others=others)
+    tree = Tree(others=others)
     for name in names:
         folder, _, own = name.rpartition("/")
         tree.add(File(folder, own, listed[name].size, listed[name].stamp), name in sniffed)
     refuse_too_many(source.path, len(tree.images))
-    return list_tree(source, tree)
+    return list_tree(source, tree, _Sidecars(prefix, others))

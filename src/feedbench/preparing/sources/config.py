@@ -38,8 +38,11 @@ class SourceConfig(Section):
     columns: dict[str, str] = Field(default_factory=dict)
     """Your names for the columns, keys, fields or arrays that hold the path, image, label and split, as in
     {label: species}. Default: found by their usual names and types."""
-    labels: InputPath | None = None
-    """A second file with the labels: a table that names the images, or an HDF5 or .npy file with a row for each."""
+    labels: list[InputPath] = Field(default_factory=list)
+    """Other files with the labels or the splits: tables or lists that name the images, COCO JSON, or arrays with a row
+    for each image."""
+    label_pattern: str | None = None
+    """A regular expression whose first group, found in an image's path, is its label, as in '(cat|dog)'."""
     splits: dict[str, list[str]] = Field(default_factory=dict)
     """Your names for train, val and test, as in {train: 0, val: [1, 2]}. Default: found by their usual names."""
     class_depth: int | None = Field(None, ge=-1)
@@ -81,6 +84,17 @@ class SourceConfig(Section):
         if taken := [name for name in given if name in ("index", "path", "crop", "padding")]:
             raise ValueError(f'"{taken[0]}" is a field that every export has; leave it out, or rename the column')
         return list(dict.fromkeys(given))
+
+    @field_validator("label_pattern")
+    @classmethod
+    def _has_a_group(cls, given: str) -> str:
+        try:
+            groups = re.compile(given).groups
+        except re.error as error:
+            raise ValueError(f'"{given}" is no regular expression ({error})') from None
+        if not groups:
+            raise ValueError(f'"{given}" has no group; put parentheses around the part that is the label')
+        return given
 
     @field_validator("range")
     @classmethod

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from feedbench.loading.folders.numbering import SIGNS, class_number
-from feedbench.loading.folders.splits import is_training
+from feedbench.loading.folders.rules import setting
+from feedbench.loading.folders.splits import is_training, role_of
 from feedbench.preparing.sources.labels import separator_of
 from feedbench.preparing.sources.protocol import Listing, Source, split_order
 from feedbench.tables.user_columns import quoted
@@ -53,9 +54,11 @@ def _splits(listing: Listing) -> Iterator[str]:
     entries = listing.entries
     splits = split_order(entries)
     if len(splits) > 1 and not is_training(splits[0]):
+        # Where a name tells no role, the order does.
+        roles = {role_of(name) or role: name for role, name in zip(("val", "test"), splits[1:], strict=False)}
         yield (
             f"No split is named train, so {quoted(splits[0])} is taken for it, among {', '.join(map(quoted, splits))}. "
-            "Say which is which with source.splits, as in {train: NAME, val: NAME, test: NAME}."
+            f"Say which is which with source.splits: {setting(splits={'train': splits[0], **roles})}."
         )
     labelled = set(entries.loc[entries["class_id"] >= 0, "split"].unique())
     if bare := [split or "the source" for split in splits if split not in labelled]:

@@ -94,7 +94,7 @@ def list_entries(source: Source) -> Listing:
     class_ids, classes = number_classes(source, labels, layout.count)
     entries = entries_by_row(class_ids, classes, _picture_sizes(layout, image), stamp_of(source))
     fields = [name for name, aliases in RECORD_COLUMNS.items() if layout.find(name, *aliases)]
-    origin, doubts = (f"the field {quoted(label.name)}", []) if label else ("", no_labels(source, "field"))
+    origin, doubts = (f"the field {quoted(label.name)}", []) if label else ("", no_labels(source, source.path, "field"))
     return Listing(entries, classes, [], False, fields, origin, doubts, kept=_kept(source, layout))
 
 

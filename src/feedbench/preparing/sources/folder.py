@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from feedbench.buckets import Location, Url
@@ -11,7 +12,7 @@ from feedbench.loading.folders.disk import list_folder
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.bucket_folder import list_prefix
-from feedbench.preparing.sources.protocol import MAX_FILE_BYTES, Entry, Listing, Read, Source
+from feedbench.preparing.sources.protocol import MAX_FILE_BYTES, Beside, Entry, Listing, Read, Source
 from feedbench.preparing.sources.tree import as_listing
 from feedbench.units import format_bytes
 
@@ -24,7 +25,7 @@ def list_entries(source: Source) -> Listing:
     if isinstance(prefix := source.location, Url):
         return list_prefix(source, prefix)
     root = Path(source.path)
-    return as_listing(source, list_folder(root, source), lambda path: (root / path).read_bytes())
+    return as_listing(source, list_folder(root, source), Beside([], partial(storage.head_of, root), source.path))
 
 
 def file_of(source: Source, entry: Entry) -> Location:

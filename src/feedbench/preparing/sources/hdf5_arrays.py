@@ -10,17 +10,17 @@ import hdf5plugin  # noqa: F401 (registers Blosc, Zstandard and the other filter
 import numpy as np
 
 from feedbench.errors import UserError, one_line
-from feedbench.loading.folders.numbering import LABEL_NAMES
 from feedbench.loading.folders.splits import SPLITS, split_word
 from feedbench.loading.folders.suffixes import starts_like_an_image
 from feedbench.preparing.sources.hdf5_pixels import CHANNELS, stack_axes
-from feedbench.preparing.sources.labels import labels_of_array
+from feedbench.preparing.sources.labels import is_named_like_labels, labels_of_array
 from feedbench.preparing.sources.protocol import Source
 from feedbench.tables.user_columns import quoted
 
 # A file with more datasets than this keeps one per image.
 _MOST_DATASETS = 200
-_LABEL_WORDS = {*LABEL_NAMES, "classes", "output", "meta"}
+STACKS = "feedbench_stacks"
+"""A file with this attribute has no array that is a single picture."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ def _is_stack(source: Source, dataset: h5py.Dataset) -> bool:
         return False
     if "N" in (axes := (source.axes or "")):
         return len(shape) == len(axes)
-    return len(shape) == 4 or (len(shape) == 3 and shape[0] not in CHANNELS and shape[2] not in CHANNELS)
+    is_one = STACKS not in dataset.file.attrs and (shape[0] in CHANNELS or shape[2] in CHANNELS)
+    return len(shape) == 4 or (len(shape) == 3 and not is_one)
 
 
 def _first_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
@@ -81,15 +82,11 @@ def _named(source: Source, file: h5py.File, role: str) -> str | None:
     return name.strip("/") if name else None
 
 
-def _is_named_like_labels(name: str) -> bool:
-    return bool(_LABEL_WORDS.intersection(_words(name.rpartition("/")[2])))
-
-
 def _refuse_other_arrays(source: Source, datasets: dict[str, h5py.Dataset]) -> None:
     """An array with a row for each label, in a file of fewer datasets, is not itself one picture."""
-    counts = {len(each) for name, each in datasets.items() if each.ndim in (1, 2) and _is_named_like_labels(name)}
+    counts = {len(each) for name, each in datasets.items() if each.ndim in (1, 2) and is_named_like_labels(name)}
     for name, dataset in datasets.items():
-        rows = len(dataset) if dataset.ndim >= 2 and not _is_named_like_labels(name) else 0
+        rows = len(dataset) if dataset.ndim >= 2 and not is_named_like_labels(name) else 0
         if rows > len(datasets) and rows in counts:
             cure = (
                 "flattened pictures have no width or height, so save them as (pictures, height, width, channels)"
@@ -107,10 +104,11 @@ def _labels_of(source: Source, images: str, datasets: dict[str, h5py.Dataset]) -
         and name not in source.keep
         and _has_a_value_per_row(dataset)
         and split_word(name.lower()) == split_word(images.lower())
-        and _is_named_like_labels(name)
+        and is_named_like_labels(name)
     ]
     # A list of the classes' names often lies beside the labels.
     shape = datasets[images].shape
+    found = [name for name in found if name.rpartition("/")[0] == images.rpartition("/")[0]] or found
     found = (
         [name for name in found if shape[0] in (len(datasets[name]), datasets[name].size)]
         or [name for name in found if shape[-1] not in CHANNELS and shape[-1] == datasets[name].size]
@@ -154,13 +152,14 @@ def image_arrays(source: Source, file: h5py.File) -> dict[str, ImageArray]:
         return {}
     if len(stacks) == 1:
         return {"": _array(source, file, stacks[0], labels or _labels_of(source, stacks[0], datasets))}
-    by_split = {split_word(name.lower()): name for name in stacks}
-    if "" in by_split or len(by_split) < len(stacks) or labels:
+    # A group beside train/ and test/, such as SVHN's extra/, is a split too.
+    by_split = {split_word(name.lower()) or name.rpartition("/")[0].replace("/", "_"): name for name in stacks}
+    if "" in by_split or len(by_split) < len(stacks) or labels or by_split.keys().isdisjoint(SPLITS):
         raise UserError(
             f"{source.path}: {quoted(stacks[0])} and {quoted(stacks[1])} could both be the pictures; name one with "
             "source={columns: {image: NAME}}."
         )
-    ordered = [(split, by_split[split]) for split in SPLITS if split in by_split]
+    ordered = [(split, by_split[split]) for split in dict.fromkeys([*SPLITS, *by_split]) if split in by_split]
     return {split: _array(source, file, name, _labels_of(source, name, datasets)) for split, name in ordered}
 
 
@@ -177,12 +176,11 @@ def read_labels(source: Source, file: h5py.File, array: ImageArray) -> np.ndarra
     return labels_of_array(read_array(file[array.labels]), array.count, place)
 
 
-def label_array(path: Path, own: str | None) -> np.ndarray:
-    """The labels in a file of their own."""
+def label_candidates(file: h5py.File, array: ImageArray) -> list[str]:
+    return [name for name, dataset in _first_datasets(file).items() if dataset.size == array.count > 1]
+
+
+def row_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Those that could be labels, in a file of their own."""
     with open_file(path) as file:
-        datasets = _first_datasets(file)
-        usual = [name for name in datasets if len(datasets) == 1 or _is_named_like_labels(name)]
-        if len(found := [name for name in datasets if name == own.strip("/")] if own else usual) != 1:
-            names = ", ".join(map(quoted, list(datasets)[:12]))
-            raise UserError(f"{path}: which of {names} holds the labels? Name it as source.columns.label.")
-        return read_array(datasets[found[0]])
+        return {name: read_array(each) for name, each in _first_datasets(file).items() if _has_a_value_per_row(each)}

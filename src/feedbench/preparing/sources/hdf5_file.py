@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -18,14 +19,25 @@ from feedbench.errors import UserError, one_line
 from feedbench.loading.folders.layout import find_layout, level_doubts
 from feedbench.loading.folders.numbering import LABEL_NAMES
 from feedbench.loading.folders.rules import refuse_too_many
+from feedbench.loading.folders.splits import role_of
 from feedbench.loading.pictures.formats import BrokenImageError
+from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.container import refuse_if_changed, stamp_of
-from feedbench.preparing.sources.hdf5_arrays import ImageArray, image_arrays, open_file, read_labels
+from feedbench.preparing.sources.hdf5_arrays import ImageArray, image_arrays, label_candidates, open_file, read_labels
 from feedbench.preparing.sources.hdf5_columns import kept_arrays, row_splits
 from feedbench.preparing.sources.hdf5_pixels import as_picture, picture_axes, usual_axes
 from feedbench.preparing.sources.kept import as_kept
-from feedbench.preparing.sources.labels import class_names, entries_by_row, number_classes
-from feedbench.preparing.sources.protocol import COLUMNS, MAX_FILE_BYTES, Entry, Listing, Read, Source, format_of
+from feedbench.preparing.sources.labels import class_names, entries_by_row, no_labels, number_classes
+from feedbench.preparing.sources.protocol import (
+    COLUMNS,
+    MAX_FILE_BYTES,
+    Beside,
+    Entry,
+    Listing,
+    Read,
+    Source,
+    format_of,
+)
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -37,8 +49,24 @@ def recognises(path: Location) -> bool:
     return isinstance(path, Path) and path.is_file() and format_of(path) == "hdf5"
 
 
+def file_of(source: Source) -> Path:
+    """Arrays in other kinds of file are read from a copy."""
+    return Path(source.copy, "arrays.h5") if source.kind == "arrays" else Path(source.path)
+
+
+def _files_beside(source: Source) -> Beside | None:
+    """Those of the same kind and split, of which one may hold the labels."""
+    if not (path := Path(source.path)).is_file():
+        return None
+    names = [each.name for each in path.parent.glob(f"*{path.suffix}") if each != path and each.is_file()]
+    alike = [
+        name for name in names if role_of(name.replace("t10k", "test")) == role_of(path.name.replace("t10k", "test"))
+    ]
+    return Beside(alike, partial(storage.head_of, path.parent), str(path.parent))
+
+
 def list_entries(source: Source) -> Listing:
-    with open_file(source.path) as file:
+    with open_file(file_of(source)) as file:
         try:
             arrays = image_arrays(source, file)
             return _list_arrays(source, file, arrays) if arrays else _list_datasets(source, file)
@@ -70,15 +98,21 @@ def _list_arrays(source: Source, file: h5py.File, arrays: dict[str, ImageArray])
         )
     entries = pd.concat(parts, ignore_index=True)
     splits, warnings = row_splits(source, file, arrays[""]) if "" in arrays else (None, [])
-    doubts = [
-        f"{source.path} has no labels for the array {array.images}; name theirs under source.columns, or give the "
-        "file that holds them as source.labels."
-        for array in arrays.values()
-        if not (origins or source.keep)
-    ]
+    first = next(iter(arrays.values()))
+    candidates = label_candidates(file, first) if len(arrays) == 1 else []
+    doubts = [] if origins else no_labels(source, source.path, f"array for {quoted(first.images)}", candidates)
     entries = entries if splits is None else entries.assign(split=splits)
     origin, kept = f"the array {' and '.join(origins)}" if origins else "", kept_arrays(source, file, arrays)
-    return Listing(entries, classes, warnings, has_paths=False, labels_from=origin, doubts=doubts, kept=kept)
+    return Listing(
+        entries,
+        classes,
+        warnings,
+        has_paths=False,
+        labels_from=origin,
+        doubts=doubts,
+        kept=kept,
+        beside=None if origins else _files_beside(source),
+    )
 
 
 def _is_picture(dataset: h5py.Dataset) -> bool:
@@ -161,6 +195,7 @@ def _list_datasets(source: Source, file: h5py.File) -> Listing:
         doubts=doubts,
         kept={name: as_kept(attributes[name], name, source.path) for name in found},
         has_class_names=not labelled,
+        applied=("class_depth",),
     )
 
 
@@ -198,6 +233,6 @@ def open_reader(source: Source) -> Iterator[Read]:
             raise BrokenImageError(f"HDF5 cannot read it: {one_line(error)}") from None
 
     stamp = stamp_of(source)
-    with open_file(source.path) as file:
+    with open_file(file_of(source)) as file:
         pictures = Pictures(source, file)
         yield read

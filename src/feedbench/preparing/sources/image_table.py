@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
+from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.rules import setting
 from feedbench.loading.folders.splits import holds_out, role_of
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.kept import as_kept, from_text, part_of
@@ -20,6 +22,7 @@ from feedbench.preparing.sources.protocol import Source
 from feedbench.tables.user import UserTable, read_user_table
 from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.tables.user_values import FALSE, TRUE
+from feedbench.units import counted
 
 PATH_NAMES = ("image_path", "file_path", "relative_path", "file_name", "image_name", "file", "image")
 _MORE_PATH_NAMES = ("file_paths", "img_path", "img_filename", "img_name", "img", "image_id", "img_id", "id")
@@ -51,15 +54,53 @@ def read_image_table(
     mapped = {role: name for role, name in own.items() if not source.labels or role == "label"}
     columns |= {role: (name, *columns[role]) for role, name in own.items() if role in columns and role not in mapped}
     required = ["path"] if needs_paths else []
-    return read_user_table(
+    table = read_user_table(
         Path(path.name) if isinstance(path, Url) else path,
         columns,
         required,
         mapped,
         source.text_encoding,
         content=content,
-        headerless=("path", "label"),
+        file_suffixes=(*suffixes.IMAGES, *suffixes.UNSUPPORTED),
     )
+    return _with_roles(source, table) if table.headerless else table
+
+
+def _with_roles(source: Source, table: UserTable) -> UserTable:
+    """Finds the label, or the split, among the columns of a list that has no header."""
+    kept, spare = set(map(plain_name, source.keep)), _spare_columns(table)
+    columns = {name: pd.Series(each.to_pandas()) for name, each in spare.items() if plain_name(name) not in kept}
+    if len(columns) == 1 and "split" not in table and re.search("split|partition", table.path.name, re.IGNORECASE):
+        return table.using("split", *columns)
+    before = table.names[: table.names.index(table.header("path"))] if "path" in table else []
+    ids = [
+        name for name in before if name in columns and columns[name].is_unique and columns[name].str.isdecimal().all()
+    ]
+    found = [name for name in columns if name not in ids and splits_in(name, spare[name]) is None]
+    if "label" in table or not found:
+        return table
+    texts = [name for name in found if pd.to_numeric(columns[name].replace("", None), errors="coerce").isna().all()]
+    groups = {name: pd.factorize(columns[name])[0] for name in found}
+    if texts == found[:1] or all(np.array_equal(each, groups[found[0]]) for each in groups.values()):
+        return table.using("label", found[0])
+    chosen = texts[0] if len(texts) == 1 else found[0]
+    others = ", ".join(
+        f'"{name}" ({counted(columns[name].nunique(), "value")})' for name in found[:9] if name != chosen
+    )
+    warning = (
+        f'{table.path} has no header, and "{chosen}" ({counted(columns[chosen].nunique(), "value")}) is read as the '
+        f"label, but it could also be {others}. Name the one that you mean as source.columns.label: "
+        f"{setting(columns={'label': chosen})}."
+    )
+    return table.using("label", chosen, warning)
+
+
+def label_candidates(table: UserTable) -> list[str]:
+    """The columns that serve as nothing else, and could be classes. Those with the fewest values come first."""
+    if table.headerless:
+        return []
+    counts = {name: len(pc.unique(texts)) for name, each in _spare_columns(table).items() if (texts := _as_text(each))}
+    return sorted((name for name in counts if counts[name] > 1), key=lambda name: counts[name])
 
 
 def _as_text(column: pa.Array) -> pa.Array | None:

@@ -1,5 +1,6 @@
 """Class numbers, and listings, for the sources that keep labels as values and not as folders."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,9 +9,12 @@ import pandas as pd
 
 from feedbench.errors import UserError
 from feedbench.loading.folders.numbering import LABEL_NAMES, UNLABELLED, number_names
+from feedbench.loading.folders.rules import setting
 from feedbench.preparing.sources.protocol import Source
-from feedbench.tables.user_columns import plain_name
+from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.tables.user_values import MISSING
+
+_LABEL_WORDS = {*LABEL_NAMES, "classes", "output", "meta"}
 
 
 def label_names(source: Source) -> tuple[str, ...]:
@@ -21,9 +25,22 @@ def label_names(source: Source) -> tuple[str, ...]:
     return tuple(name for name in LABEL_NAMES if plain_name(name) not in kept)
 
 
-def no_labels(source: Source, holder: str) -> list[str]:
-    """The doubt about a source without labels. With `source.keep`, the user may well want none."""
-    return [] if source.keep else [f"{source.path} has no label {holder}, so it is one class; see source.columns."]
+def is_named_like_labels(name: str) -> bool:
+    """For an array, whose name may also tell its split."""
+    return bool(_LABEL_WORDS.intersection(re.findall(r"[a-z]+", name.rpartition("/")[2].lower())))
+
+
+def no_labels(source: Source, place: object, holder: str, candidates: Sequence[str] = ()) -> list[str]:
+    """The doubt about a source without labels, which the user may well want with `source.keep` or without classes."""
+    if source.keep or source.class_depth == 0:
+        return []
+    cure = "If another file holds the labels, give it as source.labels."
+    if candidates:
+        cure = (
+            f"If {' or '.join(map(quoted, candidates[:8]))} holds the labels, name it as source.columns.label: "
+            f"{setting(columns=source.columns | {'label': candidates[0]})}. source.keep delivers other values."
+        )
+    return [f"{place} has no label {holder}, so all images are one class. {cure}"]
 
 
 def number_classes(

@@ -6,6 +6,7 @@ import stat
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,10 @@ import pandas as pd
 from feedbench.buckets import DeniedError, Location, Url, locate
 from feedbench.errors import UserError
 from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.masks import find_masks
+from feedbench.loading.folders.rules import MAX_IMAGES, setting
 from feedbench.loading.folders.splits import holds_out, role_of, split_folders
-from feedbench.preparing.sources import bucket
+from feedbench.preparing.sources import bucket, storage
 from feedbench.preparing.sources.folder import read_listed_file
 from feedbench.preparing.sources.labels import class_names
 from feedbench.preparing.sources.paths import unique
@@ -112,7 +115,35 @@ class _ObjectFinder(_Finder):
         return super().find(name.removeprefix(f"{self._prefix.scheme}:/"))
 
 
-def find_files(source: Source, names: list[str]) -> tuple[pd.DataFrame, list[str]]:
+def _with_their_folders(source: Source, names: list[str], labels: pd.Series | None) -> list[str]:
+    """For names that lack their folders. Among files of one name, the label or the list's own name may decide."""
+    by_folder, by_stem, role = dict[str, list[str]](), dict[str, list[str]](), role_of(source.location.name)
+    with suppress(OSError):
+        for folder, _, name in (path.rpartition("/") for path in islice(storage.walk(root_of(source)), MAX_IMAGES)):
+            by_folder.setdefault(folder, []).extend([name] * name.lower().endswith(suffixes.IMAGES))
+    by_folder = {folder: own for folder, own in by_folder.items() if own}
+    masks = find_masks(by_folder)
+    for path in sorted(f"{folder}/{name}" for folder, own in by_folder.items() for name in own):
+        if not masks or path not in masks.paths:
+            by_stem.setdefault(suffixes.without_image_suffix(posixpath.basename(path)), []).append(path)
+
+    def found(name: str, label: str) -> str:
+        ending = "/" + name.removeprefix("./").lstrip("/")
+        paths = by_stem.get(suffixes.without_image_suffix(posixpath.basename(name)), [])
+        paths = [path for path in paths if any(f"/{each}".endswith(ending) for each in (path, path.rpartition(".")[0]))]
+        paths = [path for path in paths if role and role_of(posixpath.dirname(path)) == role] or paths
+        paths = [path for path in paths if label in path.split("/")[:-1]] or paths
+        if len(paths) > 1:
+            raise UserError(
+                f"{source.path}: {name} could be {paths[0]} or {paths[1]}; give the folders in its paths, or set "
+                "source.root to the folder that is meant."
+            )
+        return paths[0] if paths else name
+
+    return list(map(found, names, [""] * len(names) if labels is None else labels.tolist()))
+
+
+def find_files(source: Source, names: list[str], labels: pd.Series | None = None) -> tuple[pd.DataFrame, list[str]]:
     """The columns file, size and mtime_ns, and warnings. A name may lack its suffix, or have a slash before it."""
     if signed := next((number for number, name in enumerate(names, 1) if holds_secret(name)), None):
         raise UserError(
@@ -121,7 +152,11 @@ def find_files(source: Source, names: list[str]) -> tuple[pd.DataFrame, list[str
         )
     root, prefix = root_path_of(source), root_of(source)
     finder = _ObjectFinder(root, prefix) if isinstance(prefix, Url) else _Finder(root)
-    rows = pd.DataFrame([finder.find(name.replace("\\", "/")) for name in names], columns=["file", "size", "mtime_ns"])
+    names = [name.replace("\\", "/") for name in names]
+    files = list(map(finder.find, names))
+    if all(size < 0 for _, size, _ in files):
+        files = list(map(finder.find, names := _with_their_folders(source, names, labels)))
+    rows = pd.DataFrame(files, columns=["file", "size", "mtime_ns"])
     # A missing file belongs where the others were found.
     if rows.loc[rows["size"] >= 0, "file"].str.startswith(f"{root}/").all():
         strayed = np.array([name.startswith("/") for name in names]) & ~rows["file"].str.startswith(f"{root}/")
@@ -160,7 +195,8 @@ def with_splits_of_paths(source: Source, entries: pd.DataFrame) -> tuple[pd.Data
             continue
         found = f"{source.path} has no split column, but its paths lie in {' and '.join(splits)}"
         if role_of(source.location.name) and not given:
-            cure = "Its name says that it is one split. If they are several, name them under source.splits."
+            roles = setting(splits={role_of(name): name for name in splits})
+            cure = f"Its name says that it is one split. If they are several, set source.splits: {roles}."
             return entries, [f"{found}. {cure}"]
         cure = f"To train on all of them, set source.splits to {{train: [{', '.join(splits)}]}}."
         warnings = [] if given else [f"{found}, which are taken for its splits. {cure}"]

@@ -51,7 +51,7 @@ class Member(NamedTuple):
     locator: str
 
 
-def _refuse_past_limits(path: Location, members: int, unpacked: int, size: int, consumed: int) -> None:
+def refuse_past_limits(path: Location, members: int, unpacked: int, size: int, consumed: int) -> None:
     cure = "which is past the limit; unpack it yourself, and give the folder"
     if members > min(MAX_MEMBERS, FREE_MEMBERS + consumed // LEAST_BYTES_PER_MEMBER):
         raise UserError(f"{path}: it has at least {members:,} members in {format_bytes(consumed)}, {cure}.")
@@ -109,7 +109,7 @@ def tar_members(path: Location, shard: str, copy: Path | None = None) -> Iterato
             while found := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # It would keep a million headers.
                 count, place = count + 1, f"after {found.name}"
-                _refuse_past_limits(path, count, found.offset_data + found.size, size, file.tell())
+                refuse_past_limits(path, count, found.offset_data + found.size, size, file.tell())
                 if found.islnk() and found.linkname in earlier:
                     yield earlier[found.linkname]._replace(name=found.name)
                 elif not found.isdir():
@@ -123,7 +123,7 @@ def tar_members(path: Location, shard: str, copy: Path | None = None) -> Iterato
             # tarfile takes a damaged or missing header for the end. Reading on also has the checksum compared.
             ended = stream.tell()
             while block := stream.read(2**20):
-                _refuse_past_limits(path, count, stream.tell(), size, size)
+                refuse_past_limits(path, count, stream.tell(), size, size)
                 if block.strip(b"\0"):
                     raise tarfile.ReadError("a header is damaged")
             if stream.tell() == ended:
@@ -132,11 +132,38 @@ def tar_members(path: Location, shard: str, copy: Path | None = None) -> Iterato
             raise _damaged(f"{path}, {place}", error) from None
 
 
+def inner_members(source: Source, root: Location, outer: Member, counted: int) -> Iterator[Member]:
+    """Those of a plain tar that lies in a tar, as each class of ImageNet does. They count toward the outer limits."""
+    (path, start), (_, method, _, _, shard) = file_and_offset(source, root, outer.locator), outer.locator.split(" ", 4)
+    size, end = storage.size_of(root / shard), start + outer.size
+    with storage.open_file(path) as file:
+        try:
+            file.seek(start)
+            archive = tarfile.TarFile(fileobj=file)
+            while found := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]
+                refuse_past_limits(root / shard, counted := counted + 1, 0, size, size)
+                if archive.offset >= end:
+                    raise tarfile.ReadError("its end mark is missing")
+                if not found.isdir():
+                    locator = f"{found.offset_data} {method} {found.offset} {archive.offset - found.offset} {shard}"
+                    yield Member(found.name, found.size if found.isfile() and not found.issparse() else -1, locator)
+            file.seek(archive.offset)
+            if file.read(min(end - archive.offset, 2**16)).strip(b"\0"):
+                raise tarfile.ReadError("a header is damaged")
+        except _DAMAGE as error:
+            raise _damaged(f"{root / shard}, {outer.name}", error) from None
+
+
+def is_tar_in_tar(name: str, member: Member) -> bool:
+    return name.lower().endswith(".tar") and member.size > 0 and member.locator.split()[1] in (_IN_PLACE, _UNPACKED)
+
+
 def _damaged(place: object, error: Exception) -> UserError:
     return UserError(f"{place}: the archive is damaged or cut short ({one_line(error)}); copy it again.")
 
 
-def _declared_members(path: Location, size: int) -> int:
+def declared_members(path: Location, size: int) -> int:
     """From the zip's last record, so that too many are refused before their directory is read."""
     tail = storage.read_range(path, max(size - 2**17, 0), 2**17)
     end = tail.rfind(b"PK\x05\x06")
@@ -155,12 +182,12 @@ def _zip_name(found: zipfile.ZipInfo, encoding: str | None) -> str:
 def zip_members(path: Location, shard: str, encoding: str | None) -> Iterator[Member]:
     size = storage.size_of(path)
     try:
-        _refuse_past_limits(path, _declared_members(path, size), 0, size, size)
+        refuse_past_limits(path, declared_members(path, size), 0, size, size)
         with storage.open_file(path) as file, zipfile.ZipFile(file) as archive:
             listed = archive.infolist()
     except (*_DAMAGE, NotImplementedError, UnicodeError) as error:
         raise _damaged(path, error) from None
-    _refuse_past_limits(path, len(listed), sum(found.file_size for found in listed), size, size)
+    refuse_past_limits(path, len(listed), sum(found.file_size for found in listed), size, size)
     for found in listed:
         if found.flag_bits & 1 or found.compress_type not in (0, 8, 12, 14):
             raise UserError(f"{path}: {found.filename} is encrypted, or packed by a rare method; unpack the archive.")
@@ -197,29 +224,31 @@ def with_neighbours(locator: str, neighbours: list[str]) -> str:
     return f"{offset} {method} {start} {length} {shard}"
 
 
-def read_member(source: Source, root: Location, locator: str, size: int, stamp: int | None = None) -> bytes:
+def read_member(
+    source: Source, root: Location, locator: str, size: int, stamp: int | None = None, most: int = MAX_FILE_BYTES
+) -> bytes:
     (path, offset), (_, method, packed, checksum, _) = file_and_offset(source, root, locator), locator.split(" ", 4)
     if method in (_IN_PLACE, _UNPACKED):
-        return storage.read_range(path, offset, size, stamp if method == _IN_PLACE else None)
+        return storage.read_range(path, offset, min(size, most), stamp if method == _IN_PLACE else None)
     found = zipfile.ZipInfo()
     found.compress_type, found.compress_size, found.CRC, found.file_size = int(method), int(packed), int(checksum), size
     with storage.open_file(path, stamp, int(packed) + 1024) as file:
         try:
             file.seek(offset + 26)
             file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
-            return zipfile.ZipExtFile(file, "r", found).read(size)
+            return zipfile.ZipExtFile(file, "r", found).read(min(size, most))
         except _DAMAGE as error:
             raise BrokenImageError(f"damaged in the zip archive ({one_line(error)})") from None
 
 
-def text_reader(source: Source, root: Location, members: dict[str, Member]) -> Callable[[str], bytes]:
-    """Reads labels and metadata by name. Unlike a picture, such a member cannot be quarantined."""
+def text_reader(source: Source, root: Location, members: dict[str, Member]) -> Callable[..., bytes]:
+    """Reads labels and metadata by name, or their start. Unlike a picture, such a member cannot be quarantined."""
 
-    def read(name: str) -> bytes:
+    def read(name: str, most: int = MAX_FILE_BYTES) -> bytes:
         try:
-            if not 0 <= members[name].size <= MAX_FILE_BYTES:
+            if members[name].size < 0 or members[name].size > most >= MAX_FILE_BYTES:
                 raise BrokenImageError("a link, or past the limit of 1 GiB")
-            return read_member(source, root, members[name].locator, members[name].size)
+            return read_member(source, root, members[name].locator, members[name].size, most=most)
         except BrokenImageError as error:
             raise UserError(f"{source.path}: {name} is {error}.") from None
 

@@ -57,15 +57,15 @@ class Source(Rules):
     max_pixels: int
     root: str | None = None
     columns: dict[str, str] = field(default_factory=dict)
-    labels: str | None = None
+    labels: list[str] = field(default_factory=list)
+    label_pattern: str | None = None
     keep: list[str] = field(default_factory=list)
     range: list[float] | None = None
     axes: str | None = None
     alpha: bool | None = None
     text_encoding: str | None = None
-
     copy: str = ""
-    """A folder of the cache that holds the pictures in another form: compressed tars unpacked, or the benchmark's
+    """A folder of the cache that holds the pictures in another form: compressed files unpacked, or the benchmark's
     sample as its stock reader would cache it."""
     storage_options: dict[str, Any] = field(default_factory=dict)
 
@@ -90,6 +90,20 @@ class Source(Rules):
 
 
 @dataclass(frozen=True)
+class Beside:
+    """The files that lie beside the pictures, and were not used."""
+
+    paths: list[str]
+    head: Callable[[str, int], bytes]
+    """At most so many bytes from the start of one."""
+    folder: str = ""
+    """Where their paths start, if that is on a disk."""
+
+    def read(self, path: str) -> bytes:
+        return self.head(path, MAX_FILE_BYTES)
+
+
+@dataclass(frozen=True)
 class Listing:
     entries: pd.DataFrame
     """It has `COLUMNS`, in index order."""
@@ -111,6 +125,7 @@ class Listing:
     """The source itself says what its classes are, so they are not doubted as a column's values would be."""
     applied: tuple[str, ...] = ()
     """Those of the keys `exclude` and `class_depth` that the source's own reader has seen to."""
+    beside: Beside | None = None
 
 
 Read = Callable[[Entry], bytes | np.ndarray]
@@ -139,8 +154,10 @@ def _module(name: str) -> ModuleType:
 
 
 def _refuse_unusable(url: Url) -> None:
-    if url.name.lower().endswith((".h5", ".hdf5", ".ffcv", ".beton")):
-        raise UserError(f"{url}: HDF5 and FFCV files are read only from a disk; download the file.")
+    if url.name.lower().endswith((".h5", ".hdf5", ".ffcv", ".beton", *SOURCES["arrays"].shards)):
+        raise UserError(
+            f"{url}: HDF5 and FFCV files, and files of arrays, are read only from a disk; download the file."
+        )
     for each in storage.expand(url):
         if (
             isinstance(each, Url)
@@ -160,7 +177,10 @@ def list_entries(source: Source) -> Listing:
     listing: Listing = _module(SOURCES[source.kind].module).list_entries(source)
     if listing.entries.empty:
         among = f" among {' and '.join(listing.left_out)}" if listing.left_out else ""
-        raise UserError(f"{source.path}: no images found{among}; docs/reference/sources.md says what is read.")
+        holds = _module("foreign").what_it_holds(listing.beside) if listing.beside else ""
+        raise UserError(
+            f"{source.path}: no images found{among}. {holds or 'docs/reference/sources.md says what is read.'}"
+        )
     refuse_too_many(source.path, len(listing.entries))
     settled: Listing = _module("settling").settle(source, listing)
     return settled

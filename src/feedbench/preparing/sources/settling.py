@@ -13,9 +13,11 @@ from feedbench.loading.folders.rules import exclusion
 from feedbench.loading.folders.tree import printable
 from feedbench.preparing.sources import SOURCES
 from feedbench.preparing.sources.doubts import doubts_about
-from feedbench.preparing.sources.label_file import with_label_file
+from feedbench.preparing.sources.label_file import with_label_files
+from feedbench.preparing.sources.path_labels import with_classes_of_folders, with_labels_of_pattern
 from feedbench.preparing.sources.protocol import Listing, Source
 from feedbench.preparing.sources.shards import shards_of
+from feedbench.preparing.sources.suggestions import suggestions
 from feedbench.tables.user_columns import quoted
 from feedbench.units import counted
 
@@ -45,11 +47,35 @@ def _renamed(source: Source, splits: pd.Series) -> pd.Series:
     return splits.map({name: given.get(name.lower(), name) for name in found}) if given else splits
 
 
+def _with_labels(source: Source, listing: Listing) -> Listing:
+    if source.class_depth and not ("class_depth" in listing.applied and listing.labels_from):
+        if not (by_folders := with_classes_of_folders(source, listing)):
+            raise UserError(
+                f"{source.path}: no image lies in a folder at the source.class_depth that you set; remove it."
+            )
+        listing = by_folders
+    if source.label_pattern:
+        listing = with_labels_of_pattern(source, listing, source.label_pattern)
+    return with_label_files(source, listing, list(map(Path, source.labels))) if source.labels else listing
+
+
+def _doubts(source: Source, listing: Listing) -> list[str]:
+    """What was found beside the pictures ends the doubt that it answers, or else makes one of its own."""
+    doubts, (about_labels, about_splits) = (
+        [*listing.doubts, *doubts_about(source, listing)],
+        suggestions(source, listing),
+    )
+    asking = next((at for at, doubt in enumerate(doubts) if "as source.labels." in doubt), None)
+    if about_labels and asking is not None:
+        doubts[asking] += f" {about_labels}"
+    elif about_labels and len(listing.classes) < 2:
+        doubts.append(f"{source.path} is read as one class. {about_labels}")
+    return doubts + about_splits
+
+
 def settle(source: Source, listing: Listing) -> Listing:
-    if source.labels:
-        listing = with_label_file(source, listing, Path(source.labels))
-    listing = _without_excluded(source, listing)
-    causes = "".join(f" {doubt}" for doubt in listing.doubts[:1])
+    listing = _without_excluded(source, _with_labels(source, listing))
+    causes = "".join(f" {doubt}" for doubt in listing.doubts if " is not used: " in doubt)
     if missing := [name for name in source.keep if name not in listing.kept]:
         raise UserError(f"{source.path}: nothing is named {quoted(missing[0])}; mend source.keep.{causes}")
     if "split" in source.own_columns and (listing.entries["split"] == "").all() and source.kind != "table":
@@ -57,12 +83,13 @@ def settle(source: Source, listing: Listing) -> Listing:
             f"{source.path}: nothing is named {quoted(source.own_columns['split'])}; mend source.columns.split."
         )
     listing = replace(listing, entries=listing.entries.assign(split=_renamed(source, listing.entries["split"])))
-    warnings = [*listing.warnings, *listing.doubts, *doubts_about(source, listing)]
+    warnings = [*listing.warnings, *_doubts(source, listing)]
     beside = other_files(shards_of(source).others) if SOURCES[source.kind].shards else []
     return replace(
         listing,
         warnings=list(map(printable, warnings)),
         doubts=[],
+        beside=None,
         left_out=list(map(printable, [*listing.left_out, *(f"{text} beside the shards" for text in beside)])),
         kept={name: listing.kept[name] for name in source.keep},
     )

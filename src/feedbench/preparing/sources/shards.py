@@ -40,7 +40,9 @@ def find_shards(path: Location, endings: tuple[str, ...]) -> Shards:
         files = [file for file in storage.expand(path) if file.name.lower().endswith(endings)]
         return Shards(root, [str(file).removeprefix(str(root)).lstrip("/") for file in files])
     for name in storage.walk(path):
-        (names if name.lower().endswith(endings) else others).append(name)
+        # Hugging Face's `datasets` keeps the results of each `map` beside its shards.
+        is_shard = name.lower().endswith(endings) and not re.search(r"(^|/)cache-[^/]*\.arrow$", name)
+        (names if is_shard else others).append(name)
         if name.lower().endswith(suffixes.IMAGES):
             previews.append(posixpath.dirname(name))
             if len(previews) > _MOST_PREVIEWS or len(set(previews)) > 1:

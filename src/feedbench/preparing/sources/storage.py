@@ -90,3 +90,7 @@ def read_range(path: Location, start: int, size: int, stamp: int | None = None) 
     with open_file(path, stamp) as file:
         file.seek(start)
         return file.read(size)
+
+
+def head_of(folder: Path, name: str, most: int) -> bytes:
+    return read_range(folder / name, 0, min(most, size_of(folder / name)))

@@ -10,7 +10,7 @@ from feedbench.loading.folders.numbering import class_number
 from feedbench.loading.folders.rules import refuse_too_many
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.config import RECORD_COLUMNS
-from feedbench.preparing.sources.image_table import facts_of, read_image_table
+from feedbench.preparing.sources.image_table import facts_of, label_candidates, read_image_table
 from feedbench.preparing.sources.labels import no_labels, number_classes
 from feedbench.preparing.sources.listed_files import (
     entries_of_files,
@@ -19,6 +19,7 @@ from feedbench.preparing.sources.listed_files import (
     root_of,
     with_splits_of_paths,
 )
+from feedbench.preparing.sources.path_labels import with_classes_of_folders
 from feedbench.preparing.sources.protocol import Listing, Source
 from feedbench.tables.user import UserTable
 from feedbench.tables.user_columns import plain_name, quoted
@@ -39,11 +40,15 @@ def _downloaded(path: Location) -> bytes | None:
     return path.read(stamp=storage.stamp_of(path)) if isinstance(path, Url) else None
 
 
-def _label_warnings(table: UserTable, class_ids: np.ndarray, classes: list[str]) -> list[str]:
+def _label_warnings(source: Source, table: UserTable, class_ids: np.ndarray, classes: list[str]) -> list[str]:
     warnings, first = [], dict[str, str]()
     if (class_ids < 0).any():
         row, count = int((class_ids < 0).argmax()), int((class_ids < 0).sum())
-        warnings.append(f"{table.place(row)} has no label ({counted(count, 'such row')}).")
+        negative = "label" in table and table.text("label").iloc[row].startswith("-") and not source.numbering
+        cure = " If that number is a class, set source.numbering to sorted." * negative
+        warnings.append(
+            f"{table.place(row)} has no label ({counted(count, 'such row')}), and is unlabelled (-1).{cure}"
+        )
     words = [number for number, name in enumerate(classes) if class_number(name) is None]
     among_numbers = 0 < 2 * len(words) < len(classes)
     if odd := words if among_numbers else [number for number in words if classes[number].lower() in MISSING]:
@@ -76,7 +81,7 @@ def list_entries(source: Source) -> Listing:
     table.refuse("path", (table.text("path") == "").to_numpy(), "expected the path of an image")
     facts = facts_of(source, table)
     class_ids, classes = number_classes(source, facts.labels, len(table))
-    rows, warnings = find_files(source, table.text("path").tolist())
+    rows, warnings = find_files(source, table.text("path").tolist(), facts.labels)
     warnings += table.warnings
     if (rows["size"] < 0).all():
         cure = f"none of the table's files is found from {root_of(source)}; set source.root to their folder"
@@ -100,7 +105,12 @@ def list_entries(source: Source) -> Listing:
             "row is a sample, and the manifest adds ~2 and so on to the later names."
         )
     if facts.labels is None:
-        doubts = no_labels(source, "column")
-        return Listing(entries, classes, warnings, record_fields=fields, doubts=doubts, kept=kept)
-    doubts = _label_warnings(table, class_ids, classes)
+        candidates = label_candidates(table)
+        doubts = no_labels(source, source.path, "column", candidates)
+        listing = Listing(entries, classes, warnings, record_fields=fields, doubts=doubts, kept=kept)
+        by_folders = with_classes_of_folders(source, listing) if doubts and not source.class_depth else None
+        if by_folders and candidates:
+            doubts[0] += " If the folders in the paths are the classes, set source.class_depth to -1."
+        return by_folders if by_folders and not candidates else listing
+    doubts = _label_warnings(source, table, class_ids, classes)
     return Listing(entries, classes, warnings, True, fields, facts.labels_from, doubts, kept=kept)

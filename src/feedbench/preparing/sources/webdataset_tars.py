@@ -146,13 +146,19 @@ def list_entries(source: Source) -> Listing:
     entries = rows.assign(class_id=ids, label=class_names(ids, classes))[COLUMNS]
     origin = "" if facts.labels is None else facts.labels_from + (f", named by {DESCRIPTION}" if names else "")
     listing = Listing(
-        entries, classes, labels_from=origin, left_out=other_files(scan.unused), has_class_names=bool(names)
+        entries,
+        classes,
+        labels_from=origin,
+        left_out=other_files(scan.unused),
+        has_class_names=bool(names),
+        applied=("class_depth",),
     )
     if scan.lost:
         listing.warnings.append(f"Left out: {counted(scan.lost, 'sample')} without a picture, or with .. in the name.")
     if suffix and "image" not in source.own_columns:
-        listing.warnings.append(f"Samples have several pictures, and .{suffix} is read; see source.columns.image.")
-    if facts.labels is None and not source.keep:
+        cure = f"To confirm that, set source.columns.image to {quoted(suffix)}."
+        listing.warnings.append(f"Samples have several pictures, and .{suffix} is read. {cure}")
+    if facts.labels is None and not source.keep and source.class_depth != 0:
         listing.doubts.append(
             f"{source.path} has no .cls files and no label in its .json files, so it is one class. Name the suffix or "
             "the key as source.columns.label or under source.keep. If each tar is a class, set source.class_depth to 1."

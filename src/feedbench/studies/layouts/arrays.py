@@ -10,8 +10,8 @@ from feedbench.files import require_free_space, write_json
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.notes import Notes
 from feedbench.preparing.sample import read_sample
+from feedbench.preparing.sources.array_files import read_rows
 from feedbench.preparing.sources.pictures import map_pictures
-from feedbench.studies.layouts.array_files import read_rows
 from feedbench.studies.layouts.pairing import Found, find_pairs
 from feedbench.studies.layouts.settings import ArraySettings, ThumbnailSettings
 

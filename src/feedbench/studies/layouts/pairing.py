@@ -8,7 +8,7 @@ from pathlib import Path
 
 from feedbench.errors import UserError
 from feedbench.files import files_under
-from feedbench.studies.layouts.array_files import NotAnArrayError, StoredArray, arrays_in
+from feedbench.preparing.sources.array_files import NotAnArrayError, StoredArray, arrays_in
 
 _ROLES = {
     "labels": {"label", "labels", "y", "target", "targets", "output", "outputs"},

@@ -35,9 +35,9 @@ from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
 DECODERS = ("pillow", "pi-heif", "pillow-avif-plugin", "tifffile", "imagecodecs", "simplejpeg")
 DEMO = Stage("make_demo", libraries=("pillow", "scikit-image"))
-LIST = Stage("list_source", version=4)
+LIST = Stage("list_source", version=5)
 AUDIT = Stage("audit_shard", version=4, libraries=DECODERS)
-MERGE = Stage("merge_audit")
+MERGE = Stage("merge_audit", version=2)
 SAMPLE = Stage("draw_sample", version=4, libraries=(*DECODERS, "numpy"))
 
 # Rough costs of decoding on one core, for estimates and for schedulers.
@@ -87,7 +87,7 @@ class Sample:
 
 def _fingerprint(source: Source) -> str:
     own = shards_fingerprint(source) if SOURCES[source.kind].shards else fingerprint(Path(source.path))
-    return own + (fingerprint(Path(source.labels)) if source.labels else "")
+    return own + "".join(fingerprint(Path(file)) for file in source.labels)
 
 
 def _kind_of(plan: Plan, path: Location) -> str:
@@ -154,7 +154,7 @@ def plan_dataset(plan: Plan) -> Dataset | None:
     source = replace(source, storage_options=config.storage_options) if source.remote else source
     listing, account = _list_source(plan, source)
     summary = read_summary(listing.out)
-    if any(listing.out.glob("*.tar")):
+    if any(file.suffix in (".tar", ".h5") for file in listing.out.iterdir()):
         source = replace(source, copy=str(listing.out))
 
     shards = [

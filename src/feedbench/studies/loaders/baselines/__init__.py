@@ -44,7 +44,7 @@ BASELINES = {
         EngineKind("imagefolder", _TORCHVISION, options=("start_method",)),
         own_files=True,
     ),
-    "h5py": BaselineKind(("hdf5",), EngineKind("hdf5", (*_TORCHVISION, "h5py"), options=("start_method",))),
+    "h5py": BaselineKind(("hdf5", "arrays"), EngineKind("hdf5", (*_TORCHVISION, "h5py"), options=("start_method",))),
     "ffcv": BaselineKind(("ffcv",), ENGINES["ffcv"]),
     "datasets": _forking("hf_datasets", ("parquet",), "pyarrow", "datasets", requires=("datasets",)),
     "pyarrow": _forking("arrow", ("parquet",), "pyarrow"),

@@ -17,11 +17,11 @@ class Hdf5SourceBatches(ContainerBatches):
     _file: Any = None
 
     def files(self) -> list[Path]:
-        return [Path(self.source.path)]
+        return [hdf5_file.file_of(self.source)]
 
     def read(self, position: int) -> bytes | np.ndarray:
         if self._file is None:
-            self._file = hdf5_arrays.open_file(self.source.path)
+            self._file = hdf5_arrays.open_file(hdf5_file.file_of(self.source))
             self._pictures = hdf5_file.Pictures(self.source, self._file)
         return self._pictures.read(self.entries[position])
 

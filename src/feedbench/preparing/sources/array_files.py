@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from feedbench.errors import UserError, one_line
+from feedbench.preparing.sources.members import declared_members, refuse_past_limits
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _BLOCK_BYTES = 2**24
+IDX_NAME = r"[-_.]idx\d[-_.]"
 _UNPICKLE = "loading a pickle can run any code, so save plain arrays of one shape with numpy.save"
 _DAMAGE = (EOFError, ValueError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, struct.error, tokenize.TokenError)
 
@@ -38,6 +40,10 @@ class StoredArray:
 
     def __str__(self) -> str:
         return _place(self.path, self.member)
+
+    @property
+    def name(self) -> str:
+        return (self.member or self.path.name).removesuffix(".npy")
 
     @property
     def row_bytes(self) -> int:
@@ -69,6 +75,7 @@ def arrays_in(path: Path) -> list[StoredArray]:
     with _opened(path) as stream:
         if stream.peek(4)[:4] != b"PK\x03\x04":
             return [_header(stream, path, None)]
+        refuse_past_limits(path, declared_members(path, size := path.stat().st_size), 0, size, size)
         members = zipfile.ZipFile(stream).namelist()
     if any(name.endswith(".pkl") for name in members):
         raise NotAnArrayError(f"{path} holds a pickle, as torch.save writes, and is refused: {_UNPICKLE}.")
@@ -131,15 +138,36 @@ def _read_by_rows(stream: Any, array: StoredArray, rows: np.ndarray, values: np.
         values[low:high] = block[rows[low:high] - start]
 
 
+def _refuse_other_length(stream: Any, array: StoredArray) -> None:
+    stream.seek(array.offset + array.shape[0] * array.row_bytes - 1)
+    if (left := len(stream.read(2))) != 1:
+        cause = "holds more than" if left else "is cut short of"
+        raise UserError(
+            f"{array} {cause} the {array.shape[0]:,} rows that its header announces; copy or save it again."
+        )
+
+
 def read_rows(array: StoredArray, rows: np.ndarray) -> np.ndarray:
     """The rows with these ascending numbers, in native byte order. The file's length is checked against its header."""
     values = np.empty((len(rows), *array.shape[1:]), array.dtype.newbyteorder("="))
-    count = array.shape[0]
     read = _read_by_columns if array.fortran_order and len(array.shape) > 1 else _read_by_rows
     with _opened(array.path, array.member) as stream:
         read(stream, array, rows, values)
-        stream.seek(array.offset + count * array.row_bytes - 1)
-        if (left := len(stream.read(2))) != 1:
-            cause = "holds more than" if left else "is cut short of"
-            raise UserError(f"{array} {cause} the {count:,} rows that its header announces; copy or save it again.")
+        _refuse_other_length(stream, array)
     return values
+
+
+def blocks_of(array: StoredArray) -> Iterator[np.ndarray]:
+    """All its rows, in one pass if it is stored by rows."""
+    count, step = array.shape[0], max(1, _BLOCK_BYTES // max(array.row_bytes, 1))
+    if array.fortran_order:
+        yield from (read_rows(array, np.arange(at, min(at + 16 * step, count))) for at in range(0, count, 16 * step))
+        return
+    with _opened(array.path, array.member) as stream:
+        stream.seek(array.offset)
+        for start in range(0, count, step):
+            rows = min(step, count - start)
+            if len(data := stream.read(rows * array.row_bytes)) < rows * array.row_bytes:
+                break
+            yield np.frombuffer(data, array.dtype).reshape(rows, *array.shape[1:])
+        _refuse_other_length(stream, array)

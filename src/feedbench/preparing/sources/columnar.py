@@ -1,4 +1,4 @@
-"""Parquet that holds the pictures, as Hugging Face publishes it. An entry's locator is `<row group> <row> <shard>`."""
+"""Parquet or Arrow with the pictures, as Hugging Face has them. An entry's locator is `<row group> <row> <shard>`."""
 
 import json
 import os
@@ -13,14 +13,14 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from feedbench.buckets import Location
-from feedbench.errors import UserError, one_line
+from feedbench.errors import UserError
 from feedbench.loading.folders import suffixes
-from feedbench.loading.folders.rules import refuse_too_many
+from feedbench.loading.folders.rules import refuse_too_many, setting
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.sources import SOURCES, storage
+from feedbench.preparing.sources.column_files import ColumnFile, open_columns
 from feedbench.preparing.sources.image_table import splits_in
 from feedbench.preparing.sources.kept import as_kept, part_of
 from feedbench.preparing.sources.labels import class_names, entries_by_row, label_names, named_classes, no_labels
@@ -31,45 +31,28 @@ from feedbench.tables.user_columns import plain_name, quoted
 from feedbench.units import format_bytes
 from feedbench.urls import holds_secret
 
-_ROWS_AT_ONCE = 32
 _LARGE_GROUP_BYTES = 2**30
 _SPLIT_NAMES = ("split", "subset")
 
 
-@contextmanager
-def _opened(path: Location, stamp: int | None = None) -> Iterator[pq.ParquetFile]:
-    with storage.open_file(path, stamp) as file:
-        try:
-            yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
-            cause = f"the Parquet file is damaged or cut short ({one_line(error)})"
-            raise UserError(f"{path}: {cause}; copy it again.") from None
+def _leaves(file: ColumnFile) -> dict[str, pa.DataType]:
+    """The columns, with each field of a structure as one of its own."""
+    return {leaf.name: leaf.type for field in file.schema for leaf in field.flatten()}
 
 
-def _values(file: pq.ParquetFile, column: str, groups: list[int]) -> Iterator[pa.Array]:
-    for batch in file.iter_batches(_ROWS_AT_ONCE, groups, [column], use_threads=False):
-        yield batch[0].flatten()[0] if pa.types.is_struct(batch[0].type) else batch[0]
-
-
-def _image_columns(file: pq.ParquetFile) -> list[str]:
+def _image_columns(file: ColumnFile) -> list[str]:
     """Columns of bytes that start with images. Hugging Face's `Image` may also hold only paths."""
-    found, groups = [], list(range(file.num_row_groups))
-    for column in file.schema:
-        if (
-            column.physical_type == "BYTE_ARRAY"
-            and column.logical_type.type == "NONE"
-            and not column.max_repetition_level
-        ):
-            is_image = column.path.endswith(".bytes") or plain_name(column.path) in ("image", "img", "imagebytes")
-            heads = [
-                value[:12] for value in next(_values(file, column.path, groups), pa.array([])).to_pylist() if value
-            ]
+    found, first = [], next(number for number, count in enumerate(file.group_rows) if count)
+    for name, kind in _leaves(file).items():
+        if "binary" in str(kind) and not pa.types.is_nested(kind):
+            is_image = name.endswith(".bytes") or plain_name(name) in ("image", "img", "imagebytes")
+            heads = [value[:12] for value in next(file.values(name, first)).to_pylist() if value]
             if heads and (is_image or any(map(suffixes.starts_like_an_image, heads))):
-                found.append(column.path)
+                found.append(name)
     return found
 
 
-def _image_column(source: Source, file: pq.ParquetFile, path: Location) -> str:
+def _image_column(source: Source, file: ColumnFile, path: Location) -> str:
     own = source.own_columns.get("image")
     found = [each for each in _image_columns(file) if own in (None, each, each.removesuffix(".bytes"))]
     found = [each for each in found if each.partition(".")[0].lower() == "image"] or found
@@ -82,22 +65,22 @@ def _image_column(source: Source, file: pq.ParquetFile, path: Location) -> str:
 def recognises(path: Location) -> bool:
     shards = find_shards(path, SOURCES["parquet"].shards)
     for name in shards.names:
-        with _opened(shards.root / name) as file:
-            if file.metadata.num_rows:
+        with open_columns(shards.root / name) as file:
+            if sum(file.group_rows):
                 return bool(_image_columns(file))
     return False
 
 
-def _class_names(file: pq.ParquetFile, column: str) -> list[str] | None:
+def _class_names(file: ColumnFile, column: str) -> list[str] | None:
     with suppress(KeyError, TypeError, ValueError):
-        features = json.loads((file.schema_arrow.metadata or {})[b"huggingface"])["info"]["features"]
+        features = json.loads((file.schema.metadata or {})[b"huggingface"])["info"]["features"]
         return [str(name) for name in features[column]["names"]]
     return None
 
 
-def _column(file: pq.ParquetFile, path: Location, names: tuple[str, ...], key: str | None) -> str | None:
+def _column(file: ColumnFile, path: Location, names: tuple[str, ...], key: str | None) -> str | None:
     """The first of `names` that the file has. With a `key`, the user gave the name."""
-    spelled = {plain_name(name): name for name in file.schema_arrow.names}
+    spelled = {plain_name(name): name for name in file.schema.names}
     found = next((spelled[plain] for plain in map(plain_name, names) if plain in spelled), None)
     if found is None and key:
         raise UserError(
@@ -106,15 +89,20 @@ def _column(file: pq.ParquetFile, path: Location, names: tuple[str, ...], key: s
     return found
 
 
-def _label_column(source: Source, file: pq.ParquetFile, path: Location) -> str | None:
+def _label_column(source: Source, file: ColumnFile, path: Location) -> tuple[str | None, list[str]]:
+    """Without a column of a usual name, the ClassLabel with the most classes, and the others that could be meant."""
     found = _column(file, path, label_names(source), "source.columns.label" if "label" in source.own_columns else None)
-    named = [name for name in file.schema_arrow.names if _class_names(file, name) and name not in source.keep]
-    return found or (named[0] if len(named) == 1 else None)
+    named = [name for name in file.schema.names if _class_names(file, name) and name not in source.keep]
+    named.sort(key=lambda name: -len(_class_names(file, name) or ()))
+    if found or named:
+        return found or named[0], [] if found else named[1:]
+    plain = [field.name for field in file.schema if pa.types.is_integer(field.type) or "string" in str(field.type)[:12]]
+    return None, [name for name in plain if 1 < len(file.read(name).unique()) < max(3, sum(file.group_rows))]
 
 
-def _texts(file: pq.ParquetFile, column: str) -> pd.Series:
+def _texts(file: ColumnFile, column: str) -> pd.Series:
     """A list of labels is written as `cat|dog`."""
-    values = file.read([column])[0].combine_chunks()
+    values = file.read(column)
     values = values.flatten()[0] if pa.types.is_struct(values.type) else values
     if pa.types.is_nested(values.type):
         return pd.Series(["|".join(map(str, each or [])) for each in values.to_pylist()], dtype=str)
@@ -122,39 +110,37 @@ def _texts(file: pq.ParquetFile, column: str) -> pd.Series:
     return texts
 
 
-def _splits(source: Source, file: pq.ParquetFile, path: Location, label: str | None) -> pd.Series | None:
+def _splits(source: Source, file: ColumnFile, path: Location, label: str | None) -> pd.Series | None:
     own = source.own_columns.get("split")
     if column := _column(file, path, (own,) if own else _SPLIT_NAMES, None):
         return _texts(file, column).str.lower()
-    for field in file.schema_arrow:
+    for field in file.schema:
         small = pa.types.is_boolean(field.type) or pa.types.is_dictionary(field.type) or "string" in str(field.type)
         if small and field.name != label and not pa.types.is_nested(field.type):
-            first = file.read([field.name])[0].combine_chunks()
+            first = file.read(field.name)
             if (found := splits_in(field.name, first)) is not None:
                 return found
     return None
 
 
-def _rows(file: pq.ParquetFile, shard: str, image: str) -> pd.DataFrame:
+def _rows(file: ColumnFile, shard: str, image: str) -> pd.DataFrame:
     """Parquet tells a value's length only by reading it, so the size of a row group is shared out."""
-    at = [column.path for column in file.schema].index(image)
-    groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-    counts = [group.num_rows for group in groups]
-    sizes = [group.column(at).total_uncompressed_size // max(group.num_rows, 1) for group in groups]
+    counts = file.group_rows
+    sizes = [size // max(count, 1) for size, count in zip(file.group_bytes(image), counts, strict=True)]
     locators = [f"{group} {row} {shard}" for group, count in enumerate(counts) for row in range(count)]
     named = image.removesuffix("bytes") + "path"
-    has_names = image.endswith(".bytes") and named in (column.path for column in file.schema)
+    has_names = image.endswith(".bytes") and named in _leaves(file)
     rows = pd.DataFrame(
         {"locator": locators, "size": np.repeat(sizes, counts), "group_rows": np.repeat(counts, counts)}
     )
     return rows.assign(name=_texts(file, named) if has_names else "")
 
 
-def _kept(source: Source, file: pq.ParquetFile) -> Iterator[tuple[str, pa.Array | None]]:
+def _kept(source: Source, file: ColumnFile) -> Iterator[tuple[str, pa.Array | None]]:
     for name in source.keep:
-        first, *parts = [name] if name in file.schema_arrow.names else name.split(".")
-        has_it = first in file.schema_arrow.names
-        yield name, part_of(file.read([first])[0].combine_chunks(), parts) if has_it else None
+        first, *parts = [name] if name in file.schema.names else name.split(".")
+        has_it = first in file.schema.names
+        yield name, part_of(file.read(first), parts) if has_it else None
 
 
 def _paths(rows: pd.DataFrame) -> list[str] | None:
@@ -171,12 +157,12 @@ def list_entries(source: Source) -> Listing:
     parts, kept = list[pd.DataFrame](), dict[str, list[pa.Table]]()
     names, folders = exported_classes(source, shards.root), dict[str, set[str]]()
     for shard, split in zip(shards.names, shard_splits(source, shards.names), strict=True):
-        with _opened(path := shards.root / shard) as file:
-            refuse_too_many(source.path, sum(map(len, parts)) + file.metadata.num_rows)
-            if not file.metadata.num_rows:
+        with open_columns(path := shards.root / shard) as file:
+            refuse_too_many(source.path, sum(map(len, parts)) + sum(file.group_rows))
+            if not sum(file.group_rows):
                 continue
-            image = image if image in (column.path for column in file.schema) else _image_column(source, file, path)
-            rows, own = _rows(file, shard, str(image)), _label_column(source, file, path)
+            image = image if image in _leaves(file) else _image_column(source, file, path)
+            rows, (own, others) = _rows(file, shard, str(image)), _label_column(source, file, path)
             if own and (recorded := _class_names(file, own)):
                 if names not in (None, recorded):
                     raise UserError(f"{path}: its classes differ from those of the shards before it; give one dataset.")
@@ -199,8 +185,12 @@ def list_entries(source: Source) -> Listing:
         if not pa.types.is_null((column := pa.concat_tables(tables, promote_options="permissive")[0]).type):
             listing.kept[name] = as_kept(column, name, source.path)
     if label is None:
-        doubts = no_labels(source, "column")
-        return replace(listing, doubts=doubts)
+        return replace(listing, doubts=no_labels(source, source.path, "column", others))
+    if others:
+        listing.doubts.append(
+            f"The classes are taken from {quoted(label)}, but {' or '.join(map(quoted, others))} could be meant. Name "
+            f"one as source.columns.label: {setting(columns=source.columns | {'label': label})}."
+        )
     return replace(listing, labels_from=f"the column {quoted(label)}", has_class_names=bool(names))
 
 
@@ -226,11 +216,11 @@ def pictures_of(source: Source, rows: pd.DataFrame) -> Generator[tuple[str, byte
         group, row, shard = locator.split(" ", 2)
         wanted.append((shard, stamp, int(group), int(row)))
     for (shard, stamp), of_shard in groupby(sorted(wanted), lambda each: each[:2]):
-        with _opened(root / shard, stamp) as file:
-            known = image in (column.path for column in file.schema)
+        with open_columns(root / shard, stamp) as file:
+            known = image in _leaves(file)
             image = image if known else _image_column(source, file, root / shard)
             for number, of_group in groupby(of_shard, lambda each: each[2]):
-                batches, values, start = _values(file, str(image), [number]), pa.array([]), 0
+                batches, values, start = file.values(str(image), number), pa.array([]), 0
                 for *_, place in of_group:
                     while place >= start + len(values):
                         start, values = start + len(values), next(batches)
