@@ -46,8 +46,11 @@ version: 1
 #   # Your names for the columns, keys, fields or arrays that hold the path, image, label and split, as in {label:
 #   # species}. Default: found by their usual names and types.
 #   columns: {}
-#   # A second file with the labels: a table that names the images, or an HDF5 or .npy file with a row for each.
-#   labels: null
+#   # Other files with the labels or the splits: tables or lists that name the images, COCO JSON, or arrays with a row
+#   # for each image.
+#   labels: []
+#   # A regular expression whose first group, found in an image's path, is its label, as in '(cat|dog)'.
+#   label_pattern: null
 #   # Your names for train, val and test, as in {train: 0, val: [1, 2]}. Default: found by their usual names.
 #   splits: {}
 #   # The level of folders that names the class, not counting a split's: 1 is the top, -1 the picture's own folder,

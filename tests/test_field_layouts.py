@@ -31,7 +31,7 @@ CASES = {
 FOLLOWED = {
     "cars_advice/cars": {"train": [0, 1, 2] * 2, "test": [-1] * 3},
     "eurosat_advice/eurosat": {"train": [0, 0, 1, 1], "val": [0, 1], "test": [0, 1]},
-    "flowers_mat_labels/flowers": {"train": [0, 1], "val": [0, 2], "test": [1, 2]},
+    "flowers_mat_labels/flowers": {"train": [2, 0, 1], "val": [2], "test": [0, 1]},
     "food_list_class_depth/food": {"train": [0, 0, 1, 1, 2, 2], "test": [0, 1, 2]},
     "roboflow_coco_advice/rf": {"train": [0, 1, 0, 1], "valid": [0, 1]},
 }

@@ -157,8 +157,8 @@ def _classes(source: Source, coco: _Coco) -> tuple[np.ndarray, list[str], list[s
         )
     if empty := sorted(set(listed).difference(own), key=listed.index):
         doubts.append(
-            f"{counted(len(empty), 'category', 'categories')} without an image, such as {quoted(coco.names[empty[0]])}, "
-            "will be empty among the classes, so that the dataset's other files get the same numbers. To confirm "
+            f"{counted(len(empty), 'category', 'categories')} without an image, such as {quoted(coco.names[empty[0]])},"
+            " will be empty among the classes, so that the dataset's other files get the same numbers. To confirm "
             "that, set source.numbering to dense."
         )
     named = {number: coco.names[category] for category, number in numbers.items()}

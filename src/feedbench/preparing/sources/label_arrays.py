@@ -46,6 +46,8 @@ def _vectors(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
         yield name, np.char.strip(value) if value.dtype.kind == "U" else value
     elif isinstance(value, list | np.ndarray) and all(map(np.isscalar, value)):
         yield name, np.array(list(value))
+    elif isinstance(value, int | np.integer):
+        yield name, np.array([value])
 
 
 def holds_arrays(path: Path, head: bytes) -> bool:
