@@ -245,16 +245,13 @@ def test_shards_with_other_classes_are_refused(tmp_path):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_shuffled_rows_of_parquet_cost_one_reading_of_each_row_group(tmp_path, monkeypatch, threads):
     contents = [png(seed) for seed in range(80)]
-    path, read, values = (
-        write_parquet(tmp_path / "a.parquet", contents, row_group_size=40),
-        [],
-        column_files._Parquet.values,
-    )
+    path, read = write_parquet(tmp_path / "a.parquet", contents, row_group_size=40), []
+    values = column_files._Parquet.values
     rows = listing_of(path).entries.sample(50, random_state=0)
-    monkeypatch.setattr(column_files._Parquet, "values", lambda *given: read.append([given[2]]) or values(*given))
+    monkeypatch.setattr(column_files._Parquet, "values", lambda *given: read.append(given[2]) or values(*given))
     pictures = map_pictures(Source("parquet", str(path), 10**6), rows, lambda _, picture: picture.pixels, threads)
     np.testing.assert_array_equal(list(pictures), [Image.open(io.BytesIO(contents[row])) for row in rows.index])
-    assert [groups for groups in read if len(groups) == 1] == [[0], [1]]
+    assert read == [0, 0, 1]  # The first is a look at a few rows, for the column of the pictures.
 
 
 def test_an_exports_shards_share_a_row_group_among_a_few_of_them(tmp_path):

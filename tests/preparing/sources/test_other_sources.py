@@ -154,7 +154,7 @@ def test_a_table_keeps_its_order_and_quarantines_a_missing_file(tmp_path, images
     ]
     assert set(run.sample()[0]["split"]) == {"train"}
     with pytest.raises(UserError, match=r"line 2: .*none of the table's files is found .* set source\.root"):
-        InProcess(tmp_path / "run", images=tmp_path / "list.csv")
+        InProcess(tmp_path / "run", images=(tmp_path / "list.csv").rename(tmp_path / "run/list.csv"))
 
 
 def test_a_tables_own_records_may_have_other_names(tmp_path, images):

@@ -24,8 +24,8 @@ from feedbench.preparing.encoding.sample_parts import estimated_bytes
 from feedbench.preparing.export.columns import write_columns
 from feedbench.preparing.export.earlier import shifted_labels
 from feedbench.preparing.export.folders import Wanted, claim_folder, claim_prefix
-from feedbench.preparing.export.recipe import Recipe
 from feedbench.preparing.export.settings import Choice, ChosenShard, ExportForm, ExportSettings, LoaderDefaults
+from feedbench.preparing.export.spec import ExportSpec
 from feedbench.preparing.listing import Summary, read_kept, read_listing, read_summary, rows_digest
 from feedbench.preparing.sample import without_rejected
 from feedbench.preparing.sources.order import mixed_order
@@ -151,7 +151,7 @@ def choose_export(
     shifted = shifted_labels(parent, settings.parent, settings.name, summary.classes)
     content["cautions"] = [each for each in (_enlarging(rows, loader), shifted) if each]
     content |= {"pictures": pictures, "columns": columns, "arguments": arguments, "upload": claimed.upload}
-    Recipe(**content, folder=claimed.folder, source=settings.source, splits=splits).write(out)
+    ExportSpec(**content, folder=claimed.folder, source=settings.source, splits=splits).write(out)
     requests = 2 * (len(rows) if STORES[store].file_per_sample else 0) + 6 * (
         len(splits) if STORES[store].one_file else len(shards)
     )

@@ -18,8 +18,8 @@ from feedbench.loading.stores.dataset import DESCRIPTION, LOADER_SETTINGS, parse
 from feedbench.loading.stores.documents import with_checksum
 from feedbench.notes import Notes
 from feedbench.preparing.export.locks import sole_writer
-from feedbench.preparing.export.recipe import Upload
 from feedbench.preparing.export.settings import ExportSettings
+from feedbench.preparing.export.spec import Upload
 
 Folder = TypeVar("Folder", Path, Url)
 

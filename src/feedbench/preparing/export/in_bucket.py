@@ -16,15 +16,15 @@ from feedbench.loading.remote.location import SHARDS_FROM, UPLOADED, write_locat
 from feedbench.loading.stores.columns import COLUMNS, columns_file
 from feedbench.loading.stores.dataset import DESCRIPTION, Description, ShardEntry
 from feedbench.notes import Notes
-from feedbench.preparing.export.recipe import Recipe, Upload
+from feedbench.preparing.export.spec import ExportSpec, Upload
 
 _RECEIPT_VERSION, _AT_ONCE = 1, 16
 
 
 class InBucket:
-    def __init__(self, recipe: Recipe, upload: Upload, notes: Notes, mending: bool) -> None:
+    def __init__(self, spec: ExportSpec, upload: Upload, notes: Notes, mending: bool) -> None:
         """With `mending`, the objects are compared with their receipts, which takes a listing of them all."""
-        self._recipe, self._notes, self._folder = recipe, notes, recipe.folder
+        self._spec, self._notes, self._folder = spec, notes, spec.folder
         self._own, self._shards = (Url(each, upload.storage_options) for each in (upload.url, upload.shards_url))
         self._listing = self._shards.objects() if mending else None
 
@@ -58,7 +58,7 @@ class InBucket:
         return found
 
     def keep(self, entry: ShardEntry) -> None:
-        files = shard_files(self._folder, self._recipe.store, entry)
+        files = shard_files(self._folder, self._spec.store, entry)
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             found = zip(files, pool.map(self._upload, files), strict=True)
             stamps = {file.relative_to(self._folder).as_posix(): each.stamp for file, each in found}
@@ -77,7 +77,7 @@ class InBucket:
 
     def finish(self, description: Description, choice: Path) -> None:
         folder = self._folder
-        self._recipe.columns.write(folder)
+        self._spec.columns.write(folder)
         description.write(folder)
         files = [*(columns_file(choice, split) for split in description.splits), folder / COLUMNS]
         if self._shards != self._own:

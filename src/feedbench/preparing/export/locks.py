@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from feedbench.files import locked, writing_into
-from feedbench.preparing.export.recipe import Recipe
+from feedbench.preparing.export.spec import ExportSpec
 
 
 @contextmanager
@@ -20,24 +20,24 @@ def sole_writer(lock: Path) -> Iterator[None]:
 
 
 @contextmanager
-def writing_shard(recipe: Recipe, name: str) -> Iterator[None]:
+def writing_shard(spec: ExportSpec, name: str) -> Iterator[None]:
     with (
-        _writing(recipe),
-        locked(recipe.folder / ".writing", shared=True),
-        sole_writer(recipe.folder / f".writing-{name}"),
+        _writing(spec),
+        locked(spec.folder / ".writing", shared=True),
+        sole_writer(spec.folder / f".writing-{name}"),
     ):
         yield
 
 
 @contextmanager
-def finishing(recipe: Recipe) -> Iterator[None]:
+def finishing(spec: ExportSpec) -> Iterator[None]:
     """Waits for every shard's writer, since what they have in progress would be taken for leftovers."""
-    with _writing(recipe), sole_writer(recipe.folder / ".writing"):
+    with _writing(spec), sole_writer(spec.folder / ".writing"):
         yield
 
 
 @contextmanager
-def _writing(recipe: Recipe) -> Iterator[None]:
-    with writing_into(recipe.folder, "cache_dir" if recipe.upload else "export.dir"):
-        recipe.folder.mkdir(parents=True, exist_ok=True)
+def _writing(spec: ExportSpec) -> Iterator[None]:
+    with writing_into(spec.folder, "cache_dir" if spec.upload else "export.dir"):
+        spec.folder.mkdir(parents=True, exist_ok=True)
         yield

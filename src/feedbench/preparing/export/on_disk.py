@@ -12,7 +12,7 @@ from feedbench.loading.stores.columns import COLUMNS, columns_file
 from feedbench.loading.stores.dataset import DESCRIPTION, Description, ShardEntry, read_description
 from feedbench.notes import Notes
 from feedbench.preparing.export.folders import twins_of
-from feedbench.preparing.export.recipe import Recipe
+from feedbench.preparing.export.spec import ExportSpec
 
 _RECEIPTS = ".receipts"
 
@@ -35,20 +35,20 @@ def _share_files(files: Iterable[Path], twin: Path, folder: Path) -> bool:
 
 
 class OnDisk:
-    def __init__(self, recipe: Recipe, notes: Notes) -> None:
-        self._recipe, self._notes, self._folder = recipe, notes, recipe.folder
-        self._twins = [each for each in twins_of(recipe.folder.parent, recipe.pictures) if each != recipe.folder]
+    def __init__(self, spec: ExportSpec, notes: Notes) -> None:
+        self._spec, self._notes, self._folder = spec, notes, spec.folder
+        self._twins = [each for each in twins_of(spec.folder.parent, spec.pictures) if each != spec.folder]
 
     def _whole_in(self, folder: Path, name: str) -> ShardEntry | None:
         receipt = folder / _RECEIPTS / f"{name}.json"
         entries = [ShardEntry(**read_json(receipt))] if receipt.exists() else []
         if not entries and (folder / DESCRIPTION).exists():  # A copy may have left out the hidden files.
             entries = [each for own in read_description(folder).splits.values() for each in own if each.name == name]
-        return next((entry for entry in entries if not damage_of(folder, self._recipe.store, entry)), None)
+        return next((entry for entry in entries if not damage_of(folder, self._spec.store, entry)), None)
 
     def _shared(self, name: str) -> ShardEntry | None:
         """Takes the shard from an export that differs only in its name, its loader settings or its kept columns."""
-        store, whole = self._recipe.store, {twin: own for twin in self._twins if (own := self._whole_in(twin, name))}
+        store, whole = self._spec.store, {twin: own for twin in self._twins if (own := self._whole_in(twin, name))}
         if not whole:
             return None
         first, entry = next(iter(whole.items()))
@@ -71,13 +71,13 @@ class OnDisk:
 
     def keep(self, entry: ShardEntry) -> None:
         write_json(self._folder / _RECEIPTS / f"{entry.name}.json", asdict(entry))
-        remember_intact(self._folder, self._recipe.store, entry)
+        remember_intact(self._folder, self._spec.store, entry)
 
     def local_files(self, entry: ShardEntry) -> list[Path]:
         return [self._folder / entry.catalogue, self._folder / entry.path]
 
     def finish(self, description: Description, choice: Path) -> None:
-        folder, columns = self._folder, self._recipe.columns
+        folder, columns = self._folder, self._spec.columns
         for leftover in folder.glob(".partial-*"):
             leftover.unlink()
         files = {folder / COLUMNS, folder / DESCRIPTION}

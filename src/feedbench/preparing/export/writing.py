@@ -16,8 +16,8 @@ from feedbench.preparing.encoding.shard_writer import ShardWriter
 from feedbench.preparing.export.in_bucket import InBucket
 from feedbench.preparing.export.locks import finishing, writing_shard
 from feedbench.preparing.export.on_disk import OnDisk
-from feedbench.preparing.export.recipe import Recipe
 from feedbench.preparing.export.settings import ShardSettings
+from feedbench.preparing.export.spec import ExportSpec
 from feedbench.terminal import progress
 from feedbench.units import counted, format_bytes
 
@@ -25,7 +25,7 @@ _PARTS = ".parts"
 
 
 class Destination(Protocol):
-    """Where the shards stay, once they are written into the recipe's folder."""
+    """Where the shards stay, once they are written into the spec's folder."""
 
     def has(self, name: str) -> bool:
         """Whether the shard was written before, whatever has become of it."""
@@ -45,18 +45,18 @@ class Destination(Protocol):
 class _Export:
     def __init__(self, choice: Path, threads: int, mending: bool) -> None:
         self.choice, self.threads, self.notes = choice, threads, Notes()
-        self.recipe = recipe = Recipe.read(choice)
-        self.folder, self.one_file = recipe.folder, STORES[recipe.store].one_file
+        self.spec = spec = ExportSpec.read(choice)
+        self.folder, self.one_file = spec.folder, STORES[spec.store].one_file
         self.destination: Destination = (
-            InBucket(recipe, recipe.upload, self.notes, mending) if recipe.upload else OnDisk(recipe, self.notes)
+            InBucket(spec, spec.upload, self.notes, mending) if spec.upload else OnDisk(spec, self.notes)
         )
 
     def encode(self, name: str) -> Path:
         part = self.folder / _PARTS / name / "part"
         if not (part.with_suffix(".npz").exists() and part.with_suffix(".bin").exists()):
             shutil.rmtree(part.parent, ignore_errors=True)
-            rows, encoding = pd.read_parquet(self.choice / f"{name}.parquet"), parse_encoding(self.recipe.encoding)
-            source, seed = self.recipe.source, self.recipe.seed
+            rows, encoding = pd.read_parquet(self.choice / f"{name}.parquet"), parse_encoding(self.spec.encoding)
+            source, seed = self.spec.source, self.spec.seed
             work = write_part(source, rows, encoding, seed, part, self.threads, lambda *_: None)
             list(progress(work, f"export {name}", len(rows)))
         return part
@@ -65,7 +65,7 @@ class _Export:
         """Makes it unless it is there and whole."""
         if not (entry := self.destination.whole(name)):
             parts = [self.encode(each) for each in part_names]
-            writer = ShardWriter(self.recipe.store, parts, self.recipe.classes, self.recipe.options)
+            writer = ShardWriter(self.spec.store, parts, self.spec.classes, self.spec.options)
             entry = writer.write(self.folder, split, name, writer.samples_left)
             self.destination.keep(entry)
         for each in part_names:
@@ -76,7 +76,7 @@ class _Export:
 def export_shard(settings: ShardSettings, threads: int) -> Notes:
     """Writes into the export's own folder. For a store of one file it only encodes, and `finish_export` packs."""
     export = _Export(settings.choice, threads, mending=False)
-    with writing_shard(export.recipe, settings.name):
+    with writing_shard(export.spec, settings.name):
         if not export.one_file:
             for file in export.destination.local_files(export.shard(settings.split, settings.name, [settings.name])):
                 export.notes.watch(file)
@@ -89,21 +89,21 @@ def export_shard(settings: ShardSettings, threads: int) -> Notes:
 
 def finish_export(choice: Path, out: Path, threads: int) -> Notes:
     """Also mends an export: it runs again once any file has changed, and writes the damaged shards anew."""
-    with finishing(recipe := Recipe.read(choice)):
+    with finishing(spec := ExportSpec.read(choice)):
         export = _Export(choice, threads, mending=True)
         notes, splits = export.notes, {}
-        for split, names in recipe.splits.items():
+        for split, names in spec.splits.items():
             groups = {split: names} if export.one_file else {name: [name] for name in names}
             splits[split] = [export.shard(split, name, parts) for name, parts in groups.items()]
         shutil.rmtree(export.folder / _PARTS, ignore_errors=True)
-        export.destination.finish(Description(recipe.store, recipe.encoding, recipe.classes, splits), choice)
-    url = recipe.upload and recipe.upload.url
-    write_json(out / "export.json", {"folder": str(export.folder), "url": url, "arguments": recipe.arguments})
+        export.destination.finish(Description(spec.store, spec.encoding, spec.classes, splits), choice)
+    url = spec.upload and spec.upload.url
+    write_json(out / "export.json", {"folder": str(export.folder), "url": url, "arguments": spec.arguments})
     entries = [entry for shards in splits.values() for entry in shards]
     counts = ", ".join(f"{sum(entry.samples for entry in shards):,} {split}" for split, shards in splits.items())
-    notes.findings += [f"Warning: {text}" for text in recipe.cautions]
+    notes.findings += [f"Warning: {text}" for text in spec.cautions]
     notes.say(
-        f"Exported {counts} images as {recipe.store} in {recipe.encoding} ({counted(len(entries), 'shard')}, "
+        f"Exported {counts} images as {spec.store} in {spec.encoding} ({counted(len(entries), 'shard')}, "
         f"{format_bytes(sum(entry.bytes for entry in entries))}). Train from it with:"
     )
     return notes

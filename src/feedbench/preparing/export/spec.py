@@ -22,7 +22,7 @@ class Upload:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ExportSpec:
     store: str
     encoding: str
     classes: list[str]
@@ -46,5 +46,5 @@ class Recipe:
         write_json(choice / "export.json", as_plain(self))
 
     @classmethod
-    def read(cls, choice: Path) -> "Recipe":
+    def read(cls, choice: Path) -> "ExportSpec":
         return TypeAdapter(cls).validate_python(read_json(choice / "export.json"))
