@@ -28,7 +28,8 @@ def repeated_demos(folder: Path, runs: int, effort: str) -> None:
     for number in range(runs):
         own = folder / f"{effort}-{number}"
         if not all((own / table).exists() for table in TABLES):
-            print(f"Run {number + 1} took {run_workflow(own, *TABLES, effort=effort, seed=number):.0f} s.", flush=True)
+            seconds = run_workflow(own, *TABLES, effort=effort, seed=number, studies=["training", "network"])
+            print(f"Run {number + 1} took {seconds:.0f} s.", flush=True)
         fits, schedules, collectives = (read_table(own / table) for table in TABLES)
         for table, name in ((fits, "method"), (schedules, "schedule")):
             for question, verdict in table.dropna(subset="verdict")[[name, "verdict"]].to_numpy():

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from feedbench.files import read_json, write_json
+from feedbench.fitting.drift import without_drift
 from feedbench.fitting.memory_saving import best_measured
 from feedbench.loading.watching.log import is_watch_log, read_watch_log
 from feedbench.notes import Notes
@@ -104,7 +105,10 @@ def fit_training(settings: ProfileFitSettings, *, profile: Path, out: Path) -> N
     notes, own = Notes(), settings.own
     device = read_json(profile / "device.json")
     rows = read_table(profile / "training_profile.csv", text=["network", "method", "status"])
-    rows = rows[(rows["status"] == "ok") | rows["out_of_memory"]]
+    rows = rows[(rows["status"] == "ok") | rows["out_of_memory"]].copy()
+    timed = rows[rows["status"] == "ok"]
+    points = timed.groupby(["method", "batch_size"]).ngroup()
+    rows.loc[timed.index, "step_time_s"] = without_drift(points, timed["repeat"], timed["step_time_s"])
     runs = rows[["network", "method", "batch_size", "step_time_s"]].assign(
         file="training_profile.csv",
         line=rows.index + 2,

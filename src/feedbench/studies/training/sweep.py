@@ -7,7 +7,6 @@ import importlib
 import math
 import random
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ import torch
 
 from feedbench.errors import UserError, one_line
 from feedbench.fitting.batch_curves import LEAST_POINTS, fit_memory, fit_step_time
+from feedbench.fitting.drift import without_drift
 from feedbench.fitting.memory_saving import Throughput, best_throughput, largest_batch, speedup, verdict
 from feedbench.importing import quick_imports
 from feedbench.measuring.hardware import cpu_model
@@ -92,21 +92,24 @@ def _ends_the_method(row: Row) -> bool:
     return bool(row.get("refused") or ran_out_of_memory(row["status"]) or row["status"].startswith("hung"))
 
 
-def _best(points: dict[int, list[Row]], budget_bytes: float | None) -> Throughput | None:
-    if len(points) < LEAST_POINTS:
+def _best(sizes: np.ndarray, seconds: np.ndarray, peaks: np.ndarray, budget_bytes: float | None) -> Throughput | None:
+    batches = np.unique(sizes)
+    if len(batches) < LEAST_POINTS:
         return None
-    sizes = np.array(sorted(points), float)
-    seconds, peaks = (
-        np.array([np.median([row[column] for row in points[size]]) for size in sorted(points)])
-        for column in ("step_time_s", "peak_memory_bytes")
-    )
-    limit = largest_batch(fit_memory(sizes, peaks).best, budget_bytes, max(points), None)
-    return best_throughput(fit_step_time(sizes, seconds).best, limit.batch)
+    times, memory = (np.array([np.median(each[sizes == size]) for size in batches]) for each in (seconds, peaks))
+    limit = largest_batch(fit_memory(batches, memory).best, budget_bytes, batches[-1], None)
+    return best_throughput(fit_step_time(batches, times).best, limit.batch)
 
 
-def _has_open_verdict(timed: dict[str, dict[int, list[Row]]], budget_bytes: float | None) -> bool:
-    """Whether the rows so far, by method and batch size, leave it open if some method pays."""
-    best = {method: _best(points, budget_bytes) for method, points in timed.items()}
+def _has_open_verdict(timed: list[Row], budget_bytes: float | None) -> bool:
+    """Whether the turns so far leave it open if some method pays."""
+    columns = ("method", "batch_size", "repeat", "step_time_s", "peak_memory_bytes")
+    methods, sizes, rounds, seconds, peaks = (np.array([row[column] for row in timed]) for column in columns)
+    seconds = without_drift([f"{row['method']} {row['batch_size']}" for row in timed], rounds, seconds)
+    best = {
+        method: _best(sizes[own], seconds[own], peaks[own], budget_bytes)
+        for method, own in ((method, methods == method) for method in set(methods))
+    }
     baseline = best.pop("baseline", None)
     return any(baseline and each and verdict(*speedup(each, baseline)) == "undecided" for each in best.values())
 
@@ -117,7 +120,7 @@ class Sweep:
         self.players: dict[str, Player] = {}
         self.sizes: dict[str, list[int]] = {}
         """Those that have not failed."""
-        self.timed: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        self.timed: list[Row] = []
         self._planned_sizes: list[int] = []
         self._shuffler = random.Random(settings.seed)
 
@@ -176,7 +179,7 @@ class Sweep:
             for method, size in self._shuffler.sample(points, len(points)):
                 row = self._ask(method, "turn", size, self.settings.seconds) | {"repeat": repeat}
                 if row["status"] == "ok":
-                    self.timed[method][size].append(row)
+                    self.timed.append(row)
                 else:
                     self.sizes[method].remove(size)
                 yield {"row": row}
