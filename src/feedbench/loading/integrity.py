@@ -109,7 +109,7 @@ class ShardGuard:
         self._newest_ns = np.full(len(self._entries), time.time_ns() - _TICK_NS)
         """Where each sample is a file, one that changed after this has not been checked."""
         self._real_paths = {os.path.realpath(file) for file in everything}
-        survive_truncation(self._real_paths, FAULTS)
+        self.take_signal()
         if self._divided and not checksums:
             for entry in self._entries:
                 try:
@@ -145,9 +145,13 @@ class ShardGuard:
         with ThreadPoolExecutor(min(8, usable_cores())) as pool:
             return any(list(pool.map(self._check_shard, numbers, repeat(touched))))
 
+    def take_signal(self) -> None:
+        """From whichever library has set its own handler, as torch does in each worker."""
+        survive_truncation(self._real_paths, FAULTS)
+
     def check(self, rank: int, world_size: int) -> bool:
         """Before an epoch. Where each sample is a file, the ranks divide the shards among them."""
-        survive_truncation(self._real_paths, FAULTS)  # A library may have taken the signal since.
+        self.take_signal()
         numbers = range(len(self._entries))
         return self._check_all(numbers[rank::world_size] if self._divided else numbers)
 

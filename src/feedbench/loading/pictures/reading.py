@@ -13,7 +13,7 @@ from feedbench.loading.pictures.formats import BrokenImageError, check_size, ope
 
 _PLAIN = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP")
 # A file may keep its orientation after its pixels, in any of these.
-_METADATA = (b"Exif", b"eXIf", b"EXIF", b"exif", b"xmp", b"XMP", b"tiff:")
+_METADATA = (b"Exif", b"eXIf", b"EXIF", b"exif", b"adobe.xmp", b"XMP ", b"tiff:")
 
 
 @contextmanager

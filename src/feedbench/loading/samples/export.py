@@ -36,6 +36,11 @@ _COLUMNS = {"index": np.int64, "class_id": np.int64, "width": np.int32, "height"
 _MOST_MAPS = 16384
 
 
+def _may_map() -> bool:
+    """Only the kernel keeps the process alive if a mapped file is overwritten."""
+    return bool(binding.load_kernel())
+
+
 def _close(opened: ExitStack) -> None:
     with LIBRARY_LOCK:
         opened.close()
@@ -74,7 +79,9 @@ class ExportSamples(Samples):
         self.shards, columns = [], []
         for entry in description.splits[self.name]:
             catalogue = folder / entry.catalogue
-            self.shards.append(Shard(folder / entry.path, MappedArrays(catalogue), description.classes, self._options))
+            self.shards.append(
+                Shard(folder / entry.path, MappedArrays(catalogue, _may_map()), description.classes, self._options)
+            )
             read = read_catalogue(catalogue, tuple(_COLUMNS))
             columns.append([read[name].astype(kind, copy=False) for name, kind in _COLUMNS.items()])
             columns[-1].append(self.shards[-1].catalogue.get("orientation", np.ones(entry.samples, np.uint8)))
@@ -168,6 +175,8 @@ class ExportSamples(Samples):
     def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
         if self._process != os.getpid():  # A forked worker would share its parent's place in each open file.
             self.close()
+            if self._guard:
+                self._guard.take_signal()
         for number, run in groupby(self.locate(positions), itemgetter(0)):
             places = [place for _, place in run]
             for some in [places] if self.kind.takes_many else ([place] for place in places):
@@ -188,7 +197,7 @@ class ExportSamples(Samples):
     @cached_property
     def _columns(self) -> tuple[Columns, MappedArrays] | None:
         columns = read_columns(self.folder)
-        return (columns, columns.arrays(self.folder, self.name)) if columns else None
+        return (columns, columns.arrays(self.folder, self.name, _may_map())) if columns else None
 
     @property
     def columns(self) -> Sequence[str]:

@@ -21,21 +21,21 @@ _LEAST_MAPPED_BYTES = 2**16
 class MappedArrays(Mapping[str, np.ndarray]):
     """For a file written by `np.savez`, which does not compress."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, mapped: bool = True) -> None:
+        self.path, self._mapped = path, mapped
         self._open()
 
     def _open(self) -> None:
         path, faults = self.path, FAULTS.value
         with zipfile.ZipFile(path) as archive:
             self._offsets = {each.filename.removesuffix(".npy"): each.header_offset for each in archive.infolist()}
-        small = path.stat().st_size < _LEAST_MAPPED_BYTES
+        small = not self._mapped or path.stat().st_size < _LEAST_MAPPED_BYTES
         self._whole = np.frombuffer(path.read_bytes(), np.uint8) if small else map_file(path)
         self._arrays: dict[str, np.ndarray] = {}
         self._faults = faults
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path,)
+        return type(self), (self.path, self._mapped)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if self._faults != FAULTS.value:

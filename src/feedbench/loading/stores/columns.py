@@ -32,11 +32,11 @@ class Columns:
     def write(self, folder: Path) -> None:
         write_json(folder / COLUMNS, with_checksum({"format_version": _VERSION, **asdict(self)}))
 
-    def arrays(self, folder: Path, split: str) -> MappedArrays:
+    def arrays(self, folder: Path, split: str, mapped: bool = True) -> MappedArrays:
         file = columns_file(folder, split)
         if not file.is_file() or sha256(file) != self.sha256.get(split):
             raise UserError(f"{file} is missing or damaged; copy it again, or run the export target again.")
-        return MappedArrays(file)
+        return MappedArrays(file, mapped)
 
 
 def columns_file(folder: Path, split: str) -> Path:

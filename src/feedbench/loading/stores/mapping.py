@@ -10,8 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-FAULTS = ctypes.c_long()
-"""Goes up when a map is replaced by zeros, since its file was cut short. Maps from before may then be wrong."""
+FAULTS = ctypes.c_long.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_long)))
+"""Goes up when a map is replaced by zeros, since its file was cut short. Maps from before may then be wrong.
+
+Forked workers share it with the process that delivers their batches.
+"""
 
 # Python's own mmap keeps a descriptor open for each map.
 _LIBC = ctypes.CDLL(None, use_errno=True)
