@@ -122,6 +122,22 @@ def test_a_broken_picture_is_named_with_the_way_to_leave_it_out(images, loaded, 
     for read in (lambda: loaded(images, pipeline="train", scale=(0.01, 0.02)), lambda: list(open_dataset(images))):
         with pytest.raises(UserError, match=rf'^{file} cannot be loaded: .* exclude=\["bee/1_003.jpg"\]'):
             read()
+    assert len(loaded(images, exclude=["bee/1_003.jpg"])) == 23
+
+
+def test_a_list_of_files_loads_as_its_folder_does_with_the_loaders_cache(images, loaded, tmp_path):
+    paths = files_under(images)
+    listed = loaded(open_files(paths, [file.parent.name for file in paths]))
+    assert list((tmp_path / "cache").rglob("slots"))
+    assert_alike({os.path.relpath(path, images): sample for path, sample in listed.items()}, loaded(images))
+
+
+def test_a_folder_of_png_files_is_decoded_in_worker_processes(images):
+    assert "torch" not in open_loader(images).explain()
+    for file in files_under(images):
+        Image.open(file).save(file.with_suffix(".png"))
+        file.unlink()
+    assert "torch" in open_loader(images).explain()
 
 
 @pytest.mark.parametrize("name", ["all.zip", "shards/0.tar", "ant/metadata.csv"])

@@ -11,7 +11,7 @@ from feedbench.loading.engines import engine_kind, engines_for
 from feedbench.loading.engines.choice import obstacle
 from feedbench.loading.engines.settings import Settings
 from feedbench.loading.ranks import own_cores
-from feedbench.loading.stores import Access
+from feedbench.loading.samples.protocol import Samples
 
 
 def whole(name: str, value: Any, least: int) -> int:
@@ -37,12 +37,15 @@ def default_workers(recommended: Mapping[str, Any], world_size: int) -> int:
     return int(max(1, round(cores * workers / measured if workers >= measured else min(workers, cores))))
 
 
-def default_engine(access: tuple[Access, ...], recommended: Mapping[str, Any], settings: Settings, crops: bool) -> str:
+def default_engine(samples: Samples, recommended: Mapping[str, Any], settings: Settings, crops: bool) -> str:
     """The recommended one. The simplest reads the same files where that is missing or cannot do what is asked."""
+    access, leaves = samples.access, samples.leaves()
     simplest = engines_for(access)[0]
     name: str = recommended.get("engine", simplest)
     kind = engine_kind(name)
     present = all(map(library_version, kind.requires)) and (not kind.on_gpu or torch.cuda.is_available())
     name = name if present and name in engines_for(access) and not obstacle(name, settings, crops) else simplest
-    # Only processes can share the steps that run in Python.
-    return "torch" if name == "threads" and any(recipe.python for recipe in settings.recipes) else name
+    # Only processes can share the work that runs in Python.
+    in_python = any(recipe.python for recipe in settings.recipes)
+    in_python |= "indexed" in access and 2 * sum(leaf.decoded_in_python for leaf in leaves) > sum(map(len, leaves))
+    return "torch" if name == "threads" and in_python else name

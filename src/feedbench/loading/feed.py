@@ -135,7 +135,7 @@ def make_feed(
     recipes, device, workers = views.recipes, arguments.get("device"), arguments.get("workers")
     settings = replace(settings, recipes=recipes, planar=bool(arguments.get("contiguous")))
     crops = bool(fields and "crop" in fields.names)
-    kind = engine_kind(name := arguments.get("engine") or default_engine(samples.access, recommended, settings, crops))
+    kind = engine_kind(name := arguments.get("engine") or default_engine(samples, recommended, settings, crops))
     place = checked_device("cuda" if device is None and kind.on_gpu and torch.cuda.is_available() else device)
     # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
     by_engine, pin = place.type == "cpu" and kind.renders, bool(arguments.get("pin_memory")) and can_pin()

@@ -31,6 +31,7 @@ from feedbench.units import format_bytes
 MAX_FILE_BYTES = 2**30
 # Enough for a network file system, on which each file costs a round trip.
 _AT_ONCE, _FILES_PER_THREAD = 32, 16
+_JPEG_SUFFIXES = (b".jpg", b".jpeg", b".jpe", b".jfif")
 _MOST_NAMED, _JUDGED_TOGETHER = 20, 32
 
 
@@ -104,6 +105,11 @@ class Files(Samples):
 
     def paths(self, positions: np.ndarray) -> list[str]:
         return [printable(os.fsdecode(name)) for name in self._given(positions)]
+
+    @property
+    def decoded_in_python(self) -> int:
+        names = self._given(np.arange(0, len(self), len(self) // 100 + 1))
+        return len(self) * sum(not name.lower().endswith(_JPEG_SUFFIXES) for name in names) // len(names)
 
     def sample_files(self, positions: np.ndarray) -> list[str]:
         return list(map(os.fsdecode, self._files(positions)))

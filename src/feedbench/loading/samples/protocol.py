@@ -66,6 +66,11 @@ class Samples(ABC):
         """What has been downloaded for them."""
         return 0
 
+    @property
+    def decoded_in_python(self) -> int:
+        """About how many of a leaf's pictures the kernel cannot decode, where nothing was measured on them."""
+        return 0
+
     def leaves(self) -> list["Samples"]:
         """The exports and lists of files that they are made of."""
         return [self]
