@@ -64,6 +64,7 @@ class PictureDataset(Dataset[tuple[Any, ...]]):
         self.transform = transform
         self.target_transform: Callable[[int], Any] | None = None
         self.classes = selection.samples.classes
+        self.box_classes = list(selection.samples.box_classes)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         self._views = views
 

@@ -81,16 +81,14 @@ class Feed:
                 return item
             boxes = batch.boxes if "crop" in self.fields.names else None
             own = boxes if boxes is None or self.views.as_list else boxes[:, 0]
-            return *item, self.fields.of(share.draws[places] % engine.count, places >= share.real, own)
+            return *item, self.fields.of(share.draws[places] % engine.count, places >= share.real, own, batch.moved)
 
         return intact(engine, self.samples, share, item_of)
 
     def _as_delivered(self, item: tuple[Any, ...]) -> tuple[Any, ...]:
-        if not self.views.as_list:
-            return item[0].images[0], *item[1:]
-        if self.fields and "crop" in item[2]:
-            item[2]["crop"] = list(item[2]["crop"])
-        return list(item[0].images), *item[1:]
+        (images, _), labels, *values = item
+        fields = [self.fields.delivered(*values, self.views.as_list)] if self.fields and values else []
+        return list(images) if self.views.as_list else images[0], labels, *fields
 
     def deliver(self, engine: OrderedEngine, share: Share) -> Items:
         """It starts the workers again where they were closed in mid-epoch, or stayed behind in a fork."""
@@ -133,7 +131,9 @@ def make_feed(
 ) -> Feed:
     """`settings` has the order. `open_loader`'s arguments choose the engine, and where the batches go."""
     recipes, device, workers = views.recipes, arguments.get("device"), arguments.get("workers")
-    settings = replace(settings, recipes=recipes, planar=bool(arguments.get("contiguous")))
+    settings = replace(
+        settings, recipes=recipes, planar=bool(arguments.get("contiguous")), moved=fields.moving if fields else ()
+    )
     crops = bool(fields and "crop" in fields.names)
     kind = engine_kind(name := arguments.get("engine") or default_engine(samples, recommended, settings, crops))
     place = checked_device("cuda" if device is None and kind.on_gpu and torch.cuda.is_available() else device)
@@ -142,6 +142,7 @@ def make_feed(
     settings = replace(
         settings,
         recipes=recipes if by_engine else tuple(recipe.as_bytes() for recipe in recipes),
+        narrow_masks=place.type != "cpu",
         pinned=pin or place.type == "cuda",
     )
     direct = place.type == "cpu" and not pin and settings.recipes == recipes and not kind.on_gpu

@@ -13,6 +13,7 @@ from feedbench.loading.fields import Fields
 from feedbench.loading.folders.numbering import number_names
 from feedbench.loading.recipes.recipe import Transform
 from feedbench.loading.samples.files import Files
+from feedbench.loading.samples.targets import Boxes, MaskFiles
 from feedbench.loading.selection import Selection
 from feedbench.urls import is_url
 
@@ -45,32 +46,73 @@ def _numbered(labels: list[Any]) -> tuple[np.ndarray, list[str]]:
     return numbers[codes], classes
 
 
+def _paths(column: Any, argument: str, what: str) -> list[str]:
+    names = _values(column)
+    for row, name in enumerate(names):
+        if not isinstance(name, str | os.PathLike) or not name:
+            raise UserError(f"open_files: row {row:,} of {argument} is {name!r}; expected the path of {what}.")
+    return [os.path.expanduser(name) if name[0] == "~" else name for name in map(os.fspath, names)]  # noqa: PTH111
+
+
+def _boxes(column: Any) -> Boxes:
+    corners, labels, counts = [], [], []
+    for row, cell in enumerate(_values(column)):
+        own = [] if cell is None or isinstance(cell, float) else _values(cell)  # pandas spells an empty cell NaN.
+        for box in own:
+            try:
+                left, top, right, bottom = map(float, (values := _values(box))[:4])
+                (label,) = map(_name, values[4:] or [0])
+            except (TypeError, ValueError):
+                left = top = right = bottom = np.nan
+            if not (-np.inf < left <= right < np.inf and -np.inf < top <= bottom < np.inf):
+                raise UserError(
+                    f"open_files: row {row:,} of boxes has {box!r}; expected left, top, right and bottom in pixels, "
+                    "and perhaps a label. Turn a width and a height into right = left + width, and so on."
+                )
+            corners.append((left, top, right, bottom))
+            labels.append(label)
+        counts.append(len(own))
+    numbers, classes = _numbered(labels) if labels else (np.zeros(0, np.int64), [])
+    return Boxes(np.array(corners, np.float32).reshape(-1, 4), numbers, np.array(counts, np.int64), classes)
+
+
 def open_files(
     paths: Iterable[str | os.PathLike[str]],
     labels: Iterable[Any] | None = None,
     *,
+    masks: Iterable[str | os.PathLike[str]] | None = None,
+    boxes: Iterable[Any] | None = None,
     transform: Transform | None = None,
     fields: Sequence[str] | None = None,
 ) -> PictureDataset:
-    """Opens picture files where they lie, for `open_loader` or a stock DataLoader. A file's row is its `index`."""
+    """Opens picture files where they lie, for `open_loader` or a stock DataLoader. A file's row is its `index`.
+
+    `masks` has the path of each one's mask, and `boxes` its rows of left, top, right, bottom and perhaps a label.
+    """
     if isinstance(paths, str | os.PathLike):
         raise UserError(f"open_files takes a list of paths; to read the folder {paths}, use open_dataset.")
-    names = _values(paths)
-    for row, name in enumerate(names):
-        if not isinstance(name, str | os.PathLike) or not name:
-            raise UserError(f"open_files: row {row:,} of paths is {name!r}; expected the path of a picture.")
-        names[row] = os.fspath(name)
+    names = _paths(paths, "paths", "a picture")
     if not names:
         raise UserError("open_files: paths is empty.")
     if is_url(names[0]):
         raise UserError(
             "open_files reads only from a disk. Export a table of URLs: feedbench run export --config images=TABLE"
         )
-    names = [os.path.expanduser(name) if name[0] == "~" else name for name in names]  # noqa: PTH111
     numbers, classes = (np.zeros(len(names), np.int64), ["files"]) if labels is None else _numbered(_values(labels))
-    if len(numbers) != len(names):
-        raise UserError(f"open_files: there are {len(names):,} paths, but {len(numbers):,} labels.")
+    mask_files = (
+        None if masks is None else MaskFiles(np.array(list(map(os.fsencode, _paths(masks, "masks", "a mask")))))
+    )
+    all_boxes = None if boxes is None else _boxes(boxes)
+    others = {
+        "labels": numbers,
+        "masks": mask_files and mask_files.paths,
+        "lists of boxes": all_boxes and all_boxes.counts,
+    }
+    for what, each in others.items():
+        if each is not None and len(each) != len(names):
+            raise UserError(f"open_files: there are {len(names):,} paths, but {len(each):,} {what}.")
     if not any(Path(name).exists() for name in names[:: len(names) // 8 + 1]):
         raise UserError(f"open_files: {names[0]} is not found from {Path.cwd()}; give the paths with their folder.")
     files = Files(Path.cwd(), names, numbers, classes)
+    files.mask_files, files.all_boxes = mask_files, all_boxes
     return PictureDataset(Selection(files, len(files)), transform, None if fields is None else Fields(files, fields))

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 from feedbench.errors import UserError
+from feedbench.loading.engines.moving import Mover
 from feedbench.loading.engines.rendering import Renderer
 from feedbench.loading.fields import Fields
 from feedbench.loading.recipes.choosing import Views
 from feedbench.loading.recipes.draws import Draws, sample_keys
 from feedbench.loading.recipes.geometry import TooSmallError
 from feedbench.loading.recipes.recipe import Recipe
+from feedbench.loading.recipes.with_targets import as_tv_tensors
 from feedbench.loading.samples.protocol import Samples
 
 _CALLS = count()
@@ -44,10 +46,12 @@ class ItemMaker:
         # As a stock transform does, it follows torch's seed, and leaves the generator alone unless it draws.
         epoch = int(torch.randint(2**62, ())) if random else (torch.initial_seed() + next(_CALLS)) % 2**62
         draws = positions + len(samples) * np.arange(len(positions))
+        mover = Mover(samples, views.recipes, fields.moving if fields else ())
         for _ in range(_MOST_ATTEMPTS):
             samples.check_one(int(positions[0]))
             try:
-                made = renderer.items(plan := renderer.plan(draws, epoch))
+                mover.fill(plan := mover.started(renderer.plan(draws, epoch)))
+                made = renderer.items(plan)
             except UserError:
                 if not samples.changed(positions):
                     raise
@@ -62,5 +66,11 @@ class ItemMaker:
             whole = np.zeros((len(positions), 5))
             whole[:, 2:4] = plan.pictures.rows[:, 1:3]
             values = fields.of(positions, np.zeros(len(positions), bool), whole)
+            for name in fields.moving:
+                values[name] = [[] for _ in positions]
+            for pictures, moved in zip(made, plan.moved, strict=False):
+                for row, own in enumerate(map(as_tv_tensors, moved, pictures)):
+                    for name in fields.moving:
+                        values[name][row] = [*values[name][row], own[name]] if views.as_list else own[name]
             columns.append([{name: each[row] for name, each in values.items()} for row in range(len(positions))])
         return list(zip(*columns, strict=True))

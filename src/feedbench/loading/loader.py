@@ -116,6 +116,11 @@ class Loader:
         return own
 
     @property
+    def box_classes(self) -> list[str]:
+        """The name of each of the field `box_labels`' numbers, if they have names."""
+        return list(self._samples.box_classes)
+
+    @property
     def shuffle_quality(self) -> float:
         """Of the current epoch, from 0 for no shuffle to 1 for a uniform one."""
         engine = self._engine
@@ -171,8 +176,10 @@ class Loader:
         feed, engine = self._feed, self._engine
         feed.samples.check(engine.settings.rank, engine.settings.world_size)
         with closing(feed.deliver(engine, self._current_share(engine))) as batches:
-            items = (item for batch in batches for item in unbatched(batch))
-            return sheet(list(islice(items, whole("count", count, 1))), feed.views, self.classes)
+            moving = feed.settings.moved
+            items = (item for batch in batches for item in unbatched(batch, moving, feed.views.as_list))
+            shown = list(islice(items, whole("count", count, 1)))
+            return sheet(shown, feed.views, self.classes, moving, self.box_classes)
 
     def _order(self) -> dict[str, Any]:
         engine, weights = self._engine, self._feed.settings.weights

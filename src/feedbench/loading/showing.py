@@ -1,6 +1,7 @@
-"""Draws delivered samples for the eye, with their labels."""
+"""Draws delivered samples for the eye, with their labels, masks and boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from feedbench.loading.recipes.choosing import Views
 from feedbench.loading.recipes.recipe import Recipe
+from feedbench.loading.samples.targets import BOX_LABELS, BOXES, MASK
 
 _SIDE, _GAP, _CAPTION, _ACROSS = 192, 6, 18, 4
 
@@ -39,29 +41,63 @@ def _caption(label: Any, classes: Sequence[str]) -> str:
     return f"{label}: {classes[label]}" if isinstance(label, int) and 0 <= label < len(classes) else str(label)
 
 
-def unbatched(batch: Any) -> Iterator[Any]:
-    """Each sample of a batch's pictures and labels."""
+def unbatched(batch: Any, moving: Sequence[str], as_list: bool) -> Iterator[Any]:
+    """Each sample of a batch's pictures and labels, with its mask and its boxes."""
 
     def own(images: Any, row: int) -> Any:
         return [own(each, row) for each in images] if isinstance(images, list | tuple) else images[row]
 
-    return ((own(batch[0], row), label) for row, label in enumerate(batch[1]))
+    for row, label in enumerate(batch[1]):
+        moved = {name: [view[row] for view in batch[2][name]] if as_list else batch[2][name][row] for name in moving}
+        yield own(batch[0], row), label, moved
 
 
-def sheet(items: Sequence[Sequence[Any]], views: Views, classes: Sequence[str]) -> Image.Image:
-    """An item is a picture or its views, and a label. The views of one sample share a row."""
-    cells: list[tuple[Image.Image, str]] = []
-    for images, label, *_ in items:
-        own = zip(images, views.recipes, strict=True) if views.as_list else [(images, views.recipes[0])]
-        cells += [(picture, _caption(label, classes)) for each in own for picture in _pictures(*each)]
+def _colours(values: np.ndarray) -> np.ndarray:
+    """Neighbouring numbers lie far apart in hue, by the golden ratio."""
+    angles = 2 * np.pi * (0.618 * values[..., None] - np.arange(3) / 3)
+    return np.asarray((127.5 * (1 + np.cos(angles))).astype(np.uint8))
+
+
+def marked(picture: Image.Image, scale: float, moved: Mapping[str, Any], names: Sequence[str]) -> Image.Image:
+    """A mask tints all but its value 0, and 255 in white. The picture is `scale` times its delivered size."""
+    if MASK in moved:
+        mask = torch.as_tensor(moved[MASK]).cpu().numpy()
+        tints = np.dstack([np.where(mask[..., None] == 255, 255, _colours(mask)), 128 * (mask != 0)]).astype(np.uint8)
+        layer = Image.fromarray(tints).resize(picture.size, Image.Resampling.NEAREST)
+        picture.paste(layer, mask=layer)
+    boxes, pen = moved[BOXES].tolist() if BOXES in moved else [], ImageDraw.Draw(picture)
+    for box, label in zip(boxes, moved[BOX_LABELS].tolist() if BOX_LABELS in moved else repeat(None), strict=False):
+        colour, corners = tuple(_colours(np.array(label or 0)).tolist()), [scale * each for each in box]
+        pen.rectangle(corners, outline=colour, width=2)
+        if label is not None:
+            name, font = names[label] if 0 <= label < len(names) else str(label), ImageFont.load_default(10)
+            pen.text((corners[0] + 3, corners[1] + 1), name, "white", font, stroke_width=1, stroke_fill="black")
+    return picture
+
+
+def sheet(
+    items: Sequence[Sequence[Any]],
+    views: Views,
+    classes: Sequence[str],
+    moving: Sequence[str] = (),
+    box_classes: Sequence[str] = (),
+) -> Image.Image:
+    """An item is a picture or its views, a label and perhaps fields. The views of one sample share a row."""
+    cells: list[tuple[Image.Image, str, dict[str, Any]]] = []
+    for images, label, *fields in items:
+        moved = {name: fields[0][name] for name in moving}
+        for view, (made, recipe) in enumerate(zip(images if views.as_list else [images], views.recipes, strict=True)):
+            own = {name: each[view] if views.as_list else each for name, each in moved.items()}
+            cells += [(picture, _caption(label, classes), own) for picture in _pictures(made, recipe)]
     each = len(cells) // len(items)
     across, scale = min(len(cells), each * max(1, _ACROSS // each)), _SIDE / max(max(cell[0].size) for cell in cells)
     wide, high = (round(scale * max(cell[0].size[axis] for cell in cells)) + _GAP for axis in (0, 1))
     page = Image.new("RGB", (across * wide + _GAP, -(-len(cells) // across) * (high + _CAPTION) + _GAP), "white")
-    for number, (picture, caption) in enumerate(cells):
+    for number, (picture, caption, own) in enumerate(cells):
         cell = Image.new("RGB", (wide - _GAP, high + _CAPTION), "white")
         size = max(1, round(scale * picture.width)), max(1, round(scale * picture.height))
-        cell.paste(picture.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BILINEAR))
+        resized = picture.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BILINEAR)
+        cell.paste(marked(resized, scale, own, box_classes))
         ImageDraw.Draw(cell).text((0, size[1] + 2), caption, "black", ImageFont.load_default(12))
         page.paste(cell, (_GAP + number % across * wide, _GAP + number // across * (high + _CAPTION)))
     return page

@@ -33,6 +33,7 @@ def obstacle(name: str, settings: Settings, crops: bool = False) -> str | None:
         (len(recipes) > 1, kind.takes_views, "cut several views"),
         (settings.sampled, kind.renders, "follow a sampler"),
         (settings.planar, kind.renders, "deliver contiguous batches"),
+        (bool(settings.moved), kind.renders, "deliver masks or boxes"),
         (crops, kind.known_crops, "tell its crops"),
     )
     return next((what for wanted, able, what in needs if wanted and not able), None)

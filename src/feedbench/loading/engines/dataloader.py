@@ -32,6 +32,7 @@ class Parts(NamedTuple):
     indices: np.ndarray
     other_views: tuple[torch.Tensor, ...] = ()
     rows: Sequence[np.ndarray] | None = None
+    moved: tuple[dict[str, Any], ...] = ()
 
 
 class Requests:
@@ -149,8 +150,9 @@ class MapEngine(OrderedEngine):
         # Idle workers keep their last requests, which would keep this engine and so themselves alive.
         with closing(items()) as requests:
             for answer in filter(None, self._answers(requests)):
-                images, labels, indices, others, rows = Parts(*answer)
-                yield Batch(images, torch.from_numpy(labels), torch.from_numpy(indices), others, asked.popleft(), rows)
+                images, labels, indices, others, rows, moved = Parts(*answer)
+                numbers = torch.from_numpy(labels), torch.from_numpy(indices)
+                yield Batch(images, *numbers, others, asked.popleft(), rows, moved)
         if asked:
             raise UserError("the epoch ended early: the workers were stopped, or their code raised StopIteration.")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class Plan:
     """For each view, the kernel's operations for each sample."""
     sides: tuple[np.ndarray, ...]
     """For each view, the width and height that these make."""
+    moved: tuple[list[dict[str, Any]], ...] = ()
+    """From `Mover.started`: for each view and sample, its mask and its boxes. Steps in Python change them in place."""
+    masks: tuple[Any, ...] = ()
+    """For each view, the memory of those masks as one tensor, or None if they differ in size."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -47,7 +51,8 @@ class Plan:
 
     def __getitem__(self, part: slice) -> "Plan":
         rows, sides = (tuple(view[part] for view in views) for views in (self.rows, self.sides))
-        return Plan(self.positions[part], self.pictures[part], self.keys[part], rows, sides)
+        moved, masks = (tuple(view if view is None else view[part] for view in own) for own in (self.moved, self.masks))
+        return Plan(self.positions[part], self.pictures[part], self.keys[part], rows, sides, moved, masks)
 
 
 class Canvases(NamedTuple):

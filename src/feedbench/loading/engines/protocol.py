@@ -40,6 +40,8 @@ class Batch(NamedTuple):
     """In the draws of the `Share`."""
     rows: Sequence[np.ndarray] | None = None
     """For each view, the operations that made each sample, if the engine tells its crops."""
+    moved: tuple[dict[str, Any], ...] = ()
+    """For each view, the fields of `Settings.moved`, from `Mover.collated`."""
 
     @property
     def boxes(self) -> np.ndarray | None:
@@ -100,5 +102,6 @@ def as_batch(
     indices: np.ndarray,
     places: np.ndarray,
     rows: Sequence[np.ndarray] | None = None,
+    moved: tuple[dict[str, Any], ...] = (),
 ) -> Batch:
-    return Batch(views[0], torch.from_numpy(labels), torch.from_numpy(indices), tuple(views[1:]), places, rows)
+    return Batch(views[0], torch.from_numpy(labels), torch.from_numpy(indices), tuple(views[1:]), places, rows, moved)

@@ -19,6 +19,10 @@ class Settings:
     """One for each view. An engine that does not render delivers their bytes."""
     planar: bool = False
     """An engine that renders delivers contiguous batches, in place of ones with their channels last."""
+    moved: tuple[str, ...] = ()
+    """Those of the fields `mask`, `boxes` and `box_labels` that each view comes with."""
+    narrow_masks: bool = False
+    """They come as 16 bits in an int16, for their way to a device, and not as int64."""
     pinned: bool = False
     """An engine that keeps buffers for its batches takes page-locked ones."""
     shuffle: bool = True

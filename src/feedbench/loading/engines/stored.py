@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedbench.loading.engines.dataloader import MapEngine, Parts, empty_images
+from feedbench.loading.engines.moving import Mover
 from feedbench.loading.engines.order import Share
 from feedbench.loading.engines.protocol import OrderedEngine, Settings
 from feedbench.loading.engines.rendering import Renderer, single_threaded_opencv
@@ -29,6 +30,7 @@ class StoredBatches:
 
     def __init__(self, samples: Samples, settings: Settings) -> None:
         self._renderer = Renderer(samples, settings.recipes, settings.seed, planar=settings.planar)
+        self._mover = Mover(samples, settings.recipes, settings.moved, settings.narrow_masks)
         self._held: dict[int, np.ndarray] = {}
 
     def _streamed(self, request: Request, ahead: np.ndarray) -> list[np.ndarray]:
@@ -53,9 +55,10 @@ class StoredBatches:
     def render(self, epoch: int, draws: np.ndarray, contents: Iterable[np.ndarray] | None) -> Parts:
         single_threaded_opencv()
         renderer, samples = self._renderer, self._renderer.samples
-        plan = renderer.plan(draws, epoch)
+        self._mover.fill(plan := self._mover.started(renderer.plan(draws, epoch), empty_images))
         first, *others = renderer.batch(plan, contents, lambda view, *form: empty_images(*form))
-        return Parts(first, samples.labels[plan.positions], samples.indices[plan.positions], (*others,), plan.rows)
+        numbers = samples.labels[plan.positions], samples.indices[plan.positions]
+        return Parts(first, *numbers, (*others,), plan.rows, self._mover.collated(plan))
 
     def files(self) -> list[Path]:
         return self._renderer.samples.files()

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedbench.loading.engines.buffers import BufferPool
 from feedbench.loading.engines.filling import Plan
+from feedbench.loading.engines.moving import Mover
 from feedbench.loading.engines.order import Ordering, Share
 from feedbench.loading.engines.protocol import Batch, Batches, OrderedEngine, Settings, as_batch
 from feedbench.loading.engines.rendering import Renderer, single_threaded_opencv, with_results
@@ -27,6 +28,8 @@ class ThreadsEngine(OrderedEngine):
         self._renderer = Renderer(samples, settings.recipes, settings.seed, mapped=True, planar=settings.planar)
         self._threads = max(settings.workers, 1)
         self._buffers = [BufferPool(self.in_flight + 4, settings.pinned) for _ in settings.recipes]
+        self._mover = Mover(samples, settings.recipes, settings.moved, settings.narrow_masks)
+        self._masks = BufferPool((self.in_flight + 4) * len(settings.recipes), settings.pinned)
 
     @property
     def in_flight(self) -> int:
@@ -54,12 +57,15 @@ class ThreadsEngine(OrderedEngine):
 
         def submit(places: np.ndarray, plan: Plan) -> None:
             images, targets = self._renderer.allocate(plan, lambda view, *form: self._buffers[view].take(*form))
-            pending.append((workers.submit(targets, plan), images, places, plan))
+            plan = self._mover.started(plan, self._masks.take)
+            pending.append((workers.submit(targets, plan, self._mover), images, places, plan))
 
         def finished() -> Batch:
             results, (_, images, places, plan) = pending[0][0](), pending.popleft()
             labels, indices = samples.labels[plan.positions], samples.indices[plan.positions]
-            return as_batch(with_results(images, results), labels, indices, places, plan.rows)
+            return as_batch(
+                with_results(images, results), labels, indices, places, plan.rows, self._mover.collated(plan)
+            )
 
         try:
             waiting, most = self._planned(share), self.in_flight
@@ -77,7 +83,7 @@ class ThreadsEngine(OrderedEngine):
 
     def stop(self) -> None:
         self._samples.close()
-        for pool in self._buffers:
+        for pool in (*self._buffers, self._masks):
             pool.clear()
 
 

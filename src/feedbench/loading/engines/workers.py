@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from feedbench.loading.engines.filling import Plan
+from feedbench.loading.engines.moving import Mover
 from feedbench.loading.engines.rendering import Renderer, Targets
 from feedbench.loading.pixels.kernel.binding import load_kernel
 from feedbench.loading.pixels.kernel.jobs import Pool
@@ -38,7 +39,24 @@ class Workers:
         self._exiting = sys.is_finalizing
         self._native = Pool(kernel, threads) if (kernel := load_kernel()) else None
 
-    def submit(self, targets: Targets, plan: Plan) -> Pending:
+    def _chunks(self, count: int) -> list[slice]:
+        size = max(_LEAST_CHUNK, -(-count // self._threads))
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    def submit(self, targets: Targets, plan: Plan, mover: Mover | None = None) -> Pending:
+        pictures = self._pictures(targets, plan)
+        if not (mover and mover.has_masks):
+            return pictures
+        parts = [self._python.submit(mover.fill, plan[own]) for own in self._chunks(len(plan))]
+
+        def with_masks() -> list[Any]:
+            for part in parts:
+                part.result()
+            return pictures()
+
+        return with_masks
+
+    def _pictures(self, targets: Targets, plan: Plan) -> Pending:
         renderer, pool = self._renderer, self._native
         if (canvases := renderer.canvases(targets, plan)) is None:
             return partial(renderer.render, targets, plan)
@@ -52,9 +70,7 @@ class Workers:
 
             return filled
 
-        size = max(_LEAST_CHUNK, -(-len(plan) // self._threads))
-        chunks = [slice(start, start + size) for start in range(0, len(plan), size)]
-        parts = [self._python.submit(renderer.fill, canvases.part(own), plan[own]) for own in chunks]
+        parts = [self._python.submit(renderer.fill, canvases.part(own), plan[own]) for own in self._chunks(len(plan))]
 
         def all_filled() -> list[Any]:
             for part in reversed(parts):

@@ -33,6 +33,8 @@ class Picture:
     """What was assumed about its values, for `pixel_warnings`."""
     orientation: int = 1
     """EXIF's number for the turn that made it upright."""
+    mask: np.ndarray | None = None
+    """Its mask's values, upright and of its size, if the source has masks."""
 
 
 def decode(

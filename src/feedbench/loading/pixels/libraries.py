@@ -55,7 +55,7 @@ def _filled(pixels: np.ndarray, left: float, top: float, width: float, height: f
 _ON_ARRAYS: dict[Op, Callable[..., np.ndarray]] = {
     Op.PLACE: lambda pixels, *arguments: placed(pixels, arguments),
     Op.AFFINE: lambda pixels, *arguments: warped(pixels, arguments),
-    Op.FLIP: lambda pixels, across, down: pixels[:: -1 if down else 1, :: -1 if across else 1],
+    Op.FLIP: lambda pixels, across, down: np.flip(pixels, [0] * bool(down) + [1] * bool(across)),
     Op.TORCH_HUE: _turn_hue_in_floats,
     Op.GAUSSIAN_BLUR: _gaussian_blur,
     Op.CHANNELS: lambda pixels, *sources: pixels[..., list(map(int, sources))],

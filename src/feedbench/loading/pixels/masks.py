@@ -57,8 +57,8 @@ def decode_mask(content: np.ndarray) -> np.ndarray:
     plain = lengths == depth * width
     if lengths.min() < 1 or lengths.sum() != len(data) or (lengths[~plain] % (1 + depth)).any():
         raise ValueError("its mask is damaged")
-    in_plain = np.repeat(plain, lengths)
-    runs, last_runs = data[~in_plain].view(_run_type(depth)), lengths[~plain].cumsum() // (1 + depth) - 1
+    in_plain, last_runs = np.repeat(plain, lengths), lengths[~plain].cumsum() // (1 + depth) - 1
+    runs: np.ndarray = data[~in_plain].view(_run_type(depth))
     if not np.array_equal(runs["length"].cumsum()[last_runs], width * np.arange(1, len(last_runs) + 1)):
         raise ValueError("its mask is damaged")
     values = np.empty((height, width), f"<u{depth}")

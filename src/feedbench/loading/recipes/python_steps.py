@@ -18,6 +18,7 @@ from feedbench.loading.recipes.generators import Generator, borrowed, find_gener
 from feedbench.loading.recipes.geometry import TooSmallError
 from feedbench.loading.recipes.reading import TYPES, full_name
 from feedbench.loading.recipes.recipe import Recipe, Transform, Values
+from feedbench.loading.recipes.with_targets import Moved, call, follow
 
 
 def same_bytes(result: Any, shape: tuple[int, ...]) -> torch.Tensor:
@@ -64,29 +65,32 @@ class PythonSteps:
             self._searches.append(os.getpid())
         return borrowed(self._generators)
 
-    def _each(self, function: Transform, pictures: Sequence[Any], draws: Draws) -> list[Any]:
+    def _each(self, function: Transform, pictures: Sequence[Any], draws: Draws, moved: Sequence[Moved]) -> list[Any]:
         results, seeds = [], (draws.bits(len(self._generators)) >> np.uint64(32)).tolist()
-        for picture, own in zip(pictures, seeds, strict=True):
+        for number, (picture, own) in enumerate(zip(pictures, seeds, strict=True)):
             for generator, seed in zip(self._generators, own, strict=True):
                 generator.seed(seed)
             try:
-                results.append(function(picture))
+                results.append(call(function, picture, moved[number]) if moved else function(picture))
             except StopIteration as error:  # Any loop above would take it for the end of the epoch.
                 raise UserError("the transform raised StopIteration; an iterator in it has run out.") from error
         return results
 
-    def run(self, recipe: Recipe, arrays: Sequence[np.ndarray] | np.ndarray, draws: Draws) -> list[Any]:
-        """What the recipe makes of what the kernel gave for it, as a `single_output`."""
+    def run(
+        self, recipe: Recipe, arrays: Sequence[np.ndarray] | np.ndarray, draws: Draws, moved: Sequence[Moved] = ()
+    ) -> list[Any]:
+        """What the recipe makes of what the kernel gave for it, as a `single_output`. It changes `moved` alike."""
         results, python = [as_sample(each, recipe.kernel_values) for each in arrays], recipe.python
         if python is None:
             return results
-        results, rest = self._each(Chain(python.functions), results, draws.of("Python")), python.rest
+        results, rest = self._each(Chain(python.functions), results, draws.of("Python"), moved), python.rest
         if rest is None:
             return results
         pixels, draws = [_pixels(each, python.takes) for each in results], draws.of("after Python")
         known = {number: each for number, each in enumerate(pixels) if each is not None}
         if others := [number for number in range(len(results)) if number not in known]:
-            made = self._each(rest.stock(), [results[number] for number in others], draws[np.array(others)])
+            theirs = moved and [moved[number] for number in others]
+            made = self._each(rest.stock(), [results[number] for number in others], draws[np.array(others)], theirs)
             for number, result in zip(others, made, strict=True):
                 results[number] = result
         if known:
@@ -99,6 +103,9 @@ class PythonSteps:
                 render_pixels(each, row, single_output(rest.kernel_values, (height, width)))
                 for each, row, (width, height) in zip(known.values(), rows, sides.tolist(), strict=True)
             ]
-            for number, result in zip(known, self.run(rest, rendered, own), strict=True):
+            theirs = moved and [moved[number] for number in known]
+            for row, each in zip(rows, theirs, strict=False):
+                follow(row, each)
+            for number, result in zip(known, self.run(rest, rendered, own, theirs), strict=True):
                 results[number] = result
         return results

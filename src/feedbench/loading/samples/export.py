@@ -22,7 +22,8 @@ from feedbench.loading.integrity import ShardGuard
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel import binding
 from feedbench.loading.pixels.spans import Spans, spans_of_paths
-from feedbench.loading.samples.protocol import FOREIGN, IMAGE, Pictures, Samples
+from feedbench.loading.samples.protocol import FOREIGN, Pictures, Samples
+from feedbench.loading.samples.targets import BOX_LABELS, BOXES, MASK, Boxes
 from feedbench.loading.stores import MOST_OPEN_SHARDS, STORES, load_store
 from feedbench.loading.stores.arrays import MappedArrays
 from feedbench.loading.stores.columns import COLUMNS, SOURCE_SIZE, Columns, read_columns
@@ -163,7 +164,7 @@ class ExportSamples(Samples):
                     read = readers[number] = _OpenShard(opened, own)
         return read
 
-    def pictures(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Pictures:
+    def pictures(self, positions: np.ndarray, mapped: bool) -> Pictures:
         jpeg = binding.TILED if parse_encoding(self.description.encoding).family == "tiled" else binding.JPEG
         known, forms = {b"ppm": binding.RAW, b"y4m": binding.YUV, b"jpg": jpeg}, self.formats[positions]
         numbers = np.select([forms == form for form in known], list(known.values()), FOREIGN)
@@ -172,7 +173,7 @@ class ExportSamples(Samples):
         )
         return Pictures(rows, self.spans(positions) if mapped and binding.load_kernel() else None)
 
-    def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
+    def read(self, positions: np.ndarray, mapped: bool) -> Iterator[np.ndarray]:
         if self._process != os.getpid():  # A forked worker would share its parent's place in each open file.
             self.close()
             if self._guard:
@@ -193,6 +194,29 @@ class ExportSamples(Samples):
     def unreadable(self, position: int, cause: str) -> UserError:
         ((number, place),) = self.locate(np.array([position]))
         return UserError(f"{self.shards[number].path}, sample {place}: cannot be read ({cause}).")
+
+    @property
+    def moving(self) -> Sequence[str]:
+        held = self.shards[0].catalogue if self.shards else ()
+        return [MASK] * ("masks" in held) + [BOXES, BOX_LABELS] * ("boxes" in held)
+
+    @property
+    def box_classes(self) -> Sequence[str]:
+        return self.description.box_classes
+
+    def _runs(self, positions: np.ndarray, name: str, ends: str) -> Iterator[np.ndarray]:
+        for number, place in self.locate(positions):
+            catalogue = self.shards[number].catalogue
+            yield catalogue[name][catalogue[ends][place - 1] if place else 0 : catalogue[ends][place]]
+
+    def masks(self, positions: np.ndarray, pictures: Pictures) -> Iterator[np.ndarray]:
+        return self._runs(positions, "masks", "mask_ends")
+
+    def boxes(self, positions: np.ndarray, pictures: Pictures) -> Boxes:
+        corners, labels = (list(self._runs(positions, name, "box_ends")) for name in ("boxes", "box_labels"))
+        return Boxes(
+            np.concatenate(corners), np.concatenate(labels), np.array(list(map(len, labels))), self.box_classes
+        )
 
     @cached_property
     def _columns(self) -> tuple[Columns, MappedArrays] | None:

@@ -21,10 +21,12 @@ from feedbench.loading.file_index import HEADER, RECORD, FileIndex, capacities_f
 from feedbench.loading.folders.tree import printable
 from feedbench.loading.pictures.assumptions import pixel_warnings
 from feedbench.loading.pictures.formats import BrokenImageError
+from feedbench.loading.pictures.masks import fitted, mask_values
 from feedbench.loading.pictures.reading import Reading
 from feedbench.loading.pixels.kernel import binding
 from feedbench.loading.pixels.spans import Spans, spans_of_paths
-from feedbench.loading.samples.protocol import FOREIGN, IMAGE, DoubtfulPictureError, Pictures, Samples
+from feedbench.loading.samples.protocol import FOREIGN, DoubtfulPictureError, Pictures, Samples
+from feedbench.loading.samples.targets import BOX_LABELS, BOXES, MASK, Boxes, MaskFiles
 from feedbench.loading.stamps import stat_files
 from feedbench.units import format_bytes
 
@@ -49,6 +51,9 @@ def _content(file: bytes) -> bytes:
 
 
 class Files(Samples):
+    mask_files: MaskFiles | None = None
+    all_boxes: Boxes | None = None
+
     def __init__(
         self,
         root: Path,
@@ -160,7 +165,7 @@ class Files(Samples):
         records["key"], records["check"] = keys_of(files), checks_of(records, found)
         return records, found["size"]
 
-    def pictures(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Pictures:
+    def pictures(self, positions: np.ndarray, mapped: bool) -> Pictures:
         index, (distinct, places) = self._index, np.unique(positions, return_inverse=True)
         files, records, sizes = self._files(distinct), index.records(distinct), np.zeros(len(distinct), np.int64)
         # Each file is looked at each time, so one that is changed in mid-training is noticed too.
@@ -179,7 +184,7 @@ class Files(Samples):
         paths, (slots, memory) = spans_of_paths(files), index.slots(positions)
         return Pictures(rows, Spans(paths.addresses[places], paths.lengths[places], (paths, memory), True, slots=slots))
 
-    def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
+    def read(self, positions: np.ndarray, mapped: bool) -> Iterator[np.ndarray]:
         for position, file in zip(positions.tolist(), self._files(positions), strict=True):
             try:
                 content = _content(file)
@@ -200,6 +205,29 @@ class Files(Samples):
         if assumed:
             self._note(position, assumed)
         return pixels
+
+    @property
+    def moving(self) -> Sequence[str]:
+        return [MASK] * bool(self.mask_files) + [BOXES, BOX_LABELS] * bool(self.all_boxes)
+
+    @property
+    def box_classes(self) -> Sequence[str]:
+        return self.all_boxes.classes if self.all_boxes else ()
+
+    def masks(self, positions: np.ndarray, pictures: Pictures) -> Iterator[np.ndarray]:
+        assert self.mask_files
+        for position, (_, width, height, orientation) in zip(positions.tolist(), pictures.rows.tolist(), strict=True):
+            file = os.path.join(self._root, os.fsencode(self.mask_files.paths[position]))  # noqa: PTH118
+            try:
+                values = mask_values(_content(file), self.mask_files.colours, self._reading.max_pixels)
+                yield fitted(values, (width, height), orientation)
+            except BrokenImageError as error:
+                raise self._refusal({position: f"its mask {printable(os.fsdecode(file))}: {error}"}) from None
+
+    def boxes(self, positions: np.ndarray, pictures: Pictures) -> Boxes:
+        assert self.all_boxes
+        own = self.all_boxes[positions]
+        return own.scaled(pictures.rows[:, 1:3]) if own.relative else own
 
     def _note(self, position: int, assumed: str) -> None:
         """Warns once, as the audit would, when enough pictures of unusual values have been seen."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from feedbench.errors import UserError
 from feedbench.loading.pixels.spans import concatenate
-from feedbench.loading.samples.protocol import IMAGE, Pictures, Samples
+from feedbench.loading.samples.protocol import Pictures, Samples
 from feedbench.loading.samples.subset import relabelled
+from feedbench.loading.samples.targets import Boxes, joined
 from feedbench.loading.stores import Access
 
 
@@ -64,17 +66,17 @@ class Join(Samples):
         files = [file for part, own in parts for file in part.sample_files(own)]
         return [files[each] for each in order.tolist()]
 
-    def pictures(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Pictures:
+    def pictures(self, positions: np.ndarray, mapped: bool) -> Pictures:
         parts, order = self._divided(positions)
-        found = [part.pictures(own, mapped, name) for part, own in parts]
+        found = [part.pictures(own, mapped) for part, own in parts]
         spans = [each.spans for each in found if each.spans is not None]
         rows = np.concatenate([each.rows for each in found])[order]
         return Pictures(rows, concatenate(spans)[order] if len(spans) == len(found) else None)
 
-    def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
+    def read(self, positions: np.ndarray, mapped: bool) -> Iterator[np.ndarray]:
         numbers = self._starts.searchsorted(positions, "right") - 1
         readers = {
-            number: self._parts[number].read(positions[numbers == number] - self._starts[number], mapped, name)
+            number: self._parts[number].read(positions[numbers == number] - self._starts[number], mapped)
             for number in np.unique(numbers).tolist()
         }
         return (next(readers[number]) for number in numbers.tolist())
@@ -86,6 +88,36 @@ class Join(Samples):
     def unreadable(self, position: int, cause: str) -> UserError:
         part, own = self._one(position)
         return part.unreadable(own, cause)
+
+    @property
+    def moving(self) -> Sequence[str]:
+        return [name for name in self._parts[0].moving if all(name in part.moving for part in self._parts)]
+
+    @property
+    def box_classes(self) -> Sequence[str]:
+        named = [part.box_classes for part in self._parts]
+        if any(named) and not all(named):
+            raise UserError(f"{self.source}: only some of these name their boxes' classes, so they cannot be matched.")
+        return list(dict.fromkeys(name for names in named for name in names))
+
+    def _shares(self, positions: np.ndarray, pictures: Pictures) -> list[tuple[Samples, np.ndarray, Pictures]]:
+        parts, order = self._divided(positions)
+        rows = np.split(pictures.rows[np.argsort(order)], np.cumsum([len(own) for _, own in parts])[:-1])
+        return [(part, own, Pictures(each, None)) for (part, own), each in zip(parts, rows, strict=True)]
+
+    def masks(self, positions: np.ndarray, pictures: Pictures) -> Iterator[np.ndarray]:
+        readers = [part.masks(own, each) for part, own, each in self._shares(positions, pictures)]
+        numbers = np.unique(self._starts.searchsorted(positions, "right"), return_inverse=True)[1]
+        return (next(readers[number]) for number in numbers.tolist())
+
+    def boxes(self, positions: np.ndarray, pictures: Pictures) -> Boxes:
+        found, classes = (
+            [part.boxes(own, each) for part, own, each in self._shares(positions, pictures)],
+            self.box_classes,
+        )
+        if classes:
+            found = [replace(each, labels=relabelled(each.labels, each.classes, classes)) for each in found]
+        return joined(found, classes)[self._divided(positions)[1]]
 
     @property
     def columns(self) -> Sequence[str]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from feedbench.errors import UserError
 from feedbench.loading.pixels.spans import Spans
+from feedbench.loading.samples.targets import Boxes
 from feedbench.loading.stores import Access
 
-IMAGE = "image"
 FOREIGN = -1
 """In place of the kernel's number for a format that it does not decode, such as PNG."""
 
@@ -93,11 +93,11 @@ class Samples(ABC):
         return [""] * len(positions)
 
     @abstractmethod
-    def pictures(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Pictures:
+    def pictures(self, positions: np.ndarray, mapped: bool) -> Pictures:
         """It may have to read their headers. `mapped` allows reading past the container's own library."""
 
     @abstractmethod
-    def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
+    def read(self, positions: np.ndarray, mapped: bool) -> Iterator[np.ndarray]:
         """The bytes of each, for pictures that have no spans. Thread-safe."""
 
     @abstractmethod
@@ -107,6 +107,23 @@ class Samples(ABC):
     @abstractmethod
     def unreadable(self, position: int, cause: str) -> UserError:
         """The error that names this sample's file."""
+
+    @property
+    def moving(self) -> Sequence[str]:
+        """Those of the fields `targets.MOVING` that they have."""
+        return ()
+
+    @property
+    def box_classes(self) -> Sequence[str]:
+        return ()
+
+    def masks(self, positions: np.ndarray, pictures: Pictures) -> Iterator[np.ndarray]:
+        """Each upright, at its picture's size: its stored bytes, or else its rows and columns. Thread-safe."""
+        raise KeyError("mask")
+
+    def boxes(self, positions: np.ndarray, pictures: Pictures) -> Boxes:
+        """In the pixels of these pictures."""
+        raise KeyError("boxes")
 
     @property
     def columns(self) -> Sequence[str]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from feedbench.errors import UserError
-from feedbench.loading.samples.protocol import IMAGE, Pictures, Samples
+from feedbench.loading.samples.protocol import Pictures, Samples
+from feedbench.loading.samples.targets import Boxes
 from feedbench.loading.stores import Access
 
 
@@ -47,17 +48,31 @@ class Subset(Samples):
     def sample_files(self, positions: np.ndarray) -> list[str]:
         return self.whole.sample_files(self.positions[positions])
 
-    def pictures(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Pictures:
-        return self.whole.pictures(self.positions[positions], mapped, name)
+    def pictures(self, positions: np.ndarray, mapped: bool) -> Pictures:
+        return self.whole.pictures(self.positions[positions], mapped)
 
-    def read(self, positions: np.ndarray, mapped: bool, name: str = IMAGE) -> Iterator[np.ndarray]:
-        return self.whole.read(self.positions[positions], mapped, name)
+    def read(self, positions: np.ndarray, mapped: bool) -> Iterator[np.ndarray]:
+        return self.whole.read(self.positions[positions], mapped)
 
     def decode(self, position: int, content: np.ndarray, shrink: int = 1) -> np.ndarray:
         return self.whole.decode(int(self.positions[position]), content, shrink)
 
     def unreadable(self, position: int, cause: str) -> UserError:
         return self.whole.unreadable(int(self.positions[position]), cause)
+
+    @property
+    def moving(self) -> Sequence[str]:
+        return self.whole.moving
+
+    @property
+    def box_classes(self) -> Sequence[str]:
+        return self.whole.box_classes
+
+    def masks(self, positions: np.ndarray, pictures: Pictures) -> Iterator[np.ndarray]:
+        return self.whole.masks(self.positions[positions], pictures)
+
+    def boxes(self, positions: np.ndarray, pictures: Pictures) -> Boxes:
+        return self.whole.boxes(self.positions[positions], pictures)
 
     @property
     def columns(self) -> Sequence[str]:

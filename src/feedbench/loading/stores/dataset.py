@@ -5,7 +5,7 @@ The benchmarked samples and the exports have this one form. docs/reference/expor
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,10 @@ from feedbench.loading.stores.documents import reading_document, with_checksum
 
 DESCRIPTION = "feedbench.json"
 LOADER_SETTINGS = "loader.json"
-DATASET_VERSION = 2
-"""From version 2 on, a catalogue has the column `orientation`."""
+DATASET_VERSION = 3
+"""From version 2 on, a catalogue has the column `orientation`. Only an export with masks or boxes is of version 3."""
+RUNS = {"mask_ends": ("masks",), "box_ends": ("boxes", "box_labels")}
+"""A catalogue's arrays in which each sample has a run of rows, by the column that says where those end."""
 LOADER_VERSION = 1
 
 
@@ -45,6 +47,9 @@ class Description:
     encoding: str
     classes: list[str]
     splits: dict[str, list[ShardEntry]]
+    has_targets: bool = False
+    """Its catalogues hold masks or boxes."""
+    box_classes: list[str] = field(default_factory=list)
 
     def split_named(self, name: str | None, folder: object) -> str:
         """None stands for the first."""
@@ -53,7 +58,7 @@ class Description:
         return next(iter(self.splits)) if name is None else name
 
     def document(self) -> dict[str, Any]:
-        return with_checksum({"format_version": DATASET_VERSION, **asdict(self)})
+        return with_checksum({"format_version": DATASET_VERSION if self.has_targets else 2, **asdict(self)})
 
     def write(self, folder: Path) -> None:
         write_json(folder / DESCRIPTION, self.document())
@@ -64,7 +69,8 @@ def parse_description(content: bytes, file: object) -> Description:
         if values["store"] not in STORES:
             raise UserError(f"{file}: written by a newer feedbench, for the store {values['store']}; upgrade.")
         splits = {name: [ShardEntry(**each) for each in shards] for name, shards in values["splits"].items()}
-        return Description(values["store"], values["encoding"], values["classes"], splits)
+        targets = values.get("has_targets", False), values.get("box_classes", [])
+        return Description(values["store"], values["encoding"], values["classes"], splits, *targets)
 
 
 def read_description(folder: Path) -> Description:

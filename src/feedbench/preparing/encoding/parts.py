@@ -15,6 +15,7 @@ from feedbench.loading.pictures.decoder import Picture
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.loading.stores.dataset import as_texts, write_catalogue
 from feedbench.preparing.encoding.codec import EncodedPicture, encode
+from feedbench.preparing.encoding.targets import stored_mask, target_columns
 from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Entry, Source
 
@@ -34,10 +35,12 @@ def write_part(
     cv2.setNumThreads(0)
     paths = rows["path"].tolist()
 
-    def one(entry: Entry, picture: Picture) -> tuple[bytes, tuple[str, int, int, int, int], T]:
+    def one(entry: Entry, picture: Picture) -> tuple[bytes, tuple[str, int, int, int, int, bytes, np.ndarray], T]:
         made = encode(picture, encoding, entry.number, seed)
         height, width = made.pixels.shape[:2]
-        facts = made.format, width, height, made.orientation, len(made.content)
+        mask = b"" if picture.mask is None else stored_mask(picture.mask, width, height)
+        scale = np.divide((width, height), picture.pixels.shape[1::-1])
+        facts = made.format, width, height, made.orientation, len(made.content), mask, scale
         return made.content, facts, inspect(entry.number, picture, made)
 
     facts = []
@@ -48,7 +51,7 @@ def write_part(
             file.write(result[0])
             facts.append(result[1])
             yield result[2]
-    formats, widths, heights, orientations, sizes = zip(*facts, strict=True)
+    formats, widths, heights, orientations, sizes, masks, scales = zip(*facts, strict=True)
     catalogue = {
         "index": rows["index"].to_numpy(np.int64),
         "class_id": rows["class_id"].to_numpy(np.int64),
@@ -58,5 +61,6 @@ def write_part(
         "nbytes": np.array(sizes, np.int64),
         "format": as_texts(formats),
         "path": as_texts(paths),
+        **target_columns(rows, masks, np.array(scales)),
     }
     write_catalogue(part.with_suffix(".npz"), catalogue)

@@ -12,6 +12,7 @@ from feedbench.loading.stores import STORES, load_store
 from feedbench.loading.stores.dataset import ShardEntry, as_texts, checksum, read_catalogue, write_catalogue
 from feedbench.loading.stores.protocol import RAW, Shard, as_array, raw_header, to_raw
 from feedbench.preparing.encoding.settings import WriteOptions
+from feedbench.preparing.encoding.targets import end_to_end, some_rows
 from feedbench.settings import as_plain
 
 
@@ -22,7 +23,7 @@ class ShardWriter:
         self._kind, self._store = STORES[store], load_store(store)
         self._classes, self._options = classes, as_plain(options)
         catalogues = [read_catalogue(part.with_suffix(".npz")) for part in parts]
-        self._rows = rows = {name: np.concatenate([each[name] for each in catalogues]) for name in catalogues[0]}
+        self._rows = rows = end_to_end(catalogues)
         self._contents = self._read(parts, catalogues)
         self._taken = 0
         if self._kind.formats:
@@ -53,7 +54,7 @@ class ShardWriter:
 
     def write(self, folder: Path, split: str, name: str, count: int) -> ShardEntry:
         """Writes the next `count` samples, or those that are left, as the shard `name`."""
-        rows = {column: values[self._taken : self._taken + count] for column, values in self._rows.items()}
+        rows = some_rows(self._rows, self._taken, self._taken + count)
         rows["key"] = as_texts(self._store.keys(rows, self._classes))
         path = self._store.location(folder, split, name + self._kind.suffix)
         shard = Shard(path, rows, self._classes, self._options)

@@ -1,6 +1,6 @@
 """What `choose_export` has settled, as the stages that write the export read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,9 @@ class ExportSpec:
     """Warnings that stand beside the line to paste, where no long list of others can crowd them out."""
     upload: Upload | None = None
     """With this, `folder` holds only the shards that are in progress."""
+    has_targets: bool = False
+    """The source has masks or boxes."""
+    box_classes: list[str] = field(default_factory=list)
 
     def write(self, choice: Path) -> None:
         write_json(choice / "export.json", as_plain(self))

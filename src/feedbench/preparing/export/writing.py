@@ -96,7 +96,8 @@ def finish_export(choice: Path, out: Path, threads: int) -> Notes:
             groups = {split: names} if export.one_file else {name: [name] for name in names}
             splits[split] = [export.shard(split, name, parts) for name, parts in groups.items()]
         shutil.rmtree(export.folder / _PARTS, ignore_errors=True)
-        export.destination.finish(Description(spec.store, spec.encoding, spec.classes, splits), choice)
+        description = Description(spec.store, spec.encoding, spec.classes, splits, spec.has_targets, spec.box_classes)
+        export.destination.finish(description, choice)
     url = spec.upload and spec.upload.url
     write_json(out / "export.json", {"folder": str(export.folder), "url": url, "arguments": spec.arguments})
     entries = [entry for shards in splits.values() for entry in shards]
