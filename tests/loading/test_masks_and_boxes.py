@@ -152,6 +152,7 @@ def test_masks_and_boxes_stay_on_what_the_picture_shows(scenes, name):
             assert_in_line(image, *moved)
 
 
+@pytest.mark.filterwarnings("ignore:.*larger than most stored pictures")
 @pytest.mark.parametrize(
     ("store", "encoding", "options"),
     [

@@ -1,5 +1,6 @@
 """The `threads` engine: a pool of threads decodes and resizes straight into the batch."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
@@ -33,7 +34,8 @@ class ThreadsEngine(OrderedEngine):
 
     @property
     def in_flight(self) -> int:
-        return batches_ahead(self._threads, self.settings.batch_size)
+        pixels = sum(math.prod(recipe.size or (0,)) for recipe in self.settings.recipes)
+        return batches_ahead(self._threads, self.settings.batch_size, pixels)
 
     def files(self) -> list[Path]:
         return self._samples.files()

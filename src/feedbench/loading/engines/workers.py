@@ -16,11 +16,13 @@ from feedbench.loading.pixels.kernel.jobs import Pool
 _LEAST_CHUNK = 8
 # Another Python thread can keep the caller from handing out work for 5 ms, in which a thread fills half this many.
 _SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD = 192, 1024
+_USUAL_PIXELS = 224 * 224
 
 
-def batches_ahead(threads: int, batch_size: int) -> int:
-    """How many submitted batches keep the threads busy."""
-    samples = max(min(threads * _SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD), 4 * threads * _LEAST_CHUNK)
+def batches_ahead(threads: int, batch_size: int, pixels: int = 0) -> int:
+    """How many submitted batches keep the threads busy. Samples of more pixels take longer, and more memory."""
+    usual = max(min(threads * _SAMPLES_AHEAD_PER_THREAD, _MOST_SAMPLES_AHEAD), 4 * threads * _LEAST_CHUNK)
+    samples = max(usual * _USUAL_PIXELS // max(pixels, _USUAL_PIXELS), threads * _LEAST_CHUNK)
     return 1 + max(2, -(-samples // batch_size))
 
 

@@ -53,7 +53,8 @@ def mask_values(content: bytes, colours: Colours | None = None, max_pixels: int 
     except Exception as error:  # The decoders raise many kinds.
         raise BrokenImageError(f"cannot be decoded: {error}") from None
     if values.dtype != np.uint8:
-        if not 0 <= (least := int(values.min())) <= (most := int(values.max())) <= 65535:
+        least, most = int(values.min()), int(values.max())
+        if least < 0 or most > 65535:
             raise BrokenImageError(f"has values from {least} to {most}; a mask's must be from 0 to 65,535")
         values = values.astype(np.uint16 if most > 255 else np.uint8)
     return upright(values, orientation if orientation in range(1, 9) else 1)
