@@ -32,12 +32,11 @@ def test_each_operation_makes_timms_pictures(name, kernel, monkeypatch):
         assert max(apart.min(axis=0).max(), apart.min(axis=1).max()) <= 1
 
 
-@pytest.mark.parametrize("size", [32, (3, 24, 32)])
+@pytest.mark.parametrize(("size", "border"), [(32, 0), ((3, 24, 32), 3)])
 @pytest.mark.parametrize("mode", ["center", "squash", "border"])
-def test_evaluation_is_timms(mode, size):
-    transform = create_transform(
-        size, crop_pct=0.95, crop_mode=mode, interpolation="bicubic", mean=[0.5] * 3, std=[0.5] * 3
-    )
+def test_evaluation_is_timms(mode, size, border):
+    options = {"crop_pct": 0.95, "crop_mode": mode, "crop_border_pixels": border, "interpolation": "bicubic"}
+    transform = create_transform(size, mean=[0.5] * 3, std=[0.5] * 3, **options)
     for picture in (landscape(), landscape(41, 90)):
         (ours,) = items(in_kernel(transform), [picture])
         assert torch.allclose(ours, transform(Image.fromarray(picture)), atol=1.01 * 2 / 255)

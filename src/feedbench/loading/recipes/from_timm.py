@@ -13,7 +13,7 @@ from feedbench.loading.recipes.from_torchvision import (
     to_bytes_tensor,
     to_tensor,
 )
-from feedbench.loading.recipes.geometry import KeepRatio
+from feedbench.loading.recipes.geometry import KeepRatio, Pad
 from feedbench.loading.recipes.policies import Magnitude, timm_operation
 from feedbench.loading.recipes.reading import Context, Translator, ends, numbers, require, size_of
 from feedbench.loading.recipes.steps import Choose
@@ -92,6 +92,7 @@ TRANSLATORS: dict[str, Translator] = {
     "timm.data.transforms.ResizeKeepRatio": _keep_ratio,
     "timm.data.transforms.CenterCropOrPad": centre_crop,
     "timm.data.transforms.RandomCropOrPad": random_crop,
+    "timm.data.transforms.TrimBorder": lambda at, border_size: [Pad((-size_of(border_size)[0],) * 4)],
     "timm.data.transforms.MaybeToTensor": to_tensor,
     "timm.data.transforms.MaybePILToTensor": to_bytes_tensor,
     "timm.data.random_erasing.RandomErasing": _erasing,

@@ -154,6 +154,7 @@ def _grey(at: Context, num_output_channels: int) -> Parts:
 
 def _blur(at: Context, kernel_size: Any, sigma: Any) -> Parts:
     at.need_bytes()
+    require(max(size_of(kernel_size)) <= 1023 and ends(sigma)[1] <= 256, "it is wider than the kernel's blur")
     return [GaussianBlur(size_of(kernel_size), Uniform(*ends(sigma)))]
 
 

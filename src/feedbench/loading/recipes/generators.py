@@ -43,7 +43,8 @@ def _is_the_users(module: Any) -> bool:
     """A library's globals lead to all of the library."""
     name = str(module)
     file = str(getattr(sys.modules.get(name), "__file__", ""))
-    return name.partition(".")[0] not in (*sys.stdlib_module_names, "feedbench") and "-packages" not in file
+    top = name.partition(".")[0]
+    return top not in sys.stdlib_module_names and top != "feedbench" and "-packages" not in file
 
 
 def _referred_to(held: Any) -> Iterable[Any]:
@@ -80,7 +81,8 @@ def find_generators(steps: Iterable[Any]) -> list[Generator]:
             if generator := _as_generator(held):
                 found.append(generator)
             else:
-                waiting.extend(_referred_to(held))
+                with suppress(Exception):  # A proxy may raise anything when it is looked into.
+                    waiting.extend(_referred_to(held))
     return found
 
 

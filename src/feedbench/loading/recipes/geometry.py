@@ -199,7 +199,7 @@ class KeepRatio(Resizing):
 class Pad(Move):
     rank = 1
     margins: tuple[int, ...] = (0, 0, 0, 0)
-    """Left, top, right and bottom."""
+    """Left, top, right and bottom. Negative ones cut."""
     size: Size | None = None
     """What the canvas then lacks of this is added too: on both sides, around it, or to the right and below."""
     where: Literal["both", "around", "after"] = "around"
