@@ -1,5 +1,7 @@
 """Checks the arguments of the public calls, and settles those that were left out."""
 
+import pickle
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,6 +39,17 @@ def default_workers(recommended: Mapping[str, Any], world_size: int) -> int:
     return int(max(1, round(cores * workers / measured if workers >= measured else min(workers, cores))))
 
 
+def _can_reach_workers(samples: Samples, settings: Settings) -> bool:
+    """A worker that is not forked gets its recipes pickled, which a lambda cannot be."""
+    if samples.forkable and settings.start_method in (None, "fork") and sys.platform == "linux":
+        return True
+    try:
+        pickle.dumps(settings.recipes)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
+
+
 def default_engine(samples: Samples, recommended: Mapping[str, Any], settings: Settings, crops: bool) -> str:
     """The recommended one. The simplest reads the same files where that is missing or cannot do what is asked."""
     access, leaves = samples.access, samples.leaves()
@@ -48,4 +61,4 @@ def default_engine(samples: Samples, recommended: Mapping[str, Any], settings: S
     # Only processes can share the work that runs in Python.
     in_python = any(recipe.python for recipe in settings.recipes)
     in_python |= "indexed" in access and 2 * sum(leaf.decoded_in_python for leaf in leaves) > sum(map(len, leaves))
-    return "torch" if name == "threads" and in_python else name
+    return "torch" if name == "threads" and in_python and _can_reach_workers(samples, settings) else name

@@ -60,6 +60,11 @@ class Delivery:
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
         """torch keeps the GPU's freed memory for the stream that took it, so all epochs use the same."""
 
+    def with_recipes(self, recipes: Sequence[Recipe]) -> "Delivery":
+        other = Delivery(self.device, recipes, self._pin)
+        other._streams = self._streams
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_streams": {}}
 

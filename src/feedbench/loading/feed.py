@@ -1,7 +1,8 @@
 """Turns a rank's share of an epoch into batches as the user gets them. It knows nothing of which epoch comes next."""
 
+import inspect
 import os
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,7 @@ from feedbench.loading.engines.guarding import intact
 from feedbench.loading.engines.order import Share
 from feedbench.loading.engines.protocol import Batch, OrderedEngine, Settings
 from feedbench.loading.fields import Fields
-from feedbench.loading.recipes.choosing import Views
+from feedbench.loading.recipes.choosing import Views, choose_views
 from feedbench.loading.samples.protocol import Samples
 
 Items = Generator[tuple[Any, ...], None, None]
@@ -37,6 +38,8 @@ class Feed:
     views: Views
     fields: Fields | None
     delivery: Delivery | None
+    reread: Callable[[], Views] | None = None
+    """Gives the views again from the user's own transform, which a schedule may have changed."""
 
     def __post_init__(self) -> None:
         self._engines: dict[tuple[int, int, int, int | None], OrderedEngine] = {}
@@ -59,10 +62,18 @@ class Feed:
         return default_workers(self.recommended, world_size) if self.workers is None else self.workers
 
     def with_views(self, views: Views) -> "Feed":
-        """They must differ only in their sizes."""
-        as_given = self.settings.recipes == self.views.recipes
-        recipes = views.recipes if as_given else tuple(recipe.as_bytes() for recipe in views.recipes)
-        return replace(self, settings=replace(self.settings, recipes=recipes), views=views)
+        feed = replace(self, settings=replace(self.settings, recipes=views.recipes), views=views)
+        renders = engine_kind(self.engine_name).renders
+        if not renders or (self.delivery and self.delivery.device.type != "cpu"):
+            feed.settings = replace(self.settings, recipes=tuple(recipe.as_bytes() for recipe in views.recipes))
+            feed.delivery = (self.delivery or Delivery(torch.device("cpu"))).with_recipes(views.recipes)
+        return feed
+
+    def begin_epoch(self) -> None:
+        """Python steps get new workers, as in a stock DataLoader, which see what the loop has changed in them."""
+        running = any(inspect.getgeneratorstate(items) != inspect.GEN_CLOSED for items in self._running)
+        if any(recipe.python for recipe in self.views.recipes) and not running:
+            self.close()
 
     def engine(self, rank: int, world_size: int, workers: int | None = None) -> OrderedEngine:
         """Each process has its own."""
@@ -135,6 +146,8 @@ def make_feed(
         settings, recipes=recipes, planar=bool(arguments.get("contiguous")), moved=fields.moving if fields else ()
     )
     crops = bool(fields and "crop" in fields.names)
+    if crops and arguments.get("recipe") is not None and not all(recipe.only_crops for recipe in recipes):
+        raise ValueError("the field crop cannot tell how this recipe moves a picture; ask for boxes or mask instead")
     kind = engine_kind(name := arguments.get("engine") or default_engine(samples, recommended, settings, crops))
     place = checked_device("cuda" if device is None and kind.on_gpu and torch.cuda.is_available() else device)
     # An engine that renders looks the values up as it writes. To any other device, bytes travel quicker.
@@ -147,5 +160,8 @@ def make_feed(
     )
     direct = place.type == "cpu" and not pin and settings.recipes == recipes and not kind.on_gpu
     delivery = None if direct else Delivery(place, () if by_engine else recipes, pin and place.type == "cpu")
+    if any(recipe.steps or recipe.python for recipe in recipes) and views != choose_views({}, recommended):
+        # The workers that were enough for what was measured may be too few for this.
+        recommended = {key: value for key, value in recommended.items() if key != "workers"}
     workers = None if workers is None else whole("workers", workers, 0)
     return Feed(samples, name, settings, workers, recommended, views, fields, delivery)

@@ -22,6 +22,7 @@ from feedbench.loading.engines.protocol import OrderedEngine
 from feedbench.loading.feed import Feed, Items
 from feedbench.loading.position import Cursor, Position, differences
 from feedbench.loading.ranks import first_told, launched_rank, refuse_unknown_ranks, settle_rank
+from feedbench.loading.recipes.choosing import Views
 from feedbench.loading.recipes.explaining import explain
 from feedbench.loading.recipes.recipe import resized
 from feedbench.loading.recipes.views import checked_size
@@ -55,6 +56,7 @@ class Loader:
         self._seeded, self._name, self._position, self._finished = seeded, name, Position(), 0
         self._selection, self._first_views = selection, feed.views
         self._dataset: PictureDataset | None = None
+        self._size: tuple[int, int] | None = None
         # Making an engine now refuses what it cannot do. Half of a rank may still be waiting for its process group.
         waits = (rank is None) != (world_size is None) and launched_rank()[1] == 1
         self._engine_for(*((0, 1) if waits else settle_rank(rank, world_size)))
@@ -153,7 +155,11 @@ class Loader:
 
     def set_size(self, size: int | tuple[int, int]) -> None:
         """From the next iteration on. Of several views, the first gets it, and the others change in proportion."""
-        views = self._first_views._replace(recipes=resized(self._first_views.recipes, checked_size(size)))
+        self._adopt(self._first_views, checked_size(size))
+
+    def _adopt(self, given: Views, size: tuple[int, int] | None) -> None:
+        views = given._replace(recipes=resized(given.recipes, size)) if size else given
+        self._first_views, self._size = given, size
         if views != self._feed.views:
             self._feed, self._dataset = self._feed.with_views(views), None
 
@@ -253,6 +259,9 @@ class Loader:
             )
         if self._world_size is None or self._feed.settings.sampled:
             _refuse_accelerate()
+        if self._feed.reread:
+            self._adopt(self._feed.reread(), self._size)
+        self._feed.begin_epoch()
         engine = self._engine
         if self._samples.check(engine.settings.rank, engine.settings.world_size):
             self.close()

@@ -19,7 +19,7 @@ from feedbench.loading.engines.settings import Settings
 from feedbench.loading.feed import make_feed
 from feedbench.loading.fields import Fields
 from feedbench.loading.loader import Loader
-from feedbench.loading.recipes.choosing import choose_views
+from feedbench.loading.recipes.choosing import choose_views, rereader
 from feedbench.loading.recipes.explaining import python_notice
 from feedbench.loading.recipes.geometry import Cover, Resize
 from feedbench.loading.recipes.recipe import Transform
@@ -137,6 +137,7 @@ def open_loader(
     feed = make_feed(
         samples, chosen, settings, None if fields is None else Fields(samples, fields), arguments, recommended
     )
+    feed.reread = rereader(arguments, recommended, selection.for_training)
     name = _name_among_ranks(f"{samples.source}/{selection.name}")
     if batch_sampler is None:
         rank = None if rank is None else whole("rank", rank, 0)

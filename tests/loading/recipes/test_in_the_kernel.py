@@ -1,11 +1,7 @@
 """What a translated recipe costs in Python, and what the kernel's short cuts cost its pictures."""
 
-import sys
-import threading
-
 import numpy as np
 import pytest
-from jpegs import scene
 from PIL import Image
 from torchvision import transforms
 
@@ -14,29 +10,6 @@ from feedbench.loading.pixels.kernel.binding import missing_kernel
 from feedbench.preparing.encoding.codec import psnr
 
 pytestmark = pytest.mark.skipif(bool(missing_kernel()), reason=missing_kernel())
-
-
-@pytest.mark.parametrize(
-    "recipe", ["rand_augment", "simclr", transforms.Compose([transforms.AutoAugment(), transforms.ToTensor()])]
-)
-def test_python_runs_nothing_for_each_sample(recipe, tmp_path):
-    def calls(count):
-        files, events = open_files([tmp_path / "1.jpg"] * count), []
-        loader = open_loader(
-            files, recipe=recipe, size=8 if isinstance(recipe, str) else None, batch_size=count, workers=1
-        )
-        list(loader)
-        threading.setprofile(lambda *_: events.append(1))
-        sys.setprofile(lambda *_: events.append(1))
-        try:
-            list(loader)
-        finally:
-            sys.setprofile(None)
-            threading.setprofile(None)
-        return len(events)
-
-    Image.fromarray(scene(16, 16)).save(tmp_path / "1.jpg")
-    assert calls(2000) - calls(1000) < 500
 
 
 @pytest.mark.parametrize("kind", ["BILINEAR", "BICUBIC"])

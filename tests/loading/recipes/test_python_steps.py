@@ -14,7 +14,11 @@ from torchvision.transforms import v2
 import feedbench
 from feedbench.errors import UserError
 from feedbench.loading.engines.rendering import Renderer
+from feedbench.loading.engines.settings import Settings
+from feedbench.loading.feed import make_feed
+from feedbench.loading.recipes.choosing import choose_views
 from feedbench.loading.recipes.translation import translate
+from feedbench.loading.samples.export import ExportSamples
 
 GLOBAL_GENERATOR = np.random.default_rng(0)
 
@@ -145,3 +149,47 @@ def test_a_transform_leaves_the_training_loops_generators_and_threads_alone(mark
         )
     finally:
         torch.set_num_threads(before)
+
+
+class Constant:
+    level = 1
+
+    def __call__(self, image):
+        return torch.full_like(image, self.level)
+
+
+def test_a_transform_that_the_loop_changes_is_followed_from_the_next_epoch(marked):
+    crop, normalise, own = v1.CenterCrop(8), v1.Normalize(0, 1), Constant()
+    known = feedbench.open_loader(marked(), recipe=v1.Compose([crop, v1.ToTensor(), normalise]), batch_size=COUNT)
+    in_python = feedbench.open_loader(marked(), size=8, transform=own, workers=1)
+    list(known), list(in_python)
+    crop.size, normalise.mean, own.level = (6, 4), -7, 2
+    ((images, _),) = known
+    assert (images.shape[2:], bool(images.min() >= 7)) == ((6, 4), True)
+    assert torch.cat([images for images, _ in in_python]).unique().tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "transform", "engine"),
+    [
+        ({}, v2.RandomInvert(), "threads"),
+        ({}, lambda image: image, "torch"),
+        ({"start_method": "spawn"}, Constant(), "torch"),
+        ({"start_method": "spawn"}, lambda image: image, "threads"),
+    ],
+)
+def test_python_steps_get_processes_where_they_can_reach_them_and_all_cores(
+    marked, recorded, transform, engine, monkeypatch
+):
+    monkeypatch.setattr("feedbench.loading.arguments.own_cores", lambda _: 16)
+    views, recorded = choose_views({"transform": transform}), recorded | {"engine": "threads", "workers": 2, "cores": 8}
+    feed = make_feed(
+        ExportSamples(marked()), views, Settings(4, 0, start_method=recorded.get("start_method")), None, {}, recorded
+    )
+    assert (feed.engine_name, feed.workers_among(1)) == (engine, 16)
+
+
+def test_the_field_crop_is_refused_where_later_steps_move_the_picture(marked):
+    feedbench.open_loader(marked(), recipe="simclr", size=8, fields=["crop"])
+    with pytest.raises(ValueError, match="crop cannot tell how this recipe moves"):
+        feedbench.open_loader(marked(), recipe="trivial_augment", size=8, fields=["crop"])

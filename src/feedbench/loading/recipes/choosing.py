@@ -1,7 +1,8 @@
 """The edge: from `open_loader`'s arguments, the config's keys and loader.json to a Recipe for each view."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -154,6 +155,18 @@ def choose_views(arguments: Options, recorded: Options | None = None, for_traini
     if "recipe" in recorded and for_training and not crop_keys:
         return _from_recipe(recorded["recipe"], _present(recorded, ("size",)) | given)
     return _from_options(given, recorded, for_training)
+
+
+def _holds_objects(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_holds_objects, value.values() if isinstance(value, Mapping) else value))
+    return callable(value)
+
+
+def rereader(arguments: Options, recorded: Options, for_training: bool) -> Callable[[], Views] | None:
+    """Repeats `choose_views`, if the arguments hold transforms, whose settings their owner can change."""
+    given = _present(arguments, (*RECIPE_KEYS, *VALUE_KEYS))
+    return partial(choose_views, given, recorded, for_training) if _holds_objects(given) else None
 
 
 def recipes_of(options: Options) -> tuple[Recipe, ...]:

@@ -267,7 +267,7 @@ class Crop(Move):
 class Flip(Step, Move):
     """Costs nothing as a part of a Place, and can also stand alone."""
 
-    rank = None
+    rank, moves_pixels = None, True
     chance: float = 0.5
     axis: int = 0
     """0 swaps left and right, and 1 top and bottom."""
@@ -294,6 +294,7 @@ class Place(Step):
     """Without moves, the whole picture at its own size."""
 
     moves: tuple[Move, ...] = ()
+    moves_pixels = True
 
     def takes(self, move: Move) -> bool:
         return move.rank is None or all(each.rank is None or each.rank < move.rank for each in self.moves)

@@ -108,6 +108,12 @@ class Recipe:
                 return usual and flips <= 1 and not (self.steps or self.python) and self.kernel_values.channels == 3
         return False
 
+    @property
+    def only_crops(self) -> bool:
+        """Its first cut and a horizontal flip within that are all that is known to move a pixel."""
+        upside_down = any(isinstance(move, Flip) and move.axis for move in self.geometry.moves)
+        return not (upside_down or self.python or any(step.moves_pixels for step in self.steps))
+
     def stages(self) -> Iterator["Recipe"]:
         """Itself, and each run of known steps that follows Python."""
         yield self

@@ -19,6 +19,10 @@ class Step(ABC):
         """Names its draws."""
         return type(self).__name__
 
+    @property
+    def moves_pixels(self) -> bool:
+        return False
+
     @abstractmethod
     def draw(self, draws: Draws, sides: np.ndarray) -> np.ndarray:
         """Its columns of the kernel's rows. `sides` has each canvas's width and height, which only a Place changes."""
@@ -90,6 +94,10 @@ class Maybe(Step):
     def label(self) -> str:
         return " ".join(["maybe", *(step.label for step in self.steps)])
 
+    @property
+    def moves_pixels(self) -> bool:
+        return any(step.moves_pixels for step in self.steps)
+
     def draw(self, draws: Draws, sides: np.ndarray) -> np.ndarray:
         (chosen,) = (draws.chance() < self.chance).nonzero()
         parts = [(chosen, draw_all(self.steps, draws[chosen], sides[chosen]))] if len(chosen) else []
@@ -109,6 +117,10 @@ class Choose(Step):
     @property
     def label(self) -> str:
         return f"choose among {len(self.options)}"
+
+    @property
+    def moves_pixels(self) -> bool:
+        return any(step.moves_pixels for option in self.options for step in option)
 
     def _choices(self, draws: Draws) -> np.ndarray:
         weights = np.ones(len(self.options)) if self.weights is None else np.array(self.weights)
@@ -135,6 +147,10 @@ class Shuffled(Step):
     """All of the parts, in a random order."""
 
     parts: tuple[Steps, ...]
+
+    @property
+    def moves_pixels(self) -> bool:
+        return any(step.moves_pixels for part in self.parts for step in part)
 
     def draw(self, draws: Draws, sides: np.ndarray) -> np.ndarray:
         blocks = [draw_all(part, draws, sides) for part in self.parts]

@@ -25,6 +25,7 @@ class Warping:
 @dataclass(frozen=True)
 class Warp(Step):
     warping: Warping = field(default=Warping(), kw_only=True)
+    moves_pixels = True
 
     @abstractmethod
     def matrix(self, draws: Draws, sides: np.ndarray) -> Matrix: ...
