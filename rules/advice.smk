@@ -79,3 +79,22 @@ rule make_forecast:
         **SHARED_MACHINE,
     script:
         "../scripts/make_forecast.py"
+
+
+rule list_in_place:
+    """Lists the quarantined and filtered samples, for a loader that reads the source where it lies."""
+    input:
+        listing=needs("listing", rules.list_source),
+        manifest=needs("manifest", rules.merge_audit),
+        filter=needs("filter", rules.filter_samples),
+    output:
+        "results/cache/list_in_place/{key}/done.json",
+    log:
+        "results/cache/list_in_place/{key}/log.txt",
+    conda:
+        ENVIRONMENT
+    threads: planned_cores
+    resources:
+        **SHARED_MACHINE,
+    script:
+        "../scripts/list_in_place.py"

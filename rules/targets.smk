@@ -47,3 +47,9 @@ rule advice:
     """Recommends a loader, and forecasts how well it feeds the accelerators."""
     input:
         wiring.target("advice"),
+
+
+rule in_place:
+    """Lists what a loader must leave out when it reads the images where they lie."""
+    input:
+        wiring.target("in_place"),

@@ -16,7 +16,7 @@ def repeats(candidate, rates, stage="confirm", page_cache="warm", workers=2, **m
     shared = {"stage": stage, "workers": workers, "batch_size": 64, "page_cache": page_cache, "status": "ok"}
     shared |= {"machine": "test", "cpu": "test", "cores": 2, "first_batch_s": 0.1, "peak_memory_bytes": 1e9}
     shared |= {"shuffle_quality": 1.0, "memory_kind": "pss", "samples": 4096, "file_system": "ext4", "mount": "/"}
-    shared |= {"free_cores": 2.0, "gil_share": 0.0} | more
+    shared |= {"free_cores": 2.0, "gil_share": 0.0, "index_share": 0.03} | more
     return [
         (names | shared | {"repeat": n, "seconds": shared["samples"] / rate})
         | {"samples_per_s": rate, "batches_per_s": rate / 64, "cpu_s_per_sample": 2 / rate}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from feedbench.studies.loaders.trial import label
@@ -55,6 +56,20 @@ def _shown(option: Mapping[str, Any]) -> ShownOption:
 
 def shown_options(answer: Mapping[str, Any]) -> list[ShownOption]:
     return [_shown(option) for option in answer["options"]]
+
+
+def in_place_line(answer: Mapping[str, Any], view: Path) -> tuple[str, Path]:
+    """The call that reads the source as it was measured, and the file of the target `in_place` that it needs."""
+    given = {"batch_size": answer["batch_size"], **answer["arguments"]}
+    given |= {"engine": answer["engine"]} if answer["engine"] != "threads" else {}
+    arguments = [f"{name}={value!r}" for name, value in given.items()]
+    if answer["folder"]:
+        file = view.absolute() / "left_out.npy"
+        arguments = [repr(answer["folder"]), *arguments, f"exclude=np.load({str(file)!r})"]
+    else:
+        file = view.absolute() / "files.npz"
+        arguments = [f"feedbench.open_files(**np.load({str(file)!r}))", *arguments]
+    return f"feedbench.open_loader({', '.join(arguments)})", file
 
 
 def with_transform(line: str, transform: str | None) -> str:

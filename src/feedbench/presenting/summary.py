@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from feedbench.presenting.options import WATCH_KEY, WATCH_LINE, shown_options, with_transform
+from feedbench.presenting.options import WATCH_KEY, WATCH_LINE, in_place_line, shown_options, with_transform
+from feedbench.studies.loaders.trial import IN_PLACE
 from feedbench.units import counted
 
 SCREEN_ROWS, SCREEN_COLUMNS = 30, 120
@@ -93,6 +94,10 @@ def _ending(outcome: Outcome) -> list[str]:
         if not answer["demand"]["own"]:
             lines.append(f"To measure your demand, train with `{WATCH_LINE}`, and add {WATCH_KEY}.")
         lines += ["", *answer["sentences"]]
+        if answer["decision"] == IN_PLACE and not outcome.export:
+            call, needed = in_place_line(answer, view)
+            lines.append(f"  loader = {call}")
+            lines += [] if needed.exists() else [f"The target {IN_PLACE} audits your files, and writes {needed.name}."]
     return lines + [""] * bool(outcome.export) + [with_transform(line, outcome.transform) for line in outcome.export]
 
 
@@ -126,8 +131,8 @@ def _cut_short(outcome: Outcome, room: int) -> list[str]:
 
 
 def summarise(outcome: Outcome) -> str:
-    first = outcome.answer["sentences"][0] if outcome.answer else ""
-    outcome = replace(outcome, warnings=[text for text in outcome.warnings if not first.startswith(text)])
+    said = " ".join(outcome.answer["sentences"]) if outcome.answer else ""
+    outcome = replace(outcome, warnings=[text for text in outcome.warnings if text not in said])
     skipped = [
         f"Skipped {', '.join(name for name, why in outcome.skipped.items() if why == reason)}: {reason}."
         for reason in dict.fromkeys(outcome.skipped.values())

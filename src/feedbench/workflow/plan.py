@@ -73,6 +73,6 @@ class Plan(Planner):
     def default_targets(self) -> list[str]:
         """What `all` makes and the report shows."""
         studies = self.config.selected_studies
-        loaders = ["advice", "loaders", "convert"] if "loaders" in studies else []
+        loaders = ["advice", "loaders", "convert", "in_place"] if "loaders" in studies else []
         wanted = [*loaders, "audit", "annotations", *(study for study in studies if study != "loaders")]
         return [target for target in wanted if self.files_of(target)]

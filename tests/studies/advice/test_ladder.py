@@ -186,3 +186,33 @@ def test_a_failed_check_or_a_busy_machine_opens_the_answer(free_cores, checked, 
     if doubt:
         assert doubt in found["cautions"][0]
         assert found["sentences"][0].startswith(found["cautions"][0])
+
+
+IN_PLACE = {("in_place", "original", "threads"): [1000, 1010, 990]}
+
+
+def test_reading_in_place_is_the_answer_while_it_feeds_and_the_export_stays_a_copy(tmp_path):
+    found = advise(LADDER | IN_PLACE, given(800), disk_budget=60e9)
+    assert [each["rung"] for each in found["options"]][:3] == ["tune", "in_place", "every_pixel"]
+    assert (found["decision"], rung_of(found), found["whole_bytes"]) == ("in_place", "in_place", 3e9)
+    assert found["sentences"][0].startswith("You need no copy: use your own files in place")
+    write_json(tmp_path / "recommendation.json", found)
+    form, notes = choose_form(SimpleNamespace(store=None, encoding=None), tmp_path, tmp_path)
+    assert (form.store, form.encoding) == ("lmdb", "jpeg-384-90")
+    assert "read your files in place" in notes.warnings[0]
+
+    starved = advise(LADDER | IN_PLACE, given(1500), disk_budget=60e9)
+    assert (starved["decision"], rung_of(starved)) == ("convert", "larger")
+    assert "to keep the original pixels, use your own files in place" in starved["sentences"][1]
+
+
+def test_cold_rates_decide_for_reading_in_place_where_the_source_does_not_fit_in_memory():
+    (names,) = IN_PLACE
+    ranking, _ = ranked(repeats(names, [1000] * 2), repeats(names, [300] * 2, page_cache="cold"), memory_bytes=64e9)
+    assert ranking.loc[0, ["page_cache", "whole_bytes", "read_bytes"]].tolist() == ["cold", 3e9, 103e9]
+
+
+@pytest.mark.parametrize(("side", "told"), [(28, True), (500, False), (0, False)])
+def test_the_answer_says_when_small_pictures_were_enlarged(side, told):
+    found = advise(pipeline=replace(STOCK, source_side=side))
+    assert ("28 pixels long, and every loader enlarged them to 224" in found["sentences"][2]) == told

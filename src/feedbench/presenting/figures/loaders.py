@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter
 from feedbench.loading.engines import ENGINES
 from feedbench.loading.stores import STORES
 from feedbench.presenting.figures.style import BLACK, GREY, MARKERS, empty, headline, look, panels, plain_log
-from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, label
+from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, SOURCE, label
 from feedbench.tables.results import read_table
 from feedbench.units import format_bytes
 
@@ -22,8 +22,9 @@ ENGINE_MARKERS = dict(zip(ENGINES, cycle(MARKERS)))
 
 
 def store_colour(store: str) -> str:
-    """The palette has eight colours. The stores after those take two of Paul Tol's muted ones."""
-    return {"lance": "#332288", "litdata": "#882255"}.get(store) or str(look(store, tuple(STORES))["color"])
+    """The palette has eight colours. The stores after those take three of Paul Tol's muted ones."""
+    muted = {"lance": "#332288", "litdata": "#882255", IN_PLACE: "#117733"}
+    return muted.get(store) or str(look(store, tuple(STORES))["color"])
 
 
 def candidate_look(row: Any) -> dict[str, Any]:
@@ -90,6 +91,7 @@ def fig_size_vs_speed(ranking_csv: Path) -> Figure:
     ranking = read_table(ranking_csv)
     if ranking.empty:
         return empty(NOTHING)
+    ranking.loc[ranking["store"] == IN_PLACE, "encoding"] = "in place"
     figure, (axis,) = panels(size=(8.5, 4.4))
     row: Any
     for row in ranking.iloc[::-1].itertuples():
@@ -103,11 +105,11 @@ def fig_size_vs_speed(ranking_csv: Path) -> Figure:
         axis.annotate(top["encoding"], place, (-9, 5), textcoords="offset points", ha="right", weight="bold")
     sizes, rates = ranking["whole_bytes"], ranking["samples_per_s"]
     axis.set(xscale="log", yscale="log", xlabel="disk for the whole dataset", ylabel="samples/s")
-    axis.set(xlim=(sizes.min() / 1.9, sizes.max() * 1.5), ylim=(rates.min() / 1.4, rates.max() * 1.7))
+    axis.set(xlim=(sizes.min() / 2.5, sizes.max() * 1.5), ylim=(rates.min() / 1.4, rates.max() * 1.7))
     plain_log(axis.yaxis)
     plain_log(axis.xaxis)
     axis.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_bytes(size)))
-    shown = [store for store in (*STORES, SOURCE) if (ranking["store"] == store).any()]
+    shown = [store for store in (IN_PLACE, *STORES, SOURCE) if (ranking["store"] == store).any()]
     handles = [Line2D([], [], color=store_colour(store), linewidth=5, label=store) for store in shown]
     handles += [
         Line2D([], [], color=BLACK, marker=marker, fillstyle="none", linestyle="", label=f"{engine} engine")

@@ -34,7 +34,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
 )
 BLACK, GREY = "#222222", "#8A8A8A"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, BLACK)
-RUNG_COLOURS = {"tune": GREY, "every_pixel": GREEN, "larger": BLUE, "smaller": ORANGE, "fastest": PINK}
+RUNG_COLOURS = {"tune": GREY, "in_place": SKY, "every_pixel": GREEN, "larger": BLUE, "smaller": ORANGE, "fastest": PINK}
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 
 _STYLE: Any = {

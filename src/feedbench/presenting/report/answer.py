@@ -10,8 +10,15 @@ import numpy as np
 from PIL import Image
 
 from feedbench.presenting.figures.style import RUNG_COLOURS
-from feedbench.presenting.options import WATCH_KEY, WATCH_LINE, ShownOption, shown_options, with_transform
-from feedbench.studies.loaders.trial import SOURCE, label
+from feedbench.presenting.options import (
+    WATCH_KEY,
+    WATCH_LINE,
+    ShownOption,
+    in_place_line,
+    shown_options,
+    with_transform,
+)
+from feedbench.studies.loaders.trial import IN_PLACE, SOURCE, label
 from feedbench.tables.results import read_table
 
 _NOT_MEASURED = "not measured"
@@ -27,6 +34,7 @@ def _crops(file: Path, options: list[ShownOption]) -> list[list[dict[str, Any]]]
     """For each picture, its crop from each rung."""
     with np.load(file) as stored:
         crops = {each.rung: stored.get(SOURCE if each.rung == "tune" else each.encoding) for each in options}
+    crops[IN_PLACE] = None  # They are those of the user's files.
     shown = [(each, pixels) for each in options if (pixels := crops[each.rung]) is not None]
     pictures = range(len(shown[0][1]) if len(shown) > 1 else 0)
     return [[{"option": each, "data": _png(pixels[picture])} for each, pixels in shown] for picture in pictures]
@@ -34,6 +42,9 @@ def _crops(file: Path, options: list[ShownOption]) -> list[list[dict[str, Any]]]
 
 def _code(answer: Mapping[str, Any], view: Path) -> str:
     call, comment = with_transform(f"feedbench.open_loader({str(view / 'export')!r})", answer["transform"]), ""
+    imports = "import feedbench"
+    if answer["decision"] == IN_PLACE:
+        imports, call = f"{imports}\nimport numpy as np", in_place_line(answer, view)[0]
     if answer["baseline"] and answer["baseline"]["engine"] == "user" and not answer["transform"]:
         call = f"{call[:-1]}, transform=augment)"
         comment = "# augment: your steps after the crop, from one uint8 tensor (3, height, width) to another\n"
@@ -41,7 +52,7 @@ def _code(answer: Mapping[str, Any], view: Path) -> str:
     if answer["views"]:
         step = "images = [view.to(device).float().div_(255) for view in images]"
     return (
-        f"import feedbench\n\n{comment}loader = {call}\n"
+        f"{imports}\n\n{comment}loader = {call}\n"
         "for epoch in range(epochs):\n    loader.set_epoch(epoch)\n    for images, labels in loader:\n"
         f"        {step}"
     )
@@ -59,7 +70,8 @@ def opening(answer: Mapping[str, Any], view: Path) -> dict[str, Any]:
         "measured_cores": answer["measured_cores"],
         "accelerators": answer["node"]["accelerators"],
         "watch": None if answer["demand"]["own"] else {"line": WATCH_LINE, "key": WATCH_KEY},
-        "code": _code(answer, view) if answer["decision"] == "convert" else None,
+        "code": _code(answer, view) if answer["decision"] in (IN_PLACE, "convert") else None,
+        "in_place": answer["decision"] == IN_PLACE,
     }
 
 

@@ -103,7 +103,7 @@ def _conclusions(view: Path, targets: dict[str, Section]) -> list[str]:
 def write_report(contents: Contents, report: Path) -> None:
     view, targets = report.parent, contents.sections
     answer = read_json(view / "recommendation.json") if "advice" in targets else None
-    sections = [_section(view, target, section) for target, section in targets.items()]
+    sections = [_section(view, target, section) for target, section in targets.items() if target in _TITLES]
     environment = Environment(
         loader=PackageLoader("feedbench.presenting.report", ""), autoescape=True, undefined=StrictUndefined
     )

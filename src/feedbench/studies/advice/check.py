@@ -79,7 +79,7 @@ def _worth_checking(
 ) -> list[tuple[str, ...]]:
     """The ladder is that of this machine, so that describing another node measures nothing again."""
     ladder = Ladder(ranking, rows, job, settings.limits, settings.size, "feed")
-    wanted = (ladder.best_converted(), ladder.fastest if settings.with_fastest else None, ladder.baseline)
+    wanted = (ladder.best(), ladder.fastest if settings.with_fastest else None, ladder.baseline)
     return list(dict.fromkeys(names_of(each) for each in wanted if each and each["stage"] == "confirm"))
 
 

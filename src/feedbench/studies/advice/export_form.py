@@ -12,11 +12,11 @@ from feedbench.notes import Notes
 from feedbench.preparing.export.settings import ExportForm, ExportSettings, Tuning
 from feedbench.studies.advice.capacity import TrainingJob
 from feedbench.studies.advice.demand import Demand
-from feedbench.studies.advice.ladder import Ladder
+from feedbench.studies.advice.ladder import Ladder, without_in_place
 from feedbench.studies.advice.settings import Node
 from feedbench.studies.loaders.ranking import within_limits
 from feedbench.studies.loaders.settings import Limits
-from feedbench.studies.loaders.trial import SOURCE
+from feedbench.studies.loaders.trial import IN_PLACE, SOURCE
 from feedbench.tables.results import read_table
 
 
@@ -31,11 +31,12 @@ def choose_form(
     answer, notes = read_json(recommendation / "recommendation.json"), Notes()
     if settings.store or settings.encoding:
         ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
-        return _best_matching(settings, answer, ranking, rows), notes
+        return _best_matching(settings, answer, without_in_place(ranking), rows), notes
     if not answer["best_converted"]:
-        raise UserError(f"nothing to export. {answer['sentences'][0]} Or set export.store and export.encoding.")
-    if answer["decision"] == "keep":
-        notes.warn("The advice is to keep what you have. The export is the best of the converted forms.")
+        why = answer["sentences"][0] if answer["decision"] == "none" else "No copy was confirmed within your limits."
+        raise UserError(f"nothing to export. {why} You can set export.store and export.encoding.")
+    if advice := {"keep": "keep what you have", IN_PLACE: "read your files in place"}.get(answer["decision"]):
+        notes.warn(f"The advice is to {advice}. The export is the best of the converted forms.")
     return _form_of(answer["best_converted"]), notes
 
 
@@ -52,7 +53,7 @@ def _best_matching(
     job = TrainingJob(Demand(**answer["demand"]), Node(**answer["node"]))
     # A form that was no finalist has only its brief timing, which must not cost the user pixels for all that.
     ladder = Ladder(matching.assign(stage="confirm"), rows, job, limits, answer["size"], answer["goal"])
-    return _form_of(ladder.best_converted() or matching.iloc[0].to_dict())
+    return _form_of(ladder.best() or matching.iloc[0].to_dict())
 
 
 def _form_of(row: Mapping[Any, Any]) -> ExportForm:

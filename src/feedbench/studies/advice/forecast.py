@@ -17,7 +17,7 @@ from feedbench.studies.advice.ladder import names_of
 from feedbench.studies.advice.memory import DatasetSize, node_memory_bytes
 from feedbench.studies.advice.settings import ForecastSettings, Node
 from feedbench.studies.bucket.settings import LINK_FILE, Link
-from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
+from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, OWN_FILES, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import counted
 
@@ -28,7 +28,13 @@ _COLUMNS = [
     "bucket_samples_per_s",
 ]
 _CURVES = ["rung", "recommended", *CANDIDATE, "cores_per_accelerator", "utilisation", "loader_basis"]
-_ROLES = {"every_pixel": "keeps pixels", "larger": "larger copy", "smaller": "smaller copy", "fastest": "fastest"}
+_ROLES = {
+    IN_PLACE: "in place",
+    "every_pixel": "keeps pixels",
+    "larger": "larger copy",
+    "smaller": "smaller copy",
+    "fastest": "fastest",
+}
 _NO_LINK = Link()
 
 
@@ -38,7 +44,7 @@ def _basis(candidate: RankingRow, cores: float) -> str:
 
 def bucket_limit(candidate: RankingRow, link: Link, count: int) -> float:
     """The samples/s that a node can fetch of a dataset of so many samples. Infinite if it lies on a disk."""
-    if candidate["store"] == SOURCE:
+    if candidate["store"] in OWN_FILES:
         return link.source_samples_per_s or math.inf
     return (link.export_bytes_per_s or math.inf) / (candidate["whole_bytes"] / count)
 
@@ -160,7 +166,8 @@ def make_forecast(
     scaling = _scaling(network, job.demand, notes)
     if caution := network_caution(scaling):
         notes.warn(caution)
-    roles = [("recommended" if answer["decision"] == "convert" else "best converted", answer["best_converted"])]
+    roles = [("recommended", answer)] if answer["decision"] in (IN_PLACE, "convert") else []
+    roles += [("best converted", answer["best_converted"])]
     roles += [(_ROLES[each["rung"]], each) for each in answer["options"] if each["rung"] in _ROLES]
     shown: dict[tuple[str, ...], str] = {}
     for role, each in [*roles, ("baseline", answer["baseline"])]:

@@ -11,10 +11,11 @@ from feedbench.studies.advice.capacity import TARGET_UTILISATION, RankingRow, Tr
 from feedbench.studies.advice.settings import Goal
 from feedbench.studies.loaders.ranking import is_tied, simplest, within_limits
 from feedbench.studies.loaders.settings import Limits
-from feedbench.studies.loaders.trial import CANDIDATE, SOURCE
+from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, SOURCE
 
 TITLES = {
     "tune": "Tune what you have",
+    IN_PLACE: "Read in place",
     "every_pixel": "Keep every pixel",
     "larger": "A larger copy",
     "smaller": "A smaller copy",
@@ -63,6 +64,11 @@ def _kept(candidate: RankingRow) -> tuple[float, float]:
     return side, encoding.quality or math.inf
 
 
+def without_in_place(ranking: pd.DataFrame) -> pd.DataFrame:
+    """An export is always a copy that stands alone."""
+    return ranking[ranking["store"] != IN_PLACE]
+
+
 class Ladder:
     def __init__(
         self, ranking: pd.DataFrame, rows: pd.DataFrame, job: TrainingJob, limits: Limits, size: int, goal: Goal
@@ -73,8 +79,11 @@ class Ladder:
         self.fastest = self._fastest(self._allowed(confirmed))
         rungs = [Rung("tune", self.baseline)] if self.baseline else []
         sides = {"every_pixel": math.inf, "larger": _LARGER_FROM * size, "smaller": 0}
-        kinds = [next(name for name in sides if _kept(each)[0] >= sides[name]) for each in confirmed.to_dict("records")]
-        for name in sides:
+        kinds = [
+            IN_PLACE if each["store"] == IN_PLACE else next(name for name in sides if _kept(each)[0] >= sides[name])
+            for each in confirmed.to_dict("records")
+        ]
+        for name in (IN_PLACE, *sides):
             rungs += self._rung(name, confirmed.loc[[kind == name for kind in kinds]])
         if self.fastest and names_of(self.fastest) not in [names_of(rung.candidate) for rung in rungs]:
             rungs.append(Rung("fastest", self.fastest))
@@ -108,7 +117,7 @@ class Ladder:
         """Its least lossy form that would do, or else its best. One beyond the limits is shown if there is no other."""
         allowed = self._allowed(candidates)
         pool = allowed if len(allowed) else candidates
-        if name != "every_pixel" and (fastest := self.fastest):
+        if name in ("larger", "smaller") and (fastest := self.fastest):
             # What the fastest rung offers anyway would hide a form that takes far less disk.
             others = _where(pool, lambda each: _kept(each) != _kept(fastest))
             pool = others if len(others) else pool
@@ -118,8 +127,8 @@ class Ladder:
         best = self._best(pool)
         return [Rung(name, best, bool(len(allowed)))] if best else []
 
-    def best_converted(self) -> RankingRow | None:
-        """The form to export, whether or not it is worth leaving the baseline for."""
+    def best(self) -> RankingRow | None:
+        """The alternative to the baseline, whether or not it is worth leaving that for."""
         worth = [rung.candidate for rung in self.rungs if rung.name != "tune" and rung.within_limits]
         worth = [each for each in worth if self.gains(each)] or worth
         if self.goal == "fastest" or not worth:

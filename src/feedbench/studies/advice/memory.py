@@ -33,4 +33,4 @@ def node_memory_bytes(candidate: RankingRow, job: TrainingJob, samples: DatasetS
         # Worker processes open the shards each for itself, and threads share them.
         readers = max(job.workers(candidate), 1) if "start_method" in traits_of(candidate["engine"]).options else 1
         rank += CATALOGUE_BYTES_PER_SAMPLE * samples.whole + readers * _open_shards_bytes(candidate, samples)
-    return round(job.node.accelerators * rank + candidate["whole_bytes"] * (candidate["page_cache"] == "warm"))
+    return round(job.node.accelerators * rank + candidate["read_bytes"] * (candidate["page_cache"] == "warm"))

@@ -28,6 +28,8 @@ class Pipeline:
     """Of the baseline's processor time. It stays after a switch."""
     own_workers: int | None = None
     views: int = 0
+    source_side: int = 0
+    """The long side of a typical picture, if the user did not choose the size."""
 
     @property
     def adds_augmentation(self) -> bool:
@@ -43,6 +45,14 @@ class Pipeline:
         """The augmentation takes at least half of the time even of the fastest form."""
         share = self.augment_share or 0
         return share >= _WEIGHS_FROM and share * baseline["cpu_s_per_sample"] >= fastest["cpu_s_per_sample"] / 2
+
+    def enlarging(self) -> str | None:
+        if not 0 < self.source_side < self.size:
+            return None
+        return (
+            f"Your pictures are typically {self.source_side} pixels long, and every loader enlarged them to "
+            f"{self.size}; set loaders.size to the size that you train at."
+        )
 
     def covers(self, baseline: RankingRow) -> str:
         cutting = (
@@ -79,4 +89,13 @@ def pipeline_of(context: Context, bottlenecks: pd.DataFrame, own_loader: bool) -
         # The step holds a resize too, which is least where the stored pictures are smallest.
         share = _known(min(bottlenecks["transform_s"].min() / baseline["cpu_s_per_sample"], 1.0))
     own_workers = None if workers is None else int(workers)
-    return Pipeline(context.pipeline, context.size, context.transform, own_loader, share, own_workers, context.views)
+    return Pipeline(
+        context.pipeline,
+        context.size,
+        context.transform,
+        own_loader,
+        share,
+        own_workers,
+        context.views,
+        context.source_side,
+    )

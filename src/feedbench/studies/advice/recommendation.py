@@ -14,12 +14,12 @@ from feedbench.notes import Notes
 from feedbench.studies.advice.capacity import RankingRow, TrainingJob
 from feedbench.studies.advice.cautions import doubt_of, gpu_cautions, job_cautions
 from feedbench.studies.advice.demand import demand_of
-from feedbench.studies.advice.ladder import TITLES, Ladder, Rung, names_of
+from feedbench.studies.advice.ladder import TITLES, Ladder, Rung, names_of, without_in_place
 from feedbench.studies.advice.pipeline import Pipeline, pipeline_of
 from feedbench.studies.advice.settings import DOUBTED, Goal, RecommendSettings
 from feedbench.studies.advice.wording import Quality, Wording, binding_limit
 from feedbench.studies.loaders.settings import Limits
-from feedbench.studies.loaders.trial import USER, Row
+from feedbench.studies.loaders.trial import IN_PLACE, USER, Row
 from feedbench.tables.results import read_table
 
 RECOMMENDATION_VERSION = 1
@@ -46,7 +46,7 @@ def _described(candidate: RankingRow | None) -> dict[str, Any]:
 
 def _option(rung: Rung, ladder: Ladder, choice: RankingRow | None, quality: Quality) -> dict[str, Any]:
     candidate, job = rung.candidate, ladder.job
-    measured = {} if rung.name == "tune" else quality.get(candidate["encoding"], {})
+    measured = {} if rung.name in ("tune", IN_PLACE) else quality.get(candidate["encoding"], {})
     return {
         "rung": rung.name,
         "title": TITLES[rung.name],
@@ -74,7 +74,8 @@ def decide(
     remeasure: bool = True,
 ) -> dict[str, Any]:
     ladder = Ladder(ranking, rows, job, limits, pipeline.size, goal)
-    baseline, best = ladder.baseline, ladder.best_converted()
+    baseline, best = ladder.baseline, ladder.best()
+    copy = Ladder(without_in_place(ranking), rows, job, limits, pipeline.size, goal).best()
     own_workers = job.demand.workers if pipeline.own_workers is None else pipeline.own_workers
     wording, binding, choice = Wording(ladder, pipeline, quality, own_workers), None, baseline
     if best is None:
@@ -83,8 +84,11 @@ def decide(
     elif baseline and ((will_do := ladder.baseline_will_do(best, own_workers)) or not ladder.gains(best)):
         decision, sentences = "keep", wording.keep(baseline, best, will_do)
     else:
-        decision, sentences, choice = "convert", wording.convert(best), best
+        decision, sentences, choice = IN_PLACE if best["store"] == IN_PLACE else "convert", wording.switch(best), best
     cautions = [*job_cautions(ladder, pipeline, own_workers), *(gpu_cautions(choice, rows) if choice else ())]
+    if enlarged := pipeline.enlarging():
+        cautions.append(enlarged)
+        sentences[-1] += f" {enlarged}"
     if doubt := doubt_of(ranking, checked, choice):
         cure = "the next run measures again" if remeasure else "`feedbench clean --timings` has it measured again"
         cautions.insert(0, f"Do not rely on this answer, since {doubt}; {cure}.")
@@ -99,7 +103,7 @@ def decide(
         "cautions": cautions,
         "reliable": not doubt,
         "binding_limit": binding,
-        "best_converted": _described(best) if best else None,
+        "best_converted": _described(copy) if copy else None,
         "keeps_pixels": _described(faithful) if faithful else None,
         "baseline": _described(baseline) if baseline else None,
         "options": [_option(rung, ladder, choice, quality) for rung in ladder.rungs],

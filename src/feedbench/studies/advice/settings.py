@@ -1,6 +1,6 @@
 """The settings of the advice's stages. Planning imports this module, so it stays light."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from feedbench.settings import Unkeyed
@@ -41,6 +41,12 @@ class Context:
     transform: str | None
     views: int
     """How many `loaders.views` are cut from each picture. 0 stands for one crop that is not in a list."""
+    source_side: int = 0
+    """The long side of a typical picture, or 0 if the user chose the size."""
+    folder: str | None = None
+    """The source, if `open_loader` can list it by itself."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Those with which `open_loader` does the work that was measured."""
 
 
 @dataclass(frozen=True)

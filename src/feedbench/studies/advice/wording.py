@@ -13,7 +13,7 @@ from feedbench.studies.advice.ladder import TITLES, Ladder, names_of
 from feedbench.studies.advice.pipeline import Pipeline
 from feedbench.studies.loaders.ranking import within_limits
 from feedbench.studies.loaders.settings import Limits
-from feedbench.studies.loaders.trial import SOURCE
+from feedbench.studies.loaders.trial import IN_PLACE, SOURCE
 from feedbench.units import counted, format_bytes, format_seconds
 
 Quality = Mapping[str, Mapping[Any, Any]]
@@ -36,7 +36,8 @@ def binding_limit(ranking: pd.DataFrame, limits: Limits) -> tuple[str | None, st
 
 
 def _form(candidate: RankingRow) -> str:
-    return f"{candidate['store']} in {candidate['encoding']} with the {candidate['engine']} engine"
+    form = "your own files in place" if candidate["store"] == IN_PLACE else "{store} in {encoding}".format(**candidate)
+    return f"{form} with the {candidate['engine']} engine"
 
 
 def _setting(candidate: RankingRow) -> str:
@@ -120,7 +121,7 @@ class Wording:
         second = f"{lead} {_form(best)}: {self._rate(best)}; it {self._loss(best)}."
         return [first, second, self._feeding(baseline)]
 
-    def convert(self, choice: RankingRow) -> list[str]:
+    def switch(self, choice: RankingRow) -> list[str]:
         ladder, use = self.ladder, f"use {_form(choice)}, {_setting(choice)}"
         if ladder.goal == "fastest":
             advice = f"{use}: {self._rate(choice)}."
@@ -134,6 +135,11 @@ class Wording:
             f"It takes about {format_bytes(choice['whole_bytes'])} and {format_seconds(choice['whole_convert_s'])} of "
             f"one core to convert, and {self._loss(choice)}"
         )
+        if choice["store"] == IN_PLACE:
+            cost = (
+                f"It keeps the original pixels and converts nothing; a slower first epoch builds an index of about "
+                f"{format_bytes(choice['whole_bytes'])}"
+            )
         price = f"{cost}." if _lossless(choice) else f"{cost}; {self._every_pixel()}."
         return [self._opening(advice), price, self._feeding(choice)]
 
@@ -144,14 +150,18 @@ class Wording:
         close = ladder.baseline and 1 <= ladder.job.headroom(ladder.baseline) < FEEDS_FROM
         lead = f"the baseline keeps up with less than {FEEDS_FROM - 1:.0%} to spare, and " * bool(close)
         if _lossless(choice):
-            return f"{lead}you can keep every pixel"
+            return lead + ("you need no copy" if choice["store"] == IN_PLACE else "you can keep every pixel")
         rung = next(rung for rung in ladder.rungs if names_of(rung.candidate) == names_of(choice))
         return f"{lead}the first option that will do is {TITLES[rung.name].lower()}"
 
     def _every_pixel(self) -> str:
         """What it would take to lose nothing."""
         ladder, job = self.ladder, self.ladder.job
-        rung = next((rung for rung in ladder.rungs if rung.name == "every_pixel"), None)
+        rung = max(
+            (rung for rung in ladder.rungs if rung.name in (IN_PLACE, "every_pixel")),
+            key=lambda rung: (ladder.gains(rung.candidate), rung.within_limits, job.utilisation(rung.candidate)),
+            default=None,
+        )
         if (not rung or not ladder.gains(rung.candidate)) and ladder.baseline:
             why = "no such form has a confirmed gain" if rung else "no such form was confirmed"
             if rung and rung.candidate["speedup_low"] > 1:

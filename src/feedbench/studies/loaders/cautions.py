@@ -6,7 +6,7 @@ import pandas as pd
 
 from feedbench.measuring.hardware import NETWORK_FILE_SYSTEMS
 from feedbench.studies.loaders.decisions import QUIET_SHARE
-from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, label
+from feedbench.studies.loaders.trial import CANDIDATE, OWN_FILES, SOURCE, label
 
 _FEW_BATCHES = 8
 
@@ -66,9 +66,9 @@ def cautions(rows: pd.DataFrame, ranking: pd.DataFrame, page_cache: Sequence[str
         yield "Cold rates decide, and a cold pass is so short that starting up weighs on it. Raise loaders.sample."
     if len(remote := good[(good["page_cache"] == "cold") & good["file_system"].isin(NETWORK_FILE_SYSTEMS)]):
         yield f"The {remote['file_system'].iloc[0]} server may cache a small sample, so cold rates may be too high."
-    ours, theirs = (set(good.loc[(good["store"] == SOURCE) == side, "mount"]) for side in (False, True))
+    ours, theirs = (set(good.loc[good["store"].isin(OWN_FILES) == side, "mount"]) for side in (False, True))
     if ours and theirs and ours != theirs:
         yield (
-            f"The stores are on {min(ours)} and the source is on {min(theirs)}. The folder store in `original` shows "
-            "how much of a cold gain is the disk's and not the format's."
+            f"The stores are on {min(ours)} and the source is on {min(theirs)}. A cold gain may therefore be the "
+            "disk's and not the format's."
         )

@@ -1,8 +1,9 @@
 """The keys under `loaders`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, WrapValidator, field_validator
 
 from feedbench.errors import nearest
 from feedbench.loading.engines import ENGINES
@@ -10,6 +11,7 @@ from feedbench.loading.recipes.presets import PRESETS
 from feedbench.loading.recipes.views import RECIPE_KEYS
 from feedbench.preparing.encoding.names import EncodingName, StoreName
 from feedbench.sections import Section, Size
+from feedbench.studies.loaders.trial import IN_PLACE
 
 if TYPE_CHECKING:
     EngineName = str
@@ -25,6 +27,10 @@ def _ordered(ends: list[float]) -> list[float]:
     if len(ends) != 2 or not 0 < ends[0] <= ends[1]:
         raise ValueError(f"expected the least and the most, both above 0, as in [0.5, 1], but got {ends}")
     return ends
+
+
+def _or_in_place(name: Any, as_store: Callable[[Any], str]) -> str:
+    return IN_PLACE if str(name).strip().lower() == IN_PLACE else as_store(name)
 
 
 Shares = Annotated[list[Annotated[float, Field(le=1)]], AfterValidator(_ordered)]
@@ -72,8 +78,9 @@ class LoadersConfig(Section):
     thorough."""
     sample_bytes: Size = 2 * 2**30
     """The most source bytes in that sample."""
-    stores: list[StoreName] | None = Field(None, min_length=1)
-    """Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet, lance, litdata. Default: all."""
+    stores: list[Annotated[StoreName, WrapValidator(_or_in_place)]] | None = Field(None, min_length=1)
+    """Any of in_place (your own files, with no copy), folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset,
+    parquet, lance, litdata. Default: by effort."""
     encodings: list[EncodingName] | None = Field(None, min_length=1)
     """Any of original, tiled, raw, raw-<short side>, yuv-<short side>, jpeg-<short side>-<quality>,
     tiled-<short side>-<quality> and, for FFCV, mixed-<long side>-<JPEG share>-<quality>. Default: by effort. If you

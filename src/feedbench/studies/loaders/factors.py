@@ -12,8 +12,6 @@ from feedbench.loading.stores import STORES
 Pair = tuple[str, str]
 Names = tuple[str, str, str]
 """Store, encoding and engine."""
-# It shows what the same files gain from the disk or the engine alone.
-_AS_THE_SOURCE = ("folder", "original")
 
 
 def _place(store: str) -> tuple[bool, int]:
@@ -34,9 +32,7 @@ def screened_pairs(pairs: Sequence[Pair], absent_stores: Collection[str], engine
     by_store = sorted(pairs, key=lambda pair: (not usable(pair[0]), _place(pair[0])))
     # The first of each wins.
     stores, encodings = dict(reversed(by_encoding)), {name: store for store, name in reversed(by_store)}
-    return [
-        pair for pair in pairs if pair == _AS_THE_SOURCE or stores[pair[0]] == pair[1] or encodings[pair[1]] == pair[0]
-    ]
+    return [pair for pair in pairs if stores[pair[0]] == pair[1] or encodings[pair[1]] == pair[0]]
 
 
 def screened_candidates(field: Sequence[Names]) -> list[Names]:

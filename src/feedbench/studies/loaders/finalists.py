@@ -14,7 +14,7 @@ from feedbench.studies.loaders.own_augmentation import NEEDS_PROCESSES_FROM, aug
 from feedbench.studies.loaders.ranking import drift_of, rates_by, simplest, within_limits
 from feedbench.studies.loaders.results import ranking_of, read_measured
 from feedbench.studies.loaders.settings import ChoiceSettings, Finalist, FinalistRules
-from feedbench.studies.loaders.trial import CANDIDATE, LEAST_GAIN, SOURCE
+from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, LEAST_GAIN, SOURCE
 from feedbench.tables.results import read_table
 
 # Screening is short, and cannot tell apart rates that are within this share of each other.
@@ -85,7 +85,9 @@ def choose(candidates: pd.DataFrame, rules: FinalistRules, augment_share: float 
     in_processes = others[np.array([each.takes_transform and not each.shares_the_gil for each in traits], bool)]
     augmented = rules.adds_augmentation and augment_share >= NEEDS_PROCESSES_FROM
     usable = in_processes if augmented and len(in_processes) else others
-    for kind in _kinds_of_copy(usable, rules, baseline["whole_bytes"].max() if len(baseline) else np.inf):
+    chosen += best(usable[usable["store"] == IN_PLACE])
+    copies = usable[usable["store"] != IN_PLACE]
+    for kind in _kinds_of_copy(copies, rules, baseline["whole_bytes"].max() if len(baseline) else np.inf):
         # Which of two close encodings wins must not be left to the screening's noise.
         close = kind[kind["samples_per_s"] >= _CLOSE_SHARE * kind["samples_per_s"].max()]
         leaders = close.sort_values("samples_per_s", ascending=False)["encoding"].unique()[: rules.count]

@@ -13,7 +13,7 @@ from feedbench.measuring.hardware import CACHEABLE_SHARE
 from feedbench.measuring.intervals import UNSTABLE_ABOVE, Estimate, is_slower, rate_of, ratio_of
 from feedbench.studies.loaders.baselines import traits_of
 from feedbench.studies.loaders.decisions import best_setting, by_setting, worker_cap
-from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, USER
+from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, SOURCE, USER
 
 STAGES = ("screen", "tune", "confirm")
 # Containers add a few percent to the same pictures, and that should not outweigh simplicity.
@@ -24,7 +24,7 @@ COLUMNS = [
     *("batches_per_s_sd", "speedup", "speedup_low", "speedup_high", "tied_with_best", "unstable", "shuffle_quality"),
     *("first_batch_s", "cpu_s_per_sample", "peak_memory_bytes", "warm_samples_per_s", "whole_bytes", "fits_in_memory"),
     *("psnr_min", "pixel_share", "whole_convert_s", "machine", "cores"),
-    *("speedup_cache", "drift", "worker_cap", "free_cores", "verified", "gil_share"),
+    *("speedup_cache", "drift", "worker_cap", "free_cores", "verified", "gil_share", "read_bytes"),
 ]
 
 
@@ -126,13 +126,19 @@ def rank(rows: pd.DataFrame, stores: pd.DataFrame, source_bytes: int, memory_byt
         "psnr_min": math.inf,
         "pixel_share": 1,
     }
+    known = {key: size | {"read_bytes": size["whole_bytes"]} for key, size in known.items()}
+    if len(in_place := rows[(rows["store"] == IN_PLACE) & (rows["status"] == "ok")]):
+        # Without an index it takes no disk, which no logarithmic scale could show.
+        index_bytes = max(1, round(source_bytes * in_place["index_share"].max()))
+        own_sizes = {"whole_bytes": index_bytes, "read_bytes": source_bytes + index_bytes}
+        known[IN_PLACE, "original"] = known[SOURCE, "original"] | own_sizes
     summaries = []
     # A finalist that failed in any round is not confirmed.
     failed = (rows["status"] != "ok").groupby([rows[name] for name in ("stage", *CANDIDATE)]).transform("any")
     rows = rows.assign(drift=drift_of(rows))[~(failed & (rows["stage"] == "confirm"))]
     for (store, encoding, _), own in rows[rows["status"] == "ok"].groupby(CANDIDATE, sort=False):
         size = known[store, encoding]
-        summaries.append(size | _summary(own, size["whole_bytes"] <= CACHEABLE_SHARE * memory_bytes))
+        summaries.append(size | _summary(own, size["read_bytes"] <= CACHEABLE_SHARE * memory_bytes))
     # The machine's speed may drift between stages, so a rate is only ranked and divided within its own.
     summaries.sort(key=lambda each: (-STAGES.index(each["stage"]), -each["samples_per_s"] / each["drift"]))
     confirmed = [each for each in summaries if each["stage"] == "confirm"]
@@ -147,7 +153,7 @@ def simplest(candidates: pd.DataFrame) -> "pd.Series[Any]":
     """Among those of the least size, the one whose store and engine are the simplest."""
     small = candidates[candidates["whole_bytes"] <= _SAME_SIZE * candidates["whole_bytes"].min()]
     places = [
-        (list(STORES).index(store), list(ENGINES).index(engine))
+        ([IN_PLACE, *STORES].index(store), list(ENGINES).index(engine))
         for store, engine in zip(small["store"], small["engine"], strict=True)
     ]
     return small.iloc[places.index(min(places))]

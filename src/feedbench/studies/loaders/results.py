@@ -20,7 +20,7 @@ from feedbench.studies.loaders.own_augmentation import augment_share_of, with_au
 from feedbench.studies.loaders.ranking import rank, rates_by
 from feedbench.studies.loaders.runs import MEASURED
 from feedbench.studies.loaders.settings import BUSY, TableSettings
-from feedbench.studies.loaders.trial import CANDIDATE, SOURCE, Row, label
+from feedbench.studies.loaders.trial import CANDIDATE, OWN_FILES, SOURCE, Row, label
 from feedbench.tables.results import read_table, write_table
 from feedbench.units import format_bytes
 
@@ -30,7 +30,7 @@ _COLUMNS = [
     *("samples_per_s", "batches_per_s", "first_batch_s", "cpu_s_per_sample", "peak_memory_bytes", "status"),
     *("shuffle_quality", "samples", "seconds", "memory_kind", "jpeg_decoder", "free_cores", "baseline_samples_per_s"),
     *("machine", "cpu", "cores", "file_system", "mount", "versions", "format_version", "batch_times_s"),
-    *("ffcv_pinned_bytes", "gil_share"),
+    *("ffcv_pinned_bytes", "gil_share", "index_share"),
 ]
 _WHOLE_NUMBERS = ("workers", "batch_size", "repeat", "peak_memory_bytes", "samples", "cores", "format_version")
 _FITS = [
@@ -53,7 +53,7 @@ def read_measured(folders: Sequence[Path], more: Sequence[Row] = ()) -> tuple[pd
 def sizes_of(measured: Sequence[Path], stores: Path, sample: Path) -> pd.DataFrame:
     """The rows of stores.csv, and the same for the combinations that were packed only as finalists."""
     table = read_table(stores / "stores.csv")
-    listed = {(SOURCE, "original"), *zip(table["store"], table["encoding"], strict=True)}
+    listed = {*((store, "original") for store in OWN_FILES), *zip(table["store"], table["encoding"], strict=True)}
     trials = [each["trial"] for folder in measured for each in read_json(folder / MEASURED)["trials"]]
     if not (later := [trial for trial in trials if (trial["store"], trial["encoding"]) not in listed]):
         return table

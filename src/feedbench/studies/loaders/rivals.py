@@ -65,7 +65,7 @@ def _import_the_usual(trial: Trial) -> None:
     """What most rivals need is imported once. Any other library counts toward the memory of its own rival alone."""
     if trial.store != SOURCE and traits_of(trial.engine).renders:
         load_engine(trial.engine)
-        if "h5py" in STORES[trial.store].libraries:
+        if trial.store in STORES and "h5py" in STORES[trial.store].libraries:
             load_store(trial.store)
 
 

@@ -18,9 +18,10 @@ from feedbench.measuring import hardware
 from feedbench.measuring.processes import Call, FreshProcess
 from feedbench.measuring.usage import MEMORY_KIND
 from feedbench.notes import Notes
+from feedbench.preparing.encoding.settings import CORRECTED
 from feedbench.studies.loaders.decisions import TIE_WIDTH, best_setting, by_setting
 from feedbench.studies.loaders.settings import ConfirmSettings, MeasureSettings
-from feedbench.studies.loaders.trial import SOURCE, Row, Setting, Sweep, Trial
+from feedbench.studies.loaders.trial import IN_PLACE, OWN_FILES, SOURCE, Row, Setting, Sweep, Trial
 
 MEASURED = "measured.json"
 
@@ -29,7 +30,7 @@ MEASURED = "measured.json"
 class CandidateTask:
     settings: MeasureSettings
     data: Path
-    """Its pack or, for the baseline, the sample."""
+    """Its pack or, for `OWN_FILES`, the sample."""
     references: Sequence[Path]
     result: Callable[[], AbstractContextManager[tuple[Path, Notes]]]
     """Gives the folder and the notes that are cached for it."""
@@ -37,13 +38,14 @@ class CandidateTask:
     @property
     def trial(self) -> Trial:
         candidate = self.settings.entry.candidate
-        folder = self.data if candidate.store == SOURCE else self.data / "store"
-        return Trial(**asdict(candidate), data=str(folder), references=[str(each) for each in self.references])
+        folder = self.data if candidate.store in OWN_FILES else self.data / "store"
+        references = [str(each / CORRECTED if candidate.store == IN_PLACE else each) for each in self.references]
+        return Trial(**asdict(candidate), data=str(folder), references=references)
 
     @property
     def status(self) -> str:
         """Whether there is anything to read."""
-        return "ok" if self.trial.store == SOURCE else str(read_json(self.data / "pack.json")["status"])
+        return "ok" if self.trial.store in OWN_FILES else str(read_json(self.data / "pack.json")["status"])
 
     @property
     def job(self) -> tuple[Trial, Sweep]:
@@ -64,7 +66,7 @@ def run_stage(name: str, *arguments: Any) -> Iterator[Any]:
 
 def _provenance(trial: Trial, libraries: list[str], machine: str) -> Row:
     data = Path(trial.data)
-    path = Path(read_json(data / "sample.json")["source"]["path"]) if trial.store == SOURCE else data
+    path = Path(read_json(data / "sample.json")["source"]["path"]) if trial.store in OWN_FILES else data
     mount = hardware.mount_point(path)
     return {"memory_kind": MEMORY_KIND, "mount": mount, **hardware.provenance(machine, path, libraries)}
 

@@ -8,6 +8,10 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot r
 
 CANDIDATE = ["store", "encoding", "engine"]
 SOURCE = "source"
+IN_PLACE = "in_place"
+"""The store of a candidate that reads the source's own files with our loader."""
+OWN_FILES = (SOURCE, IN_PLACE)
+"""The stores that are no copy."""
 USER = "user"
 """The engine of a baseline that is the user's own code."""
 Row = dict[str, Any]
@@ -49,7 +53,7 @@ class Candidate:
 @dataclass(frozen=True)
 class Trial(Candidate):
     data: str
-    """The stored dataset or, for the baseline, the sample."""
+    """The stored dataset or, for `OWN_FILES`, the sample."""
     references: list[str]
 
 

@@ -1,6 +1,6 @@
 """Plans the comparison of the encodings, the recommendation, the forecast and its check."""
 
-from feedbench.loading.recipes.views import PIPELINE_KEYS
+from feedbench.loading.recipes.views import PIPELINE_KEYS, RECIPE_KEYS
 from feedbench.plugins import source_digest
 from feedbench.studies.advice.settings import (
     DOUBTED,
@@ -17,7 +17,9 @@ from feedbench.workflow import efforts
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Needs
 from feedbench.workflow.planning.convert import CODECS, ENCODE
+from feedbench.workflow.planning.dataset import Dataset
 from feedbench.workflow.planning.finalists import CONFIRM, measure_again
+from feedbench.workflow.planning.in_place import plain_folder
 from feedbench.workflow.planning.loaders import LoaderStudy
 from feedbench.workflow.tasks import Cost, Stage, Task
 
@@ -54,7 +56,12 @@ def plan_quality(plan: Plan, sample: Task) -> Task:
 
 
 def plan_advice(
-    plan: Plan, loaders: LoaderStudy, training: Task | None, network: Task | None, bucket: Task | None = None
+    plan: Plan,
+    dataset: Dataset,
+    loaders: LoaderStudy,
+    training: Task | None,
+    network: Task | None,
+    bucket: Task | None = None,
 ) -> Task:
     """Returns the task that holds recommendation.json."""
     config, given = plan.config, plan.config.advice
@@ -70,6 +77,9 @@ def plan_advice(
         measured.interpolation,
         measured.transform,
         len(measured.views or ()),
+        0 if {"size", "views"} & measured.model_fields_set else dataset.typical_side,
+        plain_folder(dataset.source),
+        measured.model_dump(include=set(RECIPE_KEYS), exclude_defaults=True),
     )
     limits, quality = Limits(given.disk_budget, given.min_psnr), plan_quality(plan, loaders.sample)
     seconds = config.by_effort(efforts.CHECK_SECONDS)

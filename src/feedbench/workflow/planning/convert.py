@@ -17,6 +17,7 @@ from feedbench.preparing.encoding.settings import (
     WriteOptions,
 )
 from feedbench.studies.loaders.factors import screened_pairs
+from feedbench.studies.loaders.trial import IN_PLACE
 from feedbench.units import format_bytes, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.config import Config
@@ -78,7 +79,12 @@ def all_pairs(config: Config, sample: Sample) -> list[tuple[str, str]]:
     stores = given.stores or [
         each for each in usual if each not in EXTRAS or set(store_engines(each)) & set(given.engines)
     ]
-    pairs = [(store, name) for name in encodings for store in stores if parse_encoding(name).fits(store)]
+    pairs = [
+        (store, name)
+        for name in encodings
+        for store in stores
+        if store != IN_PLACE and parse_encoding(name).fits(store)
+    ]
     if unfit := [name for name in given.encodings or [] if not any(name == pair[1] for pair in pairs)]:
         holding = " or ".join(store for store in STORES if parse_encoding(unfit[0]).fits(store))
         raise UserError(
@@ -117,7 +123,7 @@ def plan_conversion(plan: Plan, sample: Sample) -> tuple[list[Converted], Task]:
         absent_stores = {store for store, _ in pairs if store_problem(plan, store)}
         pairs = screened_pairs(pairs, absent_stores, config.loaders.engines)
     # A job starts up on one core, so few cores are better shared out among the encodings.
-    threads = min(4, -(-plan.site.cores // len({name for _, name in pairs})))
+    threads = min(4, -(-plan.site.cores // max(1, len({name for _, name in pairs}))))
     for store, name in pairs:
         encoding = parse_encoding(name)
         if problem := pair_problem(plan, store, name):

@@ -13,7 +13,7 @@ from feedbench.studies.loaders.settings import (
     MeasureSettings,
     PlannedCandidate,
 )
-from feedbench.studies.loaders.trial import SOURCE
+from feedbench.studies.loaders.trial import OWN_FILES
 from feedbench.workflow.members import Member, Members, add_together
 from feedbench.workflow.planner import Needs, Planner, closure, cost_of, needs_of, settings_of
 from feedbench.workflow.planning.convert import add_pack
@@ -57,7 +57,7 @@ def _needs(planner: Planner, entry: PlannedCandidate, screened: Sequence[Task]) 
             alike[known.store] = needs_of(task)
     if wanted.store in alike:
         return alike[wanted.store]
-    other = next(needs for store, needs in alike.items() if store != SOURCE)
+    other = next(needs for store, needs in alike.items() if store not in OWN_FILES)
     settings, (sample,) = PackSettings(wanted.store, wanted.encoding, entry.write), needs_of(other["pack"][0])["sample"]
     return other | {"pack": [add_pack(planner, settings, sample, other["references"], cost_of(other["pack"][0]))]}
 
