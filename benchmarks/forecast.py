@@ -19,7 +19,7 @@ from feedbench.measuring.intervals import rate_of
 from feedbench.measuring.processes import run_fresh
 from feedbench.notes import Notes
 from feedbench.studies.advice.capacity import TrainingJob
-from feedbench.studies.advice.check import checked_rows, consume_afresh
+from feedbench.studies.advice.check import checked_rows, run_consumer
 from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.ladder import names_of
 from feedbench.studies.advice.ranks import Rank
@@ -47,7 +47,7 @@ def main() -> int:
         job = TrainingJob(Demand(load * rate, "assumed", "", True), Node(1, None, python_share))
         with tempfile.TemporaryDirectory() as meeting:
             place = (trial, cores, 64, Rank(0, 1, [], Path(meeting)))
-            consumer = partial(consume_afresh, *place, load * rate, python_share, given.seconds)
+            consumer = partial(run_consumer, *place, load * rate, python_share, given.seconds)
             (consumed,) = run_fresh(consumer, timeout_s=120).values
         row = trial.names | consumed | {"cores": cores, "ranks": 1, "measured_utilisation": consumed["utilisation"]}
         found = checked_rows([row], {names_of(ranked): ranked}, job, Notes()).iloc[0]

@@ -5,23 +5,26 @@ import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from feedbench.errors import UserError
 from feedbench.files import read_json
 from feedbench.importing import quick_imports
 from feedbench.measuring import hardware
-from feedbench.measuring.processes import Outcome, run_fresh
+from feedbench.measuring.processes import Outcome, Supervised, quick_process
 from feedbench.notes import Notes
 from feedbench.studies.advice.capacity import Ranked, RankingRow, TrainingJob, capacity_of
 from feedbench.studies.advice.demand import demand_of
 from feedbench.studies.advice.ladder import Ladder, names_of
 from feedbench.studies.advice.ranks import ENDED, Rank
 from feedbench.studies.advice.settings import CheckSettings, Node
-from feedbench.studies.loaders.runs import MEASURED
+from feedbench.studies.loaders.runs import MEASURED, hosted
 from feedbench.studies.loaders.trial import CANDIDATE, Row, Trial, label
 from feedbench.studies.workload.fallback import note_fallback
 from feedbench.tables.results import read_table, write_table
@@ -36,34 +39,43 @@ _CHECKED = [
 ]
 
 
-def consume_afresh(
+def run_consumer(
     trial: Trial, workers: int, batch_size: int, rank: Rank, demand: float, python_share: float, seconds: float
 ) -> Iterator[dict[str, object] | None]:
-    """What a rank's fresh process runs."""
+    """What a rank's process runs."""
     with quick_imports():
         from feedbench.studies.advice.consumer import consume
     yield from consume(trial, workers, batch_size, rank, demand, python_share, seconds)
 
 
-def _check(settings: CheckSettings, finalist: dict[str, Any], demand: float, machine: str) -> Row:
-    trial, size, cores = Trial(**finalist["trial"]), finalist["batch_size"], hardware.usable_cores()
-    ranks = min(settings.accelerators, cores)
+def _run_ranks(
+    settings: CheckSettings, trial: Trial, workers: int, size: int, ranks: int, demand: float
+) -> list[Outcome]:
     own = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    workers = max(min(finalist["workers"], 1), finalist["workers"] // ranks)
-    with tempfile.TemporaryDirectory() as meeting, ThreadPoolExecutor(ranks) as pool:
-
-        def run(number: int) -> Outcome:
-            share = own[number * len(own) // ranks : (number + 1) * len(own) // ranks]
-            rank = Rank(number, ranks, share, Path(meeting))
-            outcome = run_fresh(
-                partial(consume_afresh, trial, workers, size, rank, demand, settings.python_share, settings.seconds),
-                timeout_s=settings.timeout_s + 3 * size / demand,
-                env={"NUMBA_NUM_THREADS": str(max(workers, 1))},
+    with tempfile.TemporaryDirectory() as meeting, ExitStack() as stack:
+        started = []
+        for number in range(ranks):
+            rank = Rank(
+                number, ranks, own[number * len(own) // ranks : (number + 1) * len(own) // ranks], Path(meeting)
             )
-            rank.reach(ENDED)
-            return outcome
+            call = partial(run_consumer, trial, workers, size, rank, demand, settings.python_share, settings.seconds)
+            process = quick_process(call, timeout_s=settings.timeout_s + 3 * size / demand)
+            started.append((rank, stack.enter_context(process)))
 
-        outcomes = list(pool.map(run, range(ranks)))
+        def outcome(rank: Rank, process: Supervised) -> Outcome:
+            values = list(process)
+            rank.reach(ENDED)
+            return Outcome(values, process.status)
+
+        with ThreadPoolExecutor(ranks) as pool:
+            return list(pool.map(outcome, *zip(*started, strict=True)))
+
+
+def _check(settings: CheckSettings, finalist: dict[str, Any], demand: float, machine: str) -> Row:
+    trial, size = Trial(**finalist["trial"]), finalist["batch_size"]
+    ranks = min(settings.accelerators, hardware.usable_cores())
+    workers = max(min(finalist["workers"], 1), finalist["workers"] // ranks)
+    outcomes = _run_ranks(settings, trial, workers, size, ranks, demand)
     row = {**trial.names, "ranks": ranks, "workers": workers, "batch_size": size}
     row |= hardware.provenance(machine, Path(trial.data), ("torch",))
     if failures := [outcome.status for outcome in outcomes if outcome.status != "ok"]:
@@ -72,6 +84,13 @@ def _check(settings: CheckSettings, finalist: dict[str, Any], demand: float, mac
     free = statistics.mean(outcome.values[0]["free_samples_per_s"] for outcome in outcomes)
     found = {"measured_utilisation": slowest["utilisation"], "free_samples_per_s": free, "device": slowest["device"]}
     return row | found | {"loader_gpu_bytes": slowest["loader_gpu_bytes"], "status": "ok"}
+
+
+def _check_all(settings: CheckSettings, finalists: list[dict[str, Any]], demand: float, machine: str) -> Iterator[Row]:
+    """What the host runs. It imports torch once for all the ranks."""
+    with quick_imports():
+        import_module("feedbench.studies.advice.consumer")
+    yield from (_check(settings, each, demand, machine) for each in finalists)
 
 
 def _worth_checking(
@@ -123,8 +142,14 @@ def check_forecast(
     ranking, rows = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders"))
     job = TrainingJob(demand_of(settings, training), Node(settings.accelerators, None, settings.python_share))
     trials = {names_of(each["trial"]): each for folder in confirmed for each in read_json(folder / MEASURED)["trials"]}
-    wanted = progress(_worth_checking(settings, ranking, rows, job), "check")
-    checked = [_check(settings, trials[names], job.demand.samples_per_s, machine) for names in wanted]
+    wanted = [trials[names] for names in _worth_checking(settings, ranking, rows, job)]
+    checked: list[Row] = []
+    if wanted:
+        call = partial(_check_all, settings, wanted, job.demand.samples_per_s, machine)
+        with hosted(call, max(each["workers"] for each in wanted)) as host:
+            checked = list(progress(host, "check", len(wanted)))
+        if host.status != "ok":
+            raise UserError(f"the check of the forecast {host.status}; run again.")
     notes = Notes(failed=any(row["status"] != "ok" for row in checked))
     ranked = {names_of(each): each for each in ranking.to_dict("records")}
     write_table(checked_rows(checked, ranked, job, notes), out / "forecast_check.csv")
