@@ -108,7 +108,8 @@ version: 1
 #   sample: null
 #   # The most source bytes in that sample.
 #   sample_bytes: 2147483648
-#   # Any of folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset, parquet, lance, litdata. Default: all.
+#   # Any of in_place (your own files, with no copy), folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset,
+#   # parquet, lance, litdata. Default: by effort.
 #   stores: null
 #   # Any of original, tiled, raw, raw-<short side>, yuv-<short side>, jpeg-<short side>-<quality>, tiled-<short
 #   # side>-<quality> and, for FFCV, mixed-<long side>-<JPEG share>-<quality>. Default: by effort. If you name both
@@ -117,7 +118,8 @@ version: 1
 #   # The engines to try, of those that are installed. The baseline always runs.
 #   engines: [threads, torch, ffcv, litdata, dali, dali_gpu]
 #   # What you train with today, as module:function. It takes no argument and returns your Dataset or DataLoader.
-#   # Default: the source's stock reader, such as ImageFolder.
+#   # Every candidate runs its transform, if that can be read. Default: the source's stock reader, such as
+#   # ImageFolder.
 #   baseline: null
 #   # train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture.
 #   pipeline: train
@@ -138,8 +140,8 @@ version: 1
 #   interpolation: auto
 #   # Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size).
 #   transform: null
-#   # A preset, such as trivial_augment or dino, at loaders.size; or module:function, which takes no argument and
-#   # returns your whole torchvision or timm transform. It replaces the other keys that describe the crop.
+#   # A preset, such as trivial_augment or dino, at loaders.size if you set that; or module:function, which takes no
+#   # argument and returns your whole torchvision or timm transform. It replaces the other keys of the crop.
 #   recipe: null
 #   # The worker counts to try. Default: powers of two up to the cores, the cores, and half as many again.
 #   workers: null

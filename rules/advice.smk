@@ -6,6 +6,7 @@ rule measure_quality:
     input:
         sample=needs("sample", rules.draw_sample),
         parts=needs("parts", rules.encode_part),
+        recipe=needs("recipe", rules.read_recipe),
     output:
         "results/cache/measure_quality/{key}/done.json",
     log:
@@ -44,6 +45,7 @@ rule recommend_loader:
         loaders=needs("loaders", rules.tabulate_loaders),
         quality=needs("quality", rules.measure_quality),
         check=needs("check", rules.check_forecast),
+        recipe=needs("recipe", rules.read_recipe),
         training=needs("training", rules.fit_training, rules.fit_training_logs),
     output:
         "results/cache/recommend_loader/{key}/done.json",

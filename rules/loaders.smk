@@ -1,11 +1,27 @@
 # The loader study: screen each store, encoding and engine, then tune and confirm the finalists.
 
 
+rule read_recipe:
+    """Finds the steps of loaders.recipe, or the transform of your own loader, for every candidate to run."""
+    output:
+        "results/cache/read_recipe/{key}/done.json",
+    log:
+        "results/cache/read_recipe/{key}/log.txt",
+    conda:
+        ENVIRONMENT
+    threads: planned_cores
+    resources:
+        **SHARED_MACHINE,
+    script:
+        "../scripts/read_recipe.py"
+
+
 rule screen_loader:
     """Verifies the candidates that are not yet cached, and times them briefly in turns."""
     input:
         pack=needs("pack", rules.pack_store),
         sample=needs("sample", rules.draw_sample),
+        recipe=needs("recipe", rules.read_recipe),
         references=needs("references", rules.encode_part, rules.describe_source),
     output:
         "results/cache/screen_loader/{key}/done.json",
@@ -25,6 +41,7 @@ rule tune_loader:
     input:
         pack=needs("pack", rules.pack_store),
         sample=needs("sample", rules.draw_sample),
+        recipe=needs("recipe", rules.read_recipe),
         references=needs("references", rules.encode_part, rules.describe_source),
     output:
         "results/cache/tune_loader/{key}/done.json",
@@ -45,6 +62,7 @@ checkpoint choose_finalists:
         screened=needs("screened", rules.screen_loader, rules.tune_loader),
         stores=needs("stores", rules.list_stores),
         sample=needs("sample", rules.draw_sample),
+        recipe=needs("recipe", rules.read_recipe),
     output:
         "results/cache/choose_finalists/{key}/done.json",
     log:
@@ -83,6 +101,7 @@ rule tabulate_loaders:
         screened=needs("screened", rules.screen_loader, rules.tune_loader),
         stores=needs("stores", rules.list_stores),
         sample=needs("sample", rules.draw_sample),
+        recipe=needs("recipe", rules.read_recipe),
         finalists=needs("finalists", rules.choose_finalists, rules.tune_loader, rules.confirm_finalists),
     output:
         "results/cache/tabulate_loaders/{key}/done.json",

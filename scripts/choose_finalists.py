@@ -10,7 +10,8 @@ snakemake: Any
 
 with running(snakemake, ChoiceSettings) as job:
     screened = member_outputs(job.inputs("screened"))
-    if finalists := choose_finalists(job.settings, screened, job.input("stores"), job.input("sample")):
+    stores, sample, recipe = job.input("stores"), job.input("sample"), job.optional_input("recipe")
+    if finalists := choose_finalists(job.settings, screened, stores, sample, recipe):
         tuned = plan_tuning(job.planner, job.settings, finalists, job.needs["screened"][0])
         job.spawn("tuned", [tuned])
         job.spawn("confirmed", [plan_confirming(job.planner, job.settings, finalists, tuned)])

@@ -7,4 +7,5 @@ from feedbench.workflow.jobs import running
 snakemake: Any
 
 with running(snakemake, QualitySettings) as job:
-    job.note(measure_quality(job.settings, job.input("sample"), job.inputs("parts"), out=job.out, threads=job.threads))
+    sample, parts, recipe = job.input("sample"), job.inputs("parts"), job.optional_input("recipe")
+    job.note(measure_quality(job.settings, sample, parts, recipe, out=job.out, threads=job.threads))

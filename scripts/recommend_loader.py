@@ -8,4 +8,5 @@ snakemake: Any
 
 with running(snakemake, RecommendSettings) as job:
     loaders, quality, check = job.input("loaders"), job.input("quality"), job.input("check")
-    job.note(recommend_loader(job.settings, loaders, quality, check, job.optional_input("training"), out=job.out))
+    recipe, training = job.optional_input("recipe"), job.optional_input("training")
+    job.note(recommend_loader(job.settings, loaders, quality, check, recipe, training, out=job.out))

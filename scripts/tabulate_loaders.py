@@ -10,4 +10,5 @@ snakemake: Any
 with running(snakemake, TableSettings) as job:
     tuned, confirmed = (job.spawned_inputs("finalists", group) for group in ("tuned", "confirmed"))
     measured = [*member_outputs([*job.inputs("screened"), *tuned]), *confirmed]
-    job.note(tabulate_loaders(job.settings, measured, job.input("stores"), job.input("sample"), out=job.out))
+    stores, sample, recipe = job.input("stores"), job.input("sample"), job.optional_input("recipe")
+    job.note(tabulate_loaders(job.settings, measured, stores, sample, recipe, out=job.out))

@@ -1,6 +1,7 @@
 """Recommendations from synthetic measurements."""
 
 import json
+from dataclasses import asdict
 
 from rankings import BASELINE, ranked, repeats
 
@@ -8,7 +9,7 @@ from feedbench.studies.advice.capacity import TrainingJob
 from feedbench.studies.advice.demand import Demand
 from feedbench.studies.advice.pipeline import Pipeline
 from feedbench.studies.advice.recommendation import decide
-from feedbench.studies.advice.settings import Node
+from feedbench.studies.advice.settings import Context, Node
 from feedbench.studies.loaders.settings import Limits
 
 NODE = Node(accelerators=1, cores=None, python_share=0.0)
@@ -34,4 +35,5 @@ def advise(
     ranking, rows = ranked(*(repeats(*each) for each in field.items()))
     quality = {"raw-256": {"psnr": 33.0, "detail_kept": 0.58}} if goal == "feed" else {}
     found = decide(change(ranking), rows, TrainingJob(demand, node), Limits(**limits), goal, pipeline, quality, checked)
+    found |= asdict(Context("test", False, "train", 224, "auto", None, 0))
     return json.loads(json.dumps(found, allow_nan=False))

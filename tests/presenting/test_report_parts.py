@@ -24,7 +24,7 @@ def page_for(view, field=LADDER, transform=None, doubts=(), **wishes):
     write_table(pd.concat([rows, pd.DataFrame({"status": [MISSING] * 3})]), view / "tables/loaders.csv")
     crops = {name: np.zeros((3, 8, 8, 3), np.uint8) for name in ["source", *ranking["encoding"]]}
     np.savez(view / "tables/quality_crops.npz", **crops)
-    context = {"transform": transform, "pipeline": "train", "views": 0}
+    context = {"arguments": {"size": 96} | ({"transform": transform} if transform else {})}
     write_json(view / "recommendation.json", advise(field, **wishes) | context)
     sections = dict.fromkeys(("advice", "loaders"), Section([], {}, {}))
     write_report(Contents(sections, list(doubts), list(doubts), False, SITE, {}, {}), view / "report.html")

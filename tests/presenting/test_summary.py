@@ -43,7 +43,7 @@ def test_a_study_that_was_asked_for_is_told_in_full(outcome):
     assert outcome.findings["network"][1] not in text
 
 
-def test_the_line_that_opens_an_export_has_the_measured_transform(outcome):
-    said = ["Exported 9 images (1 shard). Train from it with:", "  loader = feedbench.open_loader('/data/x')"]
-    lines = summarise(replace(outcome, export=said, transform="aug:strong")).split("\n")
-    assert lines[-2:] == [said[0], "  loader = feedbench.open_loader('/data/x', transform='aug:strong')"]
+def test_the_line_that_opens_an_export_is_followed_by_the_users_own_transform(outcome):
+    answer = outcome.answer | {"baseline": {"engine": "user"}, "recipe": "ColorJitter"}
+    lines = summarise(replace(outcome, export=["  loader = feedbench.open_loader('/data/x')"], answer=answer))
+    assert lines.endswith("('/data/x')\nAdd recipe=transform, where transform is the one that your Dataset has.")

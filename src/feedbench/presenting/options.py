@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from feedbench.studies.loaders.trial import label
+from feedbench.studies.loaders.trial import IN_PLACE, USER, label
 from feedbench.units import format_bytes
 
 WATCH_LINE = 'for batch in feedbench.watch(loader, "steps.json"):'
@@ -58,21 +58,42 @@ def shown_options(answer: Mapping[str, Any]) -> list[ShownOption]:
     return [_shown(option) for option in answer["options"]]
 
 
-def in_place_line(answer: Mapping[str, Any], view: Path) -> tuple[str, Path]:
-    """The call that reads the source as it was measured, and the file of the target `in_place` that it needs."""
-    given = {"batch_size": answer["batch_size"], **answer["arguments"]}
-    given |= {"engine": answer["engine"]} if answer["engine"] != "threads" else {}
-    arguments = [f"{name}={value!r}" for name, value in given.items()]
-    if answer["folder"]:
-        file = view.absolute() / "left_out.npy"
-        arguments = [repr(answer["folder"]), *arguments, f"exclude=np.load({str(file)!r})"]
+def _names_code(value: Any) -> bool:
+    return any(view.get("transform") for view in value) if isinstance(value, list) else ":" in value
+
+
+def in_place_file(answer: Mapping[str, Any], view: Path) -> Path:
+    """What the target `in_place` writes for the loader."""
+    return view.absolute() / ("left_out.npy" if answer["folder"] else "files.npz")
+
+
+def own_augmentation(answer: Mapping[str, Any]) -> tuple[str, ...]:
+    """The argument that brings along the augmentation of the user's own loader, and what it means; or nothing."""
+    named = answer["arguments"].keys() & {"transform", "recipe"}
+    if named or not answer["baseline"] or answer["baseline"]["engine"] != USER:
+        return ()
+    if answer["recipe"]:
+        return "recipe=transform", "transform is the one that your Dataset has"
+    return (
+        "transform=augment",
+        "augment is your steps after the crop, from one uint8 tensor (3, height, width) to another",
+    )
+
+
+def opening_lines(answer: Mapping[str, Any], view: Path) -> list[str]:
+    """Python that opens the recommended loader, as it was measured."""
+    given = dict(answer["arguments"])
+    if answer["decision"] == IN_PLACE:
+        loaded = f"np.load({str(in_place_file(answer, view))!r})"
+        first = (
+            [repr(answer["folder"]), f"exclude={loaded}"] if answer["folder"] else [f"feedbench.open_files(**{loaded})"]
+        )
+        given = {"batch_size": answer["batch_size"], **given}
+        given |= {"engine": answer["engine"]} if answer["engine"] != "threads" else {}
     else:
-        file = view.absolute() / "files.npz"
-        arguments = [f"feedbench.open_files(**np.load({str(file)!r}))", *arguments]
-    return f"feedbench.open_loader({', '.join(arguments)})", file
-
-
-def with_transform(line: str, transform: str | None) -> str:
-    """Adds the measured transform to a line that calls `open_loader`, since the export itself knows of none."""
-    calls = transform and "feedbench.open_loader(" in line and "transform=" not in line
-    return f"{line.removesuffix(')')}, transform={transform!r})" if calls else line
+        # The export knows the rest, but names no code.
+        first = [repr(str(view / "export"))]
+        given = {key: given[key] for key in given.keys() & {"transform", "recipe", "views"} if _names_code(given[key])}
+    arguments = [*first, *(f"{name}={value!r}" for name, value in given.items())]
+    own = own_augmentation(answer)
+    return [*(f"# {each}" for each in own[1:]), f"loader = feedbench.open_loader({', '.join([*arguments, *own[:1]])})"]

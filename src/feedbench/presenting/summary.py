@@ -8,7 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from feedbench.presenting.options import WATCH_KEY, WATCH_LINE, in_place_line, shown_options, with_transform
+from feedbench.presenting.options import (
+    WATCH_KEY,
+    WATCH_LINE,
+    in_place_file,
+    opening_lines,
+    own_augmentation,
+    shown_options,
+)
 from feedbench.studies.loaders.trial import IN_PLACE
 from feedbench.units import counted
 
@@ -32,8 +39,6 @@ class Outcome:
     """recommendation.json."""
     export: Sequence[str] = ()
     """What was exported, and how to open it."""
-    transform: str | None = None
-    """The one that the loaders were measured with."""
     asked: Sequence[str] = ()
     """The targets that the user named. Their findings are never cut short."""
     figures: Sequence[Path] = ()
@@ -95,10 +100,10 @@ def _ending(outcome: Outcome) -> list[str]:
             lines.append(f"To measure your demand, train with `{WATCH_LINE}`, and add {WATCH_KEY}.")
         lines += ["", *answer["sentences"]]
         if answer["decision"] == IN_PLACE and not outcome.export:
-            call, needed = in_place_line(answer, view)
-            lines.append(f"  loader = {call}")
+            lines, needed = lines + [f"  {line}" for line in opening_lines(answer, view)], in_place_file(answer, view)
             lines += [] if needed.exists() else [f"The target {IN_PLACE} audits your files, and writes {needed.name}."]
-    return lines + [""] * bool(outcome.export) + [with_transform(line, outcome.transform) for line in outcome.export]
+    own = own_augmentation(answer) if answer and outcome.export else ()
+    return lines + [""] * bool(outcome.export) + [*outcome.export, *(["Add {}, where {}.".format(*own)] if own else [])]
 
 
 def _in_full(findings: Mapping[str, Sequence[str]]) -> list[str]:

@@ -82,7 +82,6 @@ def outcome_of(plan: Plan, removed: Iterable[str], asked: Collection[str] = ()) 
         # The view may still hold the answer to earlier settings, and only the task's own is sure to be current.
         answer=read_json(Path(answer.source)) if answer and read_marker(answer.task) else None,
         export=[*findings_of(exported), *(opening_line(task.out) for task in exported if read_marker(task))],
-        transform=plan.config.loaders.transform,
         asked=list(asked),
     )
 

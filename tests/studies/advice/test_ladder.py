@@ -140,12 +140,16 @@ def test_an_augmentation_of_unknown_cost_makes_the_gain_an_upper_bound():
     assert "Set loaders.transform" in found["cautions"][0]
 
 
-def test_the_share_of_a_measured_transform_comes_from_its_step():
+@pytest.mark.parametrize(("ours_s", "limit"), [(2.3e-3, True), (2e-4, False)])
+def test_a_measured_augmentation_is_the_limit_only_if_the_candidates_run_it_no_faster(ours_s, limit):
     ranking, _ = ranked(*(repeats(*each) for each in FIELD.items()))
-    steps = ranking.assign(transform_s=[2.4e-3, 2.5e-3, 2.6e-3, 3e-3])
-    context = Context("test", False, "train", 224, "auto", "aug:f", 0)
-    assert pipeline_of(context, steps, own_loader=False).augment_share == pytest.approx(0.6, abs=1e-3)
-    assert pipeline_of(replace(context, transform=None), steps, own_loader=False).augment_share is None
+    steps = ranking.assign(augment_s=[ours_s] * 3 + [2.4e-3], augment_share=0.6)
+    pipeline = pipeline_of(
+        Context("test", False, "train", 224, "auto", None, 0, recipe="Blur"), steps, own_loader=False
+    )
+    found = advise(FIELD, given(20_000), pipeline=pipeline)
+    assert "your recipe (Blur), whose augmentation takes about 60% of the baseline's time" in found["covers"]
+    assert ("Your augmentation is the limit" in found["sentences"][2]) == limit
 
 
 @pytest.mark.parametrize(("store", "encoding"), [(None, "original"), ("lmdb", "jpeg-384-90")])

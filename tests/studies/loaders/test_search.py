@@ -84,7 +84,7 @@ def test_each_store_encoding_and_engine_is_screened_and_little_else(absent):
 def finalists(rates, count=1, field=(), augment_share=0, gil_share=0, **rules):
     ranking, rows = ranked(*(repeats(each, [rate], "screen", gil_share=gil_share) for each, rate in rates.items()))
     chosen = choose(
-        with_combinations(ranking, rows, field), FinalistRules(count, Limits(), 336, **rules), augment_share
+        with_combinations(ranking, rows, field), FinalistRules(count, Limits(), 224, **rules), augment_share
     )
     return set(chosen[CANDIDATE].itertuples(index=False, name=None))
 

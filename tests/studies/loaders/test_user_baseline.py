@@ -13,11 +13,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, Subset, get_worker_info
 
 from feedbench.errors import UserError
 from feedbench.loading.engines.protocol import Settings
+from feedbench.measuring.processes import ForkedProcess
 from feedbench.studies.loaders.baselines import user
+from feedbench.studies.loaders.baselines.user_probes import whole_transform
 from feedbench.studies.loaders.timing import endless
 
 CLOCK = [0.0]
@@ -195,3 +197,33 @@ def test_nothing_is_claimed_of_an_unknown_decoder(engine_of):
 def test_what_cannot_be_timed_says_why(engine_of, made, message):
     with pytest.raises(UserError, match=message):
         next(engine_of(made, workers=0).epoch(0))
+
+
+class Wrapped:
+    def __init__(self, files, before=lambda picture: picture, after=lambda tensor: tensor):
+        self.files, self.before, self.after, self.transform = files, before, after, np.array
+
+    def __getitem__(self, index):
+        return {"image": self.after(self.transform(self.before(Image.open(self.files[index]).convert("RGB"))))}
+
+    def __len__(self):
+        return len(self.files)
+
+
+@pytest.mark.parametrize(
+    ("make", "whole"),
+    [
+        (Wrapped, True),
+        (lambda files: DataLoader(Subset(Wrapped(files), [1])), True),
+        (lambda files: DataLoader(Wrapped(files), collate_fn=list), False),
+        (lambda files: Wrapped(files, before=lambda picture: picture.resize((8, 8))), False),
+        (lambda files: Wrapped(files, before=lambda picture: Image.blend(picture, Image.open(files[1]), 0.5)), False),
+        (lambda files: Wrapped(files, after=np.flipud), False),
+        (lambda files: Samples(Image.open, files), False),
+    ],
+    ids=["a Dataset", "a part of one", "its own collate", "a resize before", "two pictures", "a step after", "none"],
+)
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
+def test_a_transform_is_read_only_if_it_is_all_that_happens_to_a_picture(files, make, whole):
+    with ForkedProcess(lambda: [whole_transform(make(files)) is np.array], timeout_s=60) as process:
+        assert list(process) == [whole]

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+CORRECTED = "corrected"
+"""The folder, beside the baseline's references, of those for a loader that reads in place."""
+
 
 @dataclass(frozen=True)
 class PartSettings:

@@ -11,6 +11,7 @@ from feedbench.errors import UserError
 from feedbench.loading.pictures.decoder import Picture
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.encoding.references import Reference, reference_of, write_references
+from feedbench.preparing.encoding.settings import CORRECTED
 from feedbench.preparing.sample import read_sample
 from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Entry
@@ -18,19 +19,22 @@ from feedbench.terminal import progress
 
 
 def describe_source(sample: Path, out: Path, threads: int) -> None:
-    """The baseline's references: Pillow's plain `convert("RGB")`, right or wrong."""
+    """The baseline's references, from Pillow's plain `convert("RGB")`, right or wrong; and the corrected ones."""
     rows, facts = read_sample(sample)
 
-    def plain(_: Entry, picture: Picture) -> Reference:
+    def plain_and_corrected(entry: Entry, picture: Picture) -> tuple[Reference, Reference]:
+        corrected = reference_of(picture.pixels, entry.number)
         if picture.correction and isinstance(picture.content, bytes):
             # Pillow cannot open all that we can; the baseline's row then says so.
             with suppress(OSError, ValueError):
-                return reference_of(np.asarray(Image.open(io.BytesIO(picture.content)).convert("RGB")), 0)
-        return reference_of(picture.pixels, 0)
+                return reference_of(np.asarray(Image.open(io.BytesIO(picture.content)).convert("RGB")), 0), corrected
+        return corrected, corrected
 
     references = []
-    for result in progress(map_pictures(facts.source, rows, plain, threads), "baseline", len(rows)):
+    for result in progress(map_pictures(facts.source, rows, plain_and_corrected, threads), "baseline", len(rows)):
         if isinstance(result, BrokenImageError):
             raise UserError(f"{facts.source.path}: a sampled image is no longer readable ({result}); run again.")
         references.append(result)
-    write_references(out, rows, references)
+    (out / CORRECTED).mkdir()
+    for folder, own in zip((out, out / CORRECTED), zip(*references, strict=True), strict=True):
+        write_references(folder, rows, own)

@@ -32,9 +32,11 @@ from feedbench.units import format_seconds
 _STEPS = {
     "read_s": ("read", BLUE),
     "decode_s": ("decode", ORANGE),
-    "transform_s": ("transform", GREEN),
+    "transform_s": ("crop", GREEN),
+    "augment_s": ("augment", RED),
     "hand_over_s": ("hand-over", PINK),
 }
+_DOING = {"read_s": "reading", "decode_s": "decoding", "transform_s": "cropping", "augment_s": "augmenting"}
 
 
 def _fits(ranking_csv: Path, loader_fits_csv: Path, model: str) -> pd.DataFrame:
@@ -118,13 +120,15 @@ def fig_bottleneck(bottlenecks_csv: Path) -> Figure:
     table = read_table(bottlenecks_csv).query("stage == 'confirm'")
     if table.empty:
         return empty(NOTHING)
+    table["augment_s"] = table["augment_s"].fillna(0).clip(upper=table["transform_s"])
+    table["transform_s"] -= table["augment_s"]
     figure, (steps, limits) = panels(2, size=(5.6, 1.3 + 0.36 * len(table)), sharey=True)
     places, parts = np.arange(len(table)), table[list(_STEPS)]
     totals = parts.sum(axis=1).where(parts.notna().all(axis=1), table["cpu_s_per_sample"])
     left = np.zeros(len(table))
     for column, (name, colour) in _STEPS.items():
         share = 100 * (table[column] / totals).fillna(0).to_numpy()
-        steps.barh(places, share, 0.62, left, color=colour, label=name)
+        steps.barh(places, share, 0.62, left, color=colour, label=name if share.any() else None)
         left += share
     if (fused := left == 0).any():
         steps.barh(places[fused], 100, 0.62, color="#CCCCCC", label="fused steps")
@@ -136,7 +140,7 @@ def fig_bottleneck(bottlenecks_csv: Path) -> Figure:
 
     marks = (
         ("samples_per_s", "measured", BLACK, "o"),
-        ("decode_limit_samples_per_s", "bare decoding and resizing", RED, "|"),
+        ("decode_limit_samples_per_s", "bare decoding and cropping", ORANGE, "|"),
         ("disk_limit_samples_per_s", "the disk, cold, one reader", GREY, "x"),
     )
     for column, name, colour, marker in marks:
@@ -155,6 +159,6 @@ def fig_bottleneck(bottlenecks_csv: Path) -> Figure:
     for _, row in known.iloc[sorted({0, len(known) - 1})].iterrows():
         step = str(row[list(_STEPS)].astype(float).idxmax())
         share = row[step] / row[list(_STEPS)].sum()
-        findings.append(f"{_STEPS[step][0]} takes {share:.0%} of the time in {name_of(row)}")
+        findings.append(f"{_DOING.get(step) or _STEPS[step][0]} takes {share:.0%} of the time in {name_of(row)}")
     finding = ", and ".join(findings)
     return headline(figure, finding[0].upper() + finding[1:])

@@ -14,10 +14,10 @@ from feedbench.presenting.options import (
     WATCH_KEY,
     WATCH_LINE,
     ShownOption,
-    in_place_line,
+    opening_lines,
     shown_options,
-    with_transform,
 )
+from feedbench.studies.advice.settings import AUGMENTED
 from feedbench.studies.loaders.trial import IN_PLACE, SOURCE, label
 from feedbench.tables.results import read_table
 
@@ -40,21 +40,22 @@ def _crops(file: Path, options: list[ShownOption]) -> list[list[dict[str, Any]]]
     return [[{"option": each, "data": _png(pixels[picture])} for each, pixels in shown] for picture in pictures]
 
 
+def _augmented(file: Path) -> list[str]:
+    with np.load(file) as stored:
+        return [_png(stored[name]) for name in stored if name.startswith(AUGMENTED)]
+
+
 def _code(answer: Mapping[str, Any], view: Path) -> str:
-    call, comment = with_transform(f"feedbench.open_loader({str(view / 'export')!r})", answer["transform"]), ""
-    imports = "import feedbench"
-    if answer["decision"] == IN_PLACE:
-        imports, call = f"{imports}\nimport numpy as np", in_place_line(answer, view)[0]
-    if answer["baseline"] and answer["baseline"]["engine"] == "user" and not answer["transform"]:
-        call = f"{call[:-1]}, transform=augment)"
-        comment = "# augment: your steps after the crop, from one uint8 tensor (3, height, width) to another\n"
-    step = "images = images.to(device).float().div_(255)"
-    if answer["views"]:
-        step = "images = [view.to(device).float().div_(255) for view in images]"
+    imports = "import feedbench" + "\nimport numpy as np" * (answer["decision"] == IN_PLACE)
+    # The user's own recipe ends as their training loop wants it, and all else delivers bytes.
+    own = answer["recipe"] and ":" in answer["arguments"].get("recipe", ":")
+    moved = "to(device)" + ".float().div_(255)" * (not own)
+    step = f"[view.{moved} for view in images]" if answer["views"] else f"images.{moved}"
+    opened = "\n".join(opening_lines(answer, view))
     return (
-        f"{imports}\n\n{comment}loader = {call}\n"
+        f"{imports}\n\n{opened}\n"
         "for epoch in range(epochs):\n    loader.set_epoch(epoch)\n    for images, labels in loader:\n"
-        f"        {step}"
+        f"        images = {step}"
     )
 
 
@@ -65,6 +66,7 @@ def opening(answer: Mapping[str, Any], view: Path) -> dict[str, Any]:
         "colours": RUNG_COLOURS,
         "covers": answer["covers"],
         "crops": _crops(view / "tables/quality_crops.npz", options),
+        "augmented": _augmented(view / "tables/quality_crops.npz"),
         "pipeline": answer["pipeline"],
         "cores": answer["node"]["cores"] or answer["measured_cores"],
         "measured_cores": answer["measured_cores"],

@@ -97,7 +97,7 @@ def _worth_checking(
     settings: CheckSettings, ranking: pd.DataFrame, rows: pd.DataFrame, job: TrainingJob
 ) -> list[tuple[str, ...]]:
     """The ladder is that of this machine, so that describing another node measures nothing again."""
-    ladder = Ladder(ranking, rows, job, settings.limits, settings.size, "feed")
+    ladder = Ladder(ranking, rows, job, settings.limits, ranking["size"].max(), "feed")
     wanted = (ladder.best(), ladder.fastest if settings.with_fastest else None, ladder.baseline)
     return list(dict.fromkeys(names_of(each) for each in wanted if each and each["stage"] == "confirm"))
 

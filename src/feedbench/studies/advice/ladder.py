@@ -11,7 +11,7 @@ from feedbench.studies.advice.capacity import TARGET_UTILISATION, RankingRow, Tr
 from feedbench.studies.advice.settings import Goal
 from feedbench.studies.loaders.ranking import is_tied, simplest, within_limits
 from feedbench.studies.loaders.settings import Limits
-from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, SOURCE
+from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, LARGER_FROM, SOURCE
 
 TITLES = {
     "tune": "Tune what you have",
@@ -23,7 +23,6 @@ TITLES = {
 }
 FED_FROM = 0.97
 """A watched job with this utilisation waits for data no more than the clock can tell."""
-_LARGER_FROM = 1.5
 _SAME_UTILISATION = 0.01
 # Noisy rounds tie candidates that are far apart, and size or simplicity is not worth that risk.
 _CLOSE_SHARE = 0.85
@@ -78,7 +77,7 @@ class Ladder:
         confirmed = ranking[(ranking["stage"] == "confirm") & (ranking["store"] != SOURCE)]
         self.fastest = self._fastest(self._allowed(confirmed))
         rungs = [Rung("tune", self.baseline)] if self.baseline else []
-        sides = {"every_pixel": math.inf, "larger": _LARGER_FROM * size, "smaller": 0}
+        sides = {"every_pixel": math.inf, "larger": LARGER_FROM * size, "smaller": 0}
         kinds = [
             IN_PLACE if each["store"] == IN_PLACE else next(name for name in sides if _kept(each)[0] >= sides[name])
             for each in confirmed.to_dict("records")

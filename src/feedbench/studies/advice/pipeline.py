@@ -12,8 +12,10 @@ from feedbench.units import counted
 
 _STEPS = {"train": "random cropping", "eval": "centre cropping", "resize": "resizing"}
 _READERS = {"imagefolder": "torchvision's stock ImageFolder", "h5py": "a plain h5py Dataset", "ffcv": "FFCV's Loader"}
-# Of the baseline's time. A smaller share may be no more than the resize, which is timed with a transform.
+# Of the baseline's time.
 _WEIGHS_FROM = 0.2
+# A candidate whose augmentation takes less than this share of the baseline's runs it in the kernel.
+_TAKEN_OVER = 0.6
 
 
 @dataclass(frozen=True)
@@ -28,23 +30,28 @@ class Pipeline:
     """Of the baseline's processor time. It stays after a switch."""
     own_workers: int | None = None
     views: int = 0
+    recipe: str | None = None
+    """The steps that every candidate was timed with."""
     source_side: int = 0
     """The long side of a typical picture, if the user did not choose the size."""
+    in_python: bool = True
+    """The kernel does not take the augmentation over."""
 
     @property
     def adds_augmentation(self) -> bool:
         """The candidates ran without the user's augmentation, so its time is added to theirs."""
-        return self.own_loader and not self.transform and self.augment_share is not None
+        return self.own_loader and not (self.transform or self.recipe) and self.augment_share is not None
 
     @property
     def upper_bound(self) -> bool:
         """The baseline ran an augmentation of unknown cost, and the candidates did not."""
-        return self.own_loader and not self.transform and self.augment_share is None
+        return self.own_loader and not (self.transform or self.recipe) and self.augment_share is None
 
     def is_the_limit(self, baseline: RankingRow, fastest: RankingRow) -> bool:
-        """The augmentation takes at least half of the time even of the fastest form."""
+        """The augmentation takes at least half of the time even of the fastest form, which runs it no faster."""
         share = self.augment_share or 0
-        return share >= _WEIGHS_FROM and share * baseline["cpu_s_per_sample"] >= fastest["cpu_s_per_sample"] / 2
+        augment_s = share * baseline["cpu_s_per_sample"]
+        return share >= _WEIGHS_FROM and self.in_python and augment_s >= fastest["cpu_s_per_sample"] / 2
 
     def enlarging(self) -> str | None:
         if not 0 < self.source_side < self.size:
@@ -62,6 +69,10 @@ class Pipeline:
         peer = _READERS.get(baseline["engine"], "the stock reader of your source")
         peer = "your own loader, whose batches were not verified" if self.own_loader else peer
         share = f"{self.augment_share or 0:.0%} of the baseline's time"
+        if self.recipe:
+            weight = f", whose augmentation takes about {share}" * ((self.augment_share or 0) >= _WEIGHS_FROM)
+            steps = f"reading, decoding and your recipe ({self.recipe})"
+            return f"The speed-ups cover {steps}{weight}. The baseline is {peer}."
         if self.transform:
             weight = f" (about {share})" * ((self.augment_share or 0) >= _WEIGHS_FROM)
             return f"The speed-ups cover {steps}, and your {self.transform}{weight}. The baseline is {peer}."
@@ -74,7 +85,7 @@ class Pipeline:
             return f"The speed-ups cover {steps}, but not your augmentation. The baseline is {peer}."
         return (
             f"The speed-ups cover only {steps}, against {peer}. More augmentation would shrink them; set "
-            "loaders.baseline to measure your own pipeline."
+            "loaders.recipe or loaders.baseline to measure your own pipeline."
         )
 
 
@@ -85,17 +96,11 @@ def _known(value: float | None) -> float | None:
 def pipeline_of(context: Context, bottlenecks: pd.DataFrame, own_loader: bool) -> Pipeline:
     baseline = next(iter(bottlenecks[bottlenecks["store"] == SOURCE].to_dict("records")), {})
     share, workers = _known(baseline.get("augment_share")), _known(baseline.get("own_workers"))
-    if share is None and context.transform and baseline:
-        # The step holds a resize too, which is least where the stored pictures are smallest.
-        share = _known(min(bottlenecks["transform_s"].min() / baseline["cpu_s_per_sample"], 1.0))
     own_workers = None if workers is None else int(workers)
+    # Nothing is known of the augmentation of candidates that ran without it.
+    others = bottlenecks.loc[bottlenecks["store"] != SOURCE, "augment_s"]
+    in_python = not 0 < others.min() < _TAKEN_OVER * baseline.get("augment_s", math.nan)
+    shape = context.pipeline, context.size, context.transform
     return Pipeline(
-        context.pipeline,
-        context.size,
-        context.transform,
-        own_loader,
-        share,
-        own_workers,
-        context.views,
-        context.source_side,
+        *shape, own_loader, share, own_workers, context.views, context.recipe, context.source_side, in_python
     )

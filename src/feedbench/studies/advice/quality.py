@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,16 @@ from scipy.special import betaincinv, stdtrit
 
 from feedbench.errors import UserError
 from feedbench.loading.pictures.formats import BrokenImageError
+from feedbench.loading.recipes.choosing import recipes_of
 from feedbench.loading.recipes.views import View
 from feedbench.measuring.intervals import CONFIDENCE
 from feedbench.notes import Notes
 from feedbench.preparing.sample import read_sample
 from feedbench.preparing.sources.pictures import map_pictures
-from feedbench.studies.advice.crop_pairs import Cutter, Pair, pack_first
+from feedbench.studies.advice.crop_pairs import Cutter, Pair, augmented_crops, pack_first
 from feedbench.studies.advice.probe import Probe
 from feedbench.studies.advice.settings import QualitySettings
+from feedbench.studies.loaders.own_recipe import baselines_recipe, recipe_facts
 from feedbench.studies.loaders.trial import SOURCE, Row
 from feedbench.tables.results import write_table
 from feedbench.terminal import progress
@@ -102,10 +105,16 @@ def _finding(table: pd.DataFrame, settings: QualitySettings) -> str:
     )
 
 
-def measure_quality(settings: QualitySettings, sample: Path, parts: Sequence[Path], out: Path, threads: int) -> Notes:
+def measure_quality(
+    settings: QualitySettings, sample: Path, parts: Sequence[Path], recipe: Path | None, out: Path, threads: int
+) -> Notes:
     """Writes `quality.csv`, and some of the crops as `quality_crops.npz`."""
     cv2.setNumThreads(0)
     torch.set_num_threads(threads)
+    if own := recipe_facts(recipe):
+        settings = replace(settings, size=own.size)
+    recipes = [found] if (found := baselines_recipe(recipe)) else recipes_of(settings.options)
+    augmented: dict[str, np.ndarray] = {}
     facts, probe = read_sample(sample)[1], Probe(settings.probe_model) if settings.probe_model else None
     # With one filter on both sides, what differs is the encoding alone.
     interpolation = "bilinear" if settings.interpolation == "auto" else settings.interpolation
@@ -116,6 +125,7 @@ def measure_quality(settings: QualitySettings, sample: Path, parts: Sequence[Pat
             split = opened.enter_context(
                 closing(pack_first(part, encoding, facts.classes, count, Path(scratch, encoding)))
             )
+            augmented = augmented or augmented_crops(split, recipes, settings.seed)
             for pipeline in dict.fromkeys((settings.pipeline, "train", "eval")):
                 view = View((settings.size, settings.size), pipeline, interpolation=interpolation, **settings.crops)
                 cutters[encoding, pipeline] = Cutter(split, view, settings.seed)
@@ -141,5 +151,5 @@ def measure_quality(settings: QualitySettings, sample: Path, parts: Sequence[Pat
     shown.sort(key=lambda each: each[0])
     chosen = [shown[place][1] for place in sorted({round(at * (len(shown) - 1)) for at in _SHOWN_PLACES if shown})]
     previews = {name: np.stack([each[name] for each in chosen]) for name in next(iter(chosen), ())}
-    np.savez_compressed(out / "quality_crops.npz", allow_pickle=False, **previews)
+    np.savez_compressed(out / "quality_crops.npz", allow_pickle=False, **previews, **augmented)
     return Notes(findings=[_finding(table, settings)] if rows else [])

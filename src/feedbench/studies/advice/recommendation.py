@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from feedbench.files import write_json
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.notes import Notes
+from feedbench.preparing.in_place import opens_in_place
 from feedbench.studies.advice.capacity import RankingRow, TrainingJob
 from feedbench.studies.advice.cautions import doubt_of, gpu_cautions, job_cautions
 from feedbench.studies.advice.demand import demand_of
@@ -18,6 +19,7 @@ from feedbench.studies.advice.ladder import TITLES, Ladder, Rung, names_of, with
 from feedbench.studies.advice.pipeline import Pipeline, pipeline_of
 from feedbench.studies.advice.settings import DOUBTED, Goal, RecommendSettings
 from feedbench.studies.advice.wording import Quality, Wording, binding_limit
+from feedbench.studies.loaders.own_recipe import recipe_facts
 from feedbench.studies.loaders.settings import Limits
 from feedbench.studies.loaders.trial import IN_PLACE, USER, Row
 from feedbench.tables.results import read_table
@@ -116,10 +118,22 @@ def decide(
 
 
 def recommend_loader(
-    settings: RecommendSettings, loaders: Path, quality: Path, check: Path, training: Path | None, out: Path
+    settings: RecommendSettings,
+    loaders: Path,
+    quality: Path,
+    check: Path,
+    recipe: Path | None,
+    training: Path | None,
+    out: Path,
 ) -> Notes:
     ranking, rows, bottlenecks = (read_table(loaders / f"{name}.csv") for name in ("ranking", "loaders", "bottlenecks"))
     context, own_loader = settings.context, bool((ranking["engine"] == USER).any())
+    if facts := recipe_facts(recipe):
+        # Only a preset's size is not the user's own choice.
+        chosen = facts.baseline or ":" in context.arguments["recipe"]
+        context = replace(context, recipe=facts.steps, size=facts.size, views=facts.views)
+        context = replace(context, source_side=0 if chosen else context.source_side)
+        context = replace(context, arguments={}) if facts.baseline else context
     pipeline = pipeline_of(context, bottlenecks, own_loader)
     losses = read_table(quality / "quality.csv")
     by_encoding = {row["encoding"]: row for row in losses[losses["pipeline"] == context.pipeline].to_dict("records")}
@@ -129,5 +143,7 @@ def recommend_loader(
     answer = decide(ranking, rows, job, limits, goal, pipeline, by_encoding, checked, settings.remeasure)
     if not answer["reliable"]:
         (out / DOUBTED).touch()
+    if answer["decision"] == IN_PLACE and context.folder and not opens_in_place(Path(context.folder)):
+        context = replace(context, folder=None)
     write_json(out / "recommendation.json", answer | asdict(context))
     return Notes(findings=answer["sentences"], warnings=answer["cautions"])

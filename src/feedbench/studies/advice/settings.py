@@ -7,6 +7,8 @@ from feedbench.settings import Unkeyed
 from feedbench.studies.loaders.settings import Limits
 
 Goal = Literal["feed", "fastest"]
+AUGMENTED = "augmented"
+"""In quality_crops.npz, the start of the names of crops that a recipe has augmented."""
 DOUBTED = "doubted"
 """A file beside recommendation.json that says that its timings cannot be trusted."""
 
@@ -47,6 +49,8 @@ class Context:
     """The source, if `open_loader` can list it by itself."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """Those with which `open_loader` does the work that was measured."""
+    recipe: str | None = None
+    """The steps that every candidate ran, from `loaders.recipe` or from the user's own loader."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,6 @@ class CheckSettings(DemandSettings):
     accelerators: int
     python_share: float
     limits: Limits
-    size: int
     seconds: float
     """The least time for which a loader is fed to the consumers."""
     with_fastest: bool
@@ -92,6 +95,9 @@ class QualitySettings:
     """The keys under `loaders` that shape the crops, where they differ from their default."""
     interpolation: str
     seed: int
+    options: dict[str, Any]
+    """All the keys that describe the delivered pictures."""
+    code: list[str]
     probe_model: str | None
     probe_code: list[str]
     """The checksums of the code of the user's own model, so that editing it compares again."""

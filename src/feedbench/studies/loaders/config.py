@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, WrapValidator, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    WrapValidator,
+    field_validator,
+)
 
 from feedbench.errors import nearest
 from feedbench.loading.engines import ENGINES
@@ -89,7 +98,7 @@ class LoadersConfig(Section):
     """The engines to try, of those that are installed. The baseline always runs."""
     baseline: str | None = None
     """What you train with today, as module:function. It takes no argument and returns your Dataset or DataLoader.
-    Default: the source's stock reader, such as ImageFolder."""
+    Every candidate runs its transform, if that can be read. Default: the source's stock reader, such as ImageFolder."""
     pipeline: Pipeline = "train"
     """train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture."""
     size: Side = 224
@@ -110,8 +119,8 @@ class LoadersConfig(Section):
     transform: str | None = None
     """Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size)."""
     recipe: str | None = None
-    """A preset, such as trivial_augment or dino, at loaders.size; or module:function, which takes no argument and
-    returns your whole torchvision or timm transform. It replaces the other keys that describe the crop."""
+    """A preset, such as trivial_augment or dino, at loaders.size if you set that; or module:function, which takes no
+    argument and returns your whole torchvision or timm transform. It replaces the other keys of the crop."""
     workers: list[Annotated[NonNegativeInt, Field(le=1024)]] | None = Field(None, min_length=1)
     """The worker counts to try. Default: powers of two up to the cores, the cores, and half as many again."""
     batch_sizes: list[Annotated[PositiveInt, Field(le=16384)]] | None = Field(None, min_length=1)
@@ -143,7 +152,8 @@ class LoadersConfig(Section):
     @property
     def recipe_options(self) -> dict[str, Any]:
         """The keys that describe the delivered pictures, for `recipes_of`."""
-        return self.model_dump(include=set(RECIPE_KEYS), exclude_none=True)
+        own_size = self.recipe and "size" not in self.model_fields_set
+        return self.model_dump(include=set(RECIPE_KEYS) - ({"size"} if own_size else set()), exclude_none=True)
 
     @property
     def recipe_functions(self) -> list[str]:

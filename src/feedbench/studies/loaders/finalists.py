@@ -1,6 +1,7 @@
 """Chooses the candidates that are worth tuning and confirming, among those screened and those that they point to."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from feedbench.loading.encoding_names import parse_encoding
 from feedbench.studies.loaders.baselines import traits_of
 from feedbench.studies.loaders.factors import Names
 from feedbench.studies.loaders.own_augmentation import NEEDS_PROCESSES_FROM, augment_share_of
+from feedbench.studies.loaders.own_recipe import recipe_facts
 from feedbench.studies.loaders.ranking import drift_of, rates_by, simplest, within_limits
 from feedbench.studies.loaders.results import ranking_of, read_measured
 from feedbench.studies.loaders.settings import ChoiceSettings, Finalist, FinalistRules
-from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, LEAST_GAIN, SOURCE
+from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE, LARGER_FROM, LEAST_GAIN, SOURCE
 from feedbench.tables.results import read_table
 
 # Screening is short, and cannot tell apart rates that are within this share of each other.
@@ -56,7 +58,7 @@ def _kinds_of_copy(candidates: pd.DataFrame, rules: FinalistRules, source_bytes:
     """The rungs of the advice: every pixel, a larger copy, a smaller one that saves disk, and any."""
     encodings = [parse_encoding(name) for name in candidates["encoding"]]
     whole = np.array([each.keeps_pixels for each in encodings], bool)
-    larger = np.array([(each.side or 0) >= rules.larger_from for each in encodings], bool)
+    larger = np.array([(each.side or 0) >= LARGER_FROM * rules.size for each in encodings], bool)
     smaller = ~whole & ~larger & (candidates["whole_bytes"] <= source_bytes).to_numpy()
     for kind in (candidates[whole], candidates[larger], candidates[smaller], candidates):
         yield kind
@@ -98,9 +100,14 @@ def choose(candidates: pd.DataFrame, rules: FinalistRules, augment_share: float 
     return candidates.assign(leads=candidates.index.isin(leading)).loc[sorted(set(chosen))].sort_values(CANDIDATE)
 
 
-def choose_finalists(settings: ChoiceSettings, screened: Sequence[Path], stores: Path, sample: Path) -> list[Finalist]:
+def choose_finalists(
+    settings: ChoiceSettings, screened: Sequence[Path], stores: Path, sample: Path, recipe: Path | None
+) -> list[Finalist]:
     rows, profiles = read_measured(screened)
     ranking = ranking_of(rows, read_table(stores / "stores.csv"), sample, settings.memory_bytes)
     field = [(each.candidate.store, each.candidate.encoding, each.candidate.engine) for each in settings.field]
-    chosen = choose(with_combinations(ranking, rows, field), settings.rules, augment_share_of(profiles))
+    rules = settings.rules
+    if facts := recipe_facts(recipe):
+        rules = replace(rules, size=facts.size, adds_augmentation=False)
+    chosen = choose(with_combinations(ranking, rows, field), rules, augment_share_of(profiles))
     return [Finalist(*each) for each in chosen[[*CANDIDATE, "page_cache", "screened", "leads"]].itertuples(index=False)]

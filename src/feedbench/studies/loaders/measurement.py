@@ -7,30 +7,52 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.files import read_json
+import numpy as np
+
+from feedbench.files import files_under, read_json
 from feedbench.importing import quick_imports
+from feedbench.loading.cache import CachePlace
 from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.pixels.code_path import decoder_name
 from feedbench.loading.recipes.views import View
 from feedbench.loading.samples.export import ExportSamples
-from feedbench.loading.stores import STORES
+from feedbench.loading.samples.files import Files
+from feedbench.loading.samples.protocol import Samples
 from feedbench.measuring.turns import running_s
 from feedbench.studies.loaders import breakdown
 from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of
+from feedbench.studies.loaders.own_recipe import baselines_recipe
 from feedbench.studies.loaders.timing import Step, Stream, one_pass, warm_up
-from feedbench.studies.loaders.trial import SOURCE, USER, Row, Setting, Trial, Turn
+from feedbench.studies.loaders.trial import IN_PLACE, SOURCE, USER, Row, Setting, Trial, Turn
 from feedbench.studies.loaders.verification import verify
 
 _PROFILE_S = 0.2
 
 
-def _split(trial: Trial, uncached: bool = False) -> ExportSamples:
-    return ExportSamples(Path(trial.data), options={**trial.hdf5, "uncached": uncached})
+def _index_folder(trial: Trial) -> Path:
+    """Beside the sample, so that verification builds the index for every later stage."""
+    return Path(trial.data).parent / "index"
+
+
+def _samples(trial: Trial, uncached: bool = False) -> Samples:
+    if trial.store != IN_PLACE:
+        return ExportSamples(Path(trial.data), options={**trial.hdf5, "uncached": uncached})
+    with quick_imports():
+        from feedbench.preparing.in_place import files_of
+        from feedbench.preparing.sample import read_sample
+        from feedbench.preparing.sources.protocol import entries_of
+
+    rows, facts = read_sample(Path(trial.data))
+    paths, cache = files_of(facts.source, entries_of(rows)), CachePlace(_index_folder(trial))
+    labels, indices = (rows[name].to_numpy(np.int64, copy=True) for name in ("class_id", "index"))
+    return Files(Path.cwd(), paths, labels, facts.classes, indices, cache=cache)
 
 
 def engine_settings(trial: Trial, workers: int, batch_size: int, **more: Any) -> Settings:
-    return Settings.from_options(batch_size, workers, trial.options | more)
+    settings = Settings.from_options(batch_size, workers, trial.options | more)
+    own = baselines_recipe(Path(trial.recipe)) if trial.recipe else None
+    return replace(settings, recipes=(own,)) if own else settings
 
 
 def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], Engine]:
@@ -38,7 +60,7 @@ def engine_maker(trial: Trial, uncached: bool = False) -> Callable[[Settings], E
     if trial.store != SOURCE:
         with quick_imports():
             load_engine(trial.engine)
-        return partial(make_engine, trial.engine, _split(trial, uncached))
+        return partial(make_engine, trial.engine, _samples(trial, uncached))
     if trial.function:
         from feedbench.studies.loaders.baselines import user
 
@@ -61,8 +83,8 @@ def _profile(trial: Trial, engine: Any, seconds: float) -> Row:
     else:
         limit = breakdown.disk_limit(engine)
         # The steps are timed on the CPU, in forked processes.
-        apart = STORES[trial.store].forkable and not traits.on_gpu
-        steps = breakdown.stored_steps(_split(trial), settings, mapped=traits.maps_files) if apart else None
+        apart = (samples := _samples(trial)).forkable and not traits.on_gpu
+        steps = breakdown.stored_steps(samples, settings, mapped=traits.maps_files) if apart else None
     times = breakdown.step_times(steps, engine.count, seconds) if steps else {}
     if traits.compiled:
         # Its steps are fused in compiled code. The limit of bare decoding holds for it all the same.
@@ -105,14 +127,21 @@ class Runner:
         if self._trial.engine == USER:
             return {}
         # The references hold the usual crops, since a recipe or a transform may do anything.
-        size, pipeline, interpolation = (self._trial.options[key] for key in ("size", "pipeline", "interpolation"))
+        size = self._trial.options.get("size", View.size)
+        pipeline, interpolation = (self._trial.options[key] for key in ("pipeline", "interpolation"))
         # FFCV and torchvision do not tell which random crop they took.
         pipeline = pipeline if self._traits.known_crops or pipeline != "train" else "square"
         usual = View(size, pipeline, interpolation=interpolation).recipe()
         engine = self._make(replace(self._settings, seed=0, recipes=(usual,)))
+        if self._trial.store == IN_PLACE:
+            yield from (None for _ in engine.epoch(1))  # What is verified and timed is reading with the index.
         quality = yield from verify(engine.epoch(0), self._trial.references, pipeline, size)
         engine.stop()
-        return {"shuffle_quality": quality}
+        if self._trial.store != IN_PLACE:
+            return {"shuffle_quality": quality}
+        index_bytes = sum(file.stat().st_size for file in files_under(_index_folder(self._trial)))
+        source_bytes = read_json(Path(self._trial.data, "sample.json"))["bytes"]
+        return {"shuffle_quality": quality, "index_share": index_bytes / source_bytes}
 
     def _pass(self, cold: bool) -> Step[Row | None]:
         engine, setup_s = self._engine(cold)

@@ -17,6 +17,7 @@ from feedbench.preparing.encoding.store_table import list_stores
 from feedbench.studies.loaders.cautions import busy_machine, cautions
 from feedbench.studies.loaders.decisions import QUIET_SHARE, by_setting, worker_cap
 from feedbench.studies.loaders.own_augmentation import augment_share_of, with_augmentation
+from feedbench.studies.loaders.own_recipe import recipe_facts
 from feedbench.studies.loaders.ranking import rank, rates_by
 from feedbench.studies.loaders.runs import MEASURED
 from feedbench.studies.loaders.settings import BUSY, TableSettings
@@ -119,7 +120,9 @@ def bottlenecks(ranking: pd.DataFrame, profiles: list[Row]) -> pd.DataFrame:
     )
     # The steps were timed at another moment, perhaps a slower one, so they may only share out the row's time.
     total, steps = table["cpu_s_per_sample"].astype(float), table[_STEPS].sum(axis=1, skipna=False)
-    table[_STEPS] = table[_STEPS].mul((total / steps).clip(upper=1), axis=0)
+    scaled = [*_STEPS, "augment_s"]
+    table[scaled] = table[scaled].mul((total / steps).clip(upper=1), axis=0)
+    table["augment_share"] = table["augment_share"].fillna(table["augment_s"] / total)
     return table.assign(hand_over_s=(total - steps).clip(lower=0))
 
 
@@ -153,11 +156,15 @@ def _ranked_lines(ranking: pd.DataFrame) -> str:
     return "\n".join([*text, f"* The fastest, or tied with it. tables/ranking.csv has all {len(ranking)} candidates."])
 
 
-def tabulate_loaders(settings: TableSettings, measured: Sequence[Path], stores: Path, sample: Path, out: Path) -> Notes:
+def tabulate_loaders(
+    settings: TableSettings, measured: Sequence[Path], stores: Path, sample: Path, recipe: Path | None, out: Path
+) -> Notes:
     rows, profiles = read_measured(measured, [asdict(each) for each in settings.missing])
     ranking = ranking_of(rows, sizes_of(measured, stores, sample), sample, settings.memory_bytes)
     steps, work = bottlenecks(ranking, profiles), settings.work | {"demo": settings.demo}
-    if not work["transform"] and (ranking["store"] == SOURCE).any() and (share := augment_share_of(profiles)) >= 0:
+    if facts := recipe_facts(recipe):
+        work |= {"size": facts.size, "recipe": work["recipe"] or facts.baseline}
+    elif not work["transform"] and (ranking["store"] == SOURCE).any() and (share := augment_share_of(profiles)) >= 0:
         ranking = with_augmentation(ranking, share)
 
     times = rows.loc[rows["status"] == "ok", [*_SETTING, "batch_times_s"]].explode("batch_times_s")

@@ -34,13 +34,16 @@ class CandidateTask:
     references: Sequence[Path]
     result: Callable[[], AbstractContextManager[tuple[Path, Notes]]]
     """Gives the folder and the notes that are cached for it."""
+    recipe: Path | None = None
 
     @property
     def trial(self) -> Trial:
         candidate = self.settings.entry.candidate
         folder = self.data if candidate.store in OWN_FILES else self.data / "store"
         references = [str(each / CORRECTED if candidate.store == IN_PLACE else each) for each in self.references]
-        return Trial(**asdict(candidate), data=str(folder), references=references)
+        return Trial(
+            **asdict(candidate), data=str(folder), references=references, recipe=self.recipe and str(self.recipe)
+        )
 
     @property
     def status(self) -> str:

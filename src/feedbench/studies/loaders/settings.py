@@ -31,6 +31,17 @@ class MeasureSettings:
 
 
 @dataclass(frozen=True)
+class RecipeSettings:
+    options: dict[str, Any]
+    baseline: str | None
+    """The function whose Dataset holds the recipe, if the options name none."""
+    code: list[str]
+    size: int
+    """Stands in for the size of a recipe that keeps each picture's own."""
+    timeout_s: Unkeyed[float]
+
+
+@dataclass(frozen=True)
 class Limits:
     disk_budget: int | None = None
     min_psnr: float | None = None
@@ -54,8 +65,8 @@ class FinalistRules:
     count: int
     """How many of the fastest."""
     limits: Limits
-    larger_from: int
-    """The short side from which an encoding counts as a larger copy."""
+    size: int
+    """Of the delivered pictures."""
     rival_share: float = 0
     """An engine below this share of the best rate in the same encoding loses, however it is tuned."""
     every_batch_size: bool = True

@@ -22,6 +22,8 @@ Number = int | float
 
 # A gain this small is not worth more workers, another batch size or a less simple store.
 LEAST_GAIN = 0.03
+LARGER_FROM = 1.5
+"""An encoding is a larger copy if its short side is this many times the delivered size."""
 
 
 class Hdf5Options(TypedDict, total=False):
@@ -55,6 +57,8 @@ class Trial(Candidate):
     data: str
     """The stored dataset or, for `OWN_FILES`, the sample."""
     references: list[str]
+    recipe: str | None = None
+    """The output of `read_recipe`, which may hold the recipe of the user's own loader."""
 
 
 @dataclass(frozen=True)

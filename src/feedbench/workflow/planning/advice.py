@@ -1,6 +1,6 @@
 """Plans the comparison of the encodings, the recommendation, the forecast and its check."""
 
-from feedbench.loading.recipes.views import PIPELINE_KEYS, RECIPE_KEYS
+from feedbench.loading.recipes.views import PIPELINE_KEYS
 from feedbench.plugins import source_digest
 from feedbench.studies.advice.settings import (
     DOUBTED,
@@ -23,7 +23,7 @@ from feedbench.workflow.planning.in_place import plain_folder
 from feedbench.workflow.planning.loaders import LoaderStudy
 from feedbench.workflow.tasks import Cost, Stage, Task
 
-QUALITY = Stage("measure_quality", libraries=CODECS)
+QUALITY = Stage("measure_quality", version=2, libraries=CODECS)
 RECOMMEND = Stage("recommend_loader", version=5)
 CHECK = Stage("check_forecast", version=3, timed=True)
 FORECAST = Stage("make_forecast", version=4)
@@ -32,7 +32,7 @@ FORECAST = Stage("make_forecast", version=4)
 _LEAST_PROBED = 256
 
 
-def plan_quality(plan: Plan, sample: Task) -> Task:
+def plan_quality(plan: Plan, sample: Task, recipe: Task | None) -> Task:
     config, measured, probe = plan.config, plan.config.loaders, plan.config.advice.probe_model
     own_model = probe is not None and names_a_function(probe)
     settings = QualitySettings(
@@ -42,11 +42,14 @@ def plan_quality(plan: Plan, sample: Task) -> Task:
         crops=measured.model_dump(include=PIPELINE_KEYS, exclude_defaults=True),
         interpolation=measured.interpolation,
         seed=config.seed,
+        options=measured.recipe_options,
+        code=[each for function in measured.recipe_functions for each in source_digest(function)],
         probe_model=probe,
         probe_code=source_digest(probe) if probe and own_model else [],
         demo=config.demo,
     )
-    needs: Needs = {"sample": sample, "parts": [task for task in plan.tasks if task.stage == ENCODE.name]}
+    parts = [task for task in plan.tasks if task.stage == ENCODE.name]
+    needs: Needs = {"sample": sample, "parts": parts, "recipe": recipe}
     cost = Cost(4e9, 60 + settings.count * (5 if probe else 0.3), threads=4 if probe else 1)
     quality = plan.add(QUALITY, "crops", settings, needs, cost, ["timm"] * bool(probe and not own_model))
     plan.publish("convert", quality, "tables/quality.csv", "What each encoding costs the delivered crops")
@@ -79,9 +82,9 @@ def plan_advice(
         len(measured.views or ()),
         0 if {"size", "views"} & measured.model_fields_set else dataset.typical_side,
         plain_folder(dataset.source),
-        measured.model_dump(include=set(RECIPE_KEYS), exclude_defaults=True),
+        {key: value for key, value in measured.recipe_options.items() if key in measured.model_fields_set},
     )
-    limits, quality = Limits(given.disk_budget, given.min_psnr), plan_quality(plan, loaders.sample)
+    limits, quality = Limits(given.disk_budget, given.min_psnr), plan_quality(plan, loaders.sample, loaders.recipe)
     seconds = config.by_effort(efforts.CHECK_SECONDS)
     consumer = CheckSettings(
         demand=given.demand,
@@ -89,7 +92,6 @@ def plan_advice(
         accelerators=accelerators,
         python_share=given.python_share,
         limits=limits,
-        size=measured.size,
         seconds=seconds,
         with_fastest=config.effort != "quick",
         gpu=plan.site.gpus > 0 and config.training.device != "cpu",
@@ -108,7 +110,7 @@ def plan_advice(
     )
     wanted = RecommendSettings(given.demand, given.network, node, limits, context, given.goal, measured.remeasure)
     needs: Needs = {"loaders": loaders.tables, "quality": quality, "check": check, "training": training}
-    answer = plan.add(RECOMMEND, "answer", wanted, needs)
+    answer = plan.add(RECOMMEND, "answer", wanted, {**needs, "recipe": loaders.recipe})
     if measured.remeasure and answer.marker.exists() and (answer.out / DOUBTED).exists():
         # Either of the two may have been disturbed.
         measure_again(plan, check, CONFIRM, CHECK)

@@ -34,7 +34,7 @@ def add_measurement(planner: Planner, stage: Stage, settings: MeasureSettings, n
     """One candidate's task, which a job does together with others."""
     candidate, sweep = settings.entry.candidate, settings.sweep
     workers, batch_size = map(max, zip(*sweep.settings, strict=True))
-    memory = 3e9 + 1.5e8 * workers + 15 * workers * batch_size * candidate.options["size"] ** 2
+    memory = 3e9 + 1.5e8 * workers + 15 * workers * batch_size * candidate.options.get("size", 224) ** 2
     each_s = 5 + sweep.most_rounds * (1 + sweep.turn.seconds) + 5 * sweep.cold_rounds * ("cold" in sweep.page_cache)
     cost = Cost(memory, 10 + len(sweep.settings) * each_s, gpus=int(traits_of(candidate.engine).on_gpu))
     return planner.add(stage, "-".join(candidate.names.values()), settings, needs, cost, settings.entry.libraries)
@@ -43,7 +43,11 @@ def add_measurement(planner: Planner, stage: Stage, settings: MeasureSettings, n
 def candidate_tasks(members: Sequence[Member[MeasureSettings]]) -> list[CandidateTask]:
     return [
         CandidateTask(
-            each.settings, each.optional_input("pack") or each.input("sample"), each.inputs("references"), each.result
+            each.settings,
+            each.optional_input("pack") or each.input("sample"),
+            each.inputs("references"),
+            each.result,
+            each.optional_input("recipe"),
         )
         for each in members
     ]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from feedbench.preparing.in_place import FILES, LEFT_OUT, InPlaceSettings
+from feedbench.preparing.in_place import FILES, LEFT_OUT
 from feedbench.preparing.sources.protocol import Source
 from feedbench.studies.loaders.baselines import BASELINES
 from feedbench.studies.loaders.trial import IN_PLACE
@@ -28,7 +28,7 @@ def tries_in_place(plan: Plan, source: Source) -> bool:
 
 
 def plain_folder(source: Source) -> str | None:
-    """The source, if `open_loader` finds the same samples and labels in it without any key of the config."""
+    """The source, if it is a folder that no key of the config helps to list."""
     plain = replace(source, keep=[], text_encoding=None) == Source("folder", source.path, source.max_pixels)
     return source.path if plain else None
 
@@ -39,7 +39,7 @@ def plan_in_place(plan: Plan, dataset: Dataset, filtered: Task | None) -> None:
     elif not tries_in_place(plan, dataset.source):
         plan.skipped[IN_PLACE] = "it is not among loaders.stores"
     else:
-        settings = InPlaceSettings(dataset.source, as_folder=bool(plain_folder(dataset.source)))
         needs = {"listing": dataset.listing, "manifest": dataset.manifest, "filter": filtered}
-        task = plan.add(LIST, "samples", settings, needs, table_cost(dataset.summary.count))
-        plan.publish(IN_PLACE, task, LEFT_OUT if settings.as_folder else FILES)
+        task = plan.add(LIST, "samples", dataset.source, needs, table_cost(dataset.summary.count))
+        for name in (LEFT_OUT, FILES) if plain_folder(dataset.source) else (FILES,):
+            plan.publish(IN_PLACE, task, name)

@@ -9,12 +9,13 @@ from pydantic import TypeAdapter
 
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
-from feedbench.loading.engines import store_engines
+from feedbench.loading.engines import engines_for, store_engines
 from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.recipes.views import RECIPE_KEYS
 from feedbench.loading.stores import STORES
 from feedbench.plugins import imported_libraries, source_digest
 from feedbench.studies.loaders.baselines import baseline_for, traits_of
+from feedbench.studies.loaders.config import LoadersConfig
 from feedbench.studies.loaders.factors import Names, screened_candidates
 from feedbench.studies.loaders.settings import (
     BUSY,
@@ -23,11 +24,12 @@ from feedbench.studies.loaders.settings import (
     Limits,
     MeasureSettings,
     PlannedCandidate,
+    RecipeSettings,
     Rounds,
     TableSettings,
     Unmeasured,
 )
-from feedbench.studies.loaders.trial import SOURCE, USER, Candidate, Sweep, Turn
+from feedbench.studies.loaders.trial import IN_PLACE, SOURCE, USER, Candidate, Sweep, Turn
 from feedbench.units import counted, format_seconds
 from feedbench.workflow import efforts
 from feedbench.workflow.members import add_together
@@ -44,9 +46,11 @@ from feedbench.workflow.planning.convert import (
 )
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
 from feedbench.workflow.planning.finalists import CONFIRM, TUNE, add_measurement, measure_again
+from feedbench.workflow.planning.in_place import in_place_problem, tries_in_place
 from feedbench.workflow.tasks import Cost, Stage, Task
 
-DESCRIBE = Stage("describe_source", libraries=("pillow",))
+DESCRIBE = Stage("describe_source", libraries=("pillow",), version=2)
+RECIPE = Stage("read_recipe", libraries=("torchvision", "timm"))
 SCREEN = Stage("screen_loader", version=3, timed=True)
 CHOOSE = Stage("choose_finalists", version=3)
 TABULATE = Stage("tabulate_loaders", version=3)
@@ -60,6 +64,7 @@ class LoaderStudy:
     sample: Task
     finalists: Task
     tables: Task
+    recipe: Task | None
     seconds: float
     """The least length of a warm turn."""
 
@@ -125,8 +130,35 @@ def _field(plan: Plan, pairs: list[tuple[str, str]]) -> list[Names]:
     ]
 
 
-def _problem(plan: Plan, names: Names) -> str:
-    traits = traits_of(names[2])
+def _in_place(plan: Plan, sample: Sample) -> list[Names]:
+    engines = [each for each in engines_for(("indexed",)) if each in plan.config.loaders.engines]
+    return [(IN_PLACE, "original", each) for each in engines if tries_in_place(plan, sample.dataset.source)]
+
+
+def _reads_baseline(given: LoadersConfig) -> bool:
+    return bool(given.baseline and not (given.recipe or given.transform or given.views))
+
+
+def _plan_recipe(plan: Plan, sample: Sample) -> Task | None:
+    given = plan.config.loaders
+    if not (given.recipe or _reads_baseline(given)):
+        return None
+    baseline = None if given.recipe else given.baseline
+    code = [
+        each for function in ([baseline] if baseline else given.recipe_functions) for each in source_digest(function)
+    ]
+    size = sample.dataset.typical_side or given.size
+    settings = RecipeSettings({} if baseline else given.recipe_options, baseline, code, size, given.timeout_s)
+    return plan.add(RECIPE, "own", settings, cost=Cost(4e9, given.timeout_s))
+
+
+def _problem(plan: Plan, sample: Sample, names: Names) -> str:
+    given, traits = plan.config.loaders, traits_of(names[2])
+    if names[0] == IN_PLACE:
+        return in_place_problem(plan, sample.dataset.source)
+    own_steps = given.recipe or (_reads_baseline(given) and "engines" not in given.model_fields_set)
+    if own_steps and not traits.takes_transform:
+        return f"not measured: {names[2]} cannot run your augmentation"
     if missing_libraries(plan, traits.requires):
         return f"not measured: {traits.install_hint}"
     if traits.on_gpu and (not plan.site.gpus or plan.config.training.device == "cpu"):
@@ -134,21 +166,31 @@ def _problem(plan: Plan, names: Names) -> str:
     return "" if names[0] == SOURCE else pair_problem(plan, *names[:2])
 
 
-def _plan_candidates(plan: Plan, sample: Sample, baseline: str) -> tuple[list[Task], list[Unmeasured], Task]:
+def _plan_candidates(
+    plan: Plan, sample: Sample, baseline: str, recipe: Task | None
+) -> tuple[list[Task], list[Unmeasured], Task]:
     """The task of each candidate that is screened, the rows of what is not installed, and the list of stores."""
     given, (converted, stores) = plan.config.loaders, plan_conversion(plan, sample)
     needs: dict[tuple[str, str], Needs] = {
-        (each.store, each.encoding): {"pack": each.pack, "references": each.parts} for each in converted
+        (each.store, each.encoding): {"pack": each.pack, "references": each.parts, "recipe": recipe}
+        for each in converted
     }
-    field = _field(plan, list(needs))
-    if not field:
+    field, in_place = _field(plan, list(needs)), _in_place(plan, sample)
+    if not field + in_place:
         raise UserError("config key loaders.engines: none of these engines reads any of loaders.stores.")
     cost = Cost(4e9, 10 + sample.dataset.decoding_seconds(sample.most), threads=4)
-    described = None if baseline == USER else plan.add(DESCRIBE, "baseline", needs={"sample": sample.task}, cost=cost)
-    needs[SOURCE, "original"] = {"sample": sample.task, "references": described}
-    field, tasks, missing = field if tries_everything(plan.config) else screened_candidates(field), [], []
+    described = (
+        None
+        if baseline == USER and not in_place
+        else plan.add(DESCRIBE, "baseline", needs={"sample": sample.task}, cost=cost)
+    )
+    needs[SOURCE, "original"] = {"sample": sample.task, "references": None if baseline == USER else described}
+    needs[IN_PLACE, "original"] = {"sample": sample.task, "references": described, "recipe": recipe}
+    # Without a copy that was read by both engines, nothing would tell what the other one does in place.
+    staged = [*in_place[:1], *screened_candidates(field)] if field else in_place
+    field, tasks, missing = in_place + field if tries_everything(plan.config) else staged, [], []
     for names in [*field, (SOURCE, "original", baseline)]:
-        if problem := _problem(plan, names):
+        if problem := _problem(plan, sample, names):
             missing.append(Unmeasured(*names, problem))
             continue
         sweep = replace(_tuning(plan, sample, names[2]), verify=True)
@@ -161,19 +203,17 @@ def _plan_candidates(plan: Plan, sample: Sample, baseline: str) -> tuple[list[Ta
 
 def _choice(plan: Plan, sample: Sample, baseline: str, memory_bytes: int) -> ChoiceSettings:
     config, given = plan.config, plan.config.loaders
-    field = (
-        [*_field(plan, all_pairs(config, sample)), (SOURCE, "original", baseline)] if given.search == "staged" else []
-    )
-    field = [names for names in field if not _problem(plan, names)]
+    field = [*_in_place(plan, sample), *_field(plan, all_pairs(config, sample)), (SOURCE, "original", baseline)]
+    field = [names for names in field if given.search == "staged" and not _problem(plan, sample, names)]
     turn = replace(_tuning(plan, sample, baseline).turn, prefetches=config.by_effort(efforts.CONFIRM_PREFETCHES))
     return ChoiceSettings(
         FinalistRules(
             count=given.finalists or config.by_effort(efforts.FINALISTS),
             limits=Limits(config.advice.disk_budget, config.advice.min_psnr),
-            larger_from=round(1.5 * given.size),
+            size=given.size,
             rival_share=0 if "engines" in given.model_fields_set else config.by_effort(efforts.RIVAL_SHARE),
             every_batch_size=bool(given.batch_sizes) or config.effort == "thorough",
-            adds_augmentation=baseline == USER and not given.transform,
+            adds_augmentation=baseline == USER and not (given.transform or given.recipe),
         ),
         memory_bytes,
         [_entry(plan, *names) for names in field],
@@ -200,9 +240,10 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     config, given = plan.config, plan.config.loaders
     source = sample.dataset.source
     baseline = USER if given.baseline else baseline_for("folder" if source.remote else source.kind)
-    candidates, missing, stores = _plan_candidates(plan, sample, baseline)
+    recipe = _plan_recipe(plan, sample)
+    candidates, missing, stores = _plan_candidates(plan, sample, baseline, recipe)
     screened = add_together(plan, SCREEN if given.search == "staged" else TUNE, "candidates", candidates)
-    needs: dict[str, Any] = {"screened": screened, "stores": stores, "sample": sample.task}
+    needs: dict[str, Any] = {"screened": screened, "stores": stores, "sample": sample.task, "recipe": recipe}
     memory, sweep = round(plan.site.memory_bytes, -9) or plan.site.memory_bytes, _tuning(plan, sample, baseline)
     finalists = plan.add(CHOOSE, "finalists", _choice(plan, sample, baseline, memory), needs)
     shown = TableSettings(missing, sweep.page_cache, _work(plan, sample), config.demo, memory)
@@ -215,7 +256,8 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
     plan.publish("loaders", tables, "tables/loader_fits.csv", "Fitted loader models")
     for name in ("loaders.csv", "bottlenecks.csv", "batch_times.parquet"):
         plan.publish("loaders", tables, f"tables/{name}")
-    note = f"{plan.site.machine}; {given.pipeline} pipeline at {given.size} pixels."
+    work = f"the recipe {given.recipe}" if given.recipe else f"{given.pipeline} pipeline at {given.size} pixels"
+    note = f"{plan.site.machine}; {f'against {given.baseline}' if _reads_baseline(given) else work}."
     note += " All read a downloaded sample, not the bucket." * source.remote
     for name in ("throughput", "size_vs_speed", "worker_scaling", "batch_time", "bottleneck"):
         plan.figure("loaders", name, note)
@@ -229,4 +271,4 @@ def plan_loaders(plan: Plan, sample: Sample) -> LoaderStudy:
             f"Estimate: measuring {counted(waiting, 'loader')} takes about {format_seconds(seconds)}, during which "
             "the machine should do nothing else."
         )
-    return LoaderStudy(sample.task, finalists, tables, sweep.turn.seconds)
+    return LoaderStudy(sample.task, finalists, tables, recipe, sweep.turn.seconds)

@@ -14,7 +14,7 @@ from feedbench.loading.engines.dataloader import MapEngine, Parts
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.engines.rendering import collated
 from feedbench.loading.pictures.decoder import decode
-from feedbench.preparing.sources import folder, listed_files
+from feedbench.preparing.in_place import files_of
 from feedbench.preparing.sources.protocol import Source, entries_of
 
 
@@ -24,12 +24,11 @@ class SourceBatches:
     def __init__(self, source: Source, rows: pd.DataFrame, settings: Settings) -> None:
         self.source, self.entries = source, list(entries_of(rows))
         self._labels, self._indices = (rows[name].to_numpy(np.int64) for name in ("class_id", "index"))
-        self._pipelines = [recipe.stock() for recipe in settings.recipes]
+        self.pipelines = [recipe.stock() for recipe in settings.recipes]
         self._files = [str(file) for file in self.files()]
 
     def files(self) -> list[Path]:
-        file_of = folder.file_of if self.source.kind == "folder" else listed_files.file_of
-        return [Path(str(file_of(self.source, entry))) for entry in self.entries]
+        return list(map(Path, files_of(self.source, self.entries)))
 
     def read(self, position: int) -> bytes | np.ndarray:
         return Path(self._files[position]).read_bytes()
@@ -51,7 +50,7 @@ class SourceBatches:
 
     def finish(self, image: Image.Image) -> list[Any]:
         """Each view, cut from the one decoded picture."""
-        return [pipeline(image) for pipeline in self._pipelines]
+        return [pipeline(image) for pipeline in self.pipelines]
 
     def __getitem__(self, request: tuple[int, np.ndarray] | None) -> Parts | None:
         if request is None:

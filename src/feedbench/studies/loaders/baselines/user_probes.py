@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
 from torch.utils.data._utils import fetch
 
 from feedbench.studies.loaders.baselines.user_calls import LibraryCalls
@@ -74,6 +75,36 @@ def files_read(dataset: Any, indices: Sequence[int], own_init: WorkerInit, conte
     )
     files = [Path(name).absolute() for names in loader for name in names if name and Path(name).is_file()]
     return list(dict.fromkeys(files)) if len(files) >= _MOST * len(indices) else []
+
+
+def whole_transform(made: Any) -> Any:
+    """The `transform` of this Dataset or DataLoader, if a sample is nothing but that transform of one opened picture.
+
+    Others' Datasets may do anything with their `transform`, so this watches a sample being made. It changes them.
+    """
+    dataset = holder = made.dataset if isinstance(made, DataLoader) else made
+    while not hasattr(holder, "transform") and hasattr(holder, "dataset"):
+        holder = holder.dataset
+    own_collate = isinstance(made, DataLoader) and made.collate_fn is not default_collate
+    if (
+        own_collate
+        or isinstance(dataset, IterableDataset)
+        or not callable(transform := getattr(holder, "transform", 0))
+    ):
+        return None
+    calls, results = LibraryCalls(), []
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        untouched = len(args) == 1 and isinstance(args[0], Image.Image) and "resize" not in calls.seconds
+        results.append((untouched and args[0].mode == "RGB", transform(*args, **kwargs)))
+        return results[-1][1]
+
+    holder.transform = watched
+    calls.install(holder)
+    sample = dataset[0]
+    parts = sample.values() if isinstance(sample, Mapping) else sample if isinstance(sample, tuple | list) else [sample]
+    delivered = len(results) == 1 and results[0][0] and any(part is results[0][1] for part in parts)
+    return transform if delivered and calls.pictures == 1 else None
 
 
 def time_this_worker(own_init: WorkerInit, worker: int) -> None:
