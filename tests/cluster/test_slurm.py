@@ -132,9 +132,7 @@ def test_a_profile_with_an_account_a_partition_and_a_label_gets_what_the_site_gr
     (tmp_path / "profile/config.yaml").write_text(text.replace("partition: gpu", "partition: gpu-a100"))
     before = {job["JobId"] for job in jobs()}
     # Drawing the sample would like 3 GB, and this partition grants 2,500 MB.
-    submit(
-        workspace, "results/run/tables/stores.csv", profile=tmp_path / "profile", images=images, loaders=TINY_LOADERS
-    )
+    submit(workspace, "convert", "--until", "draw_sample", profile=tmp_path / "profile", images=images)
     own = [job for job in jobs() if job["JobId"] not in before]
     assert {(job["Account"], job["Partition"]) for job in own} == {("my-project", "gpu-a100")}
     assert [job["MinMemoryNode"] for job in own if "draw_sample" in job["Comment"]] == ["2500M"]
