@@ -21,7 +21,7 @@ def _stat(file: bytes) -> tuple[int, ...]:
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino, unusable, -1, 0, 0, 0
 
 
-def stat_files(files: Sequence[bytes], threads: int = 1, headers: bool = False) -> np.ndarray:
+def stat_files(files: Sequence[bytes] | np.ndarray, threads: int = 1, headers: bool = False) -> np.ndarray:
     """A PROBE for each."""
     if load_kernel():
         return probe_files(spans_of_paths(files), headers, threads)

@@ -1,7 +1,11 @@
 """What a translated recipe costs in Python, and what the kernel's short cuts cost its pictures."""
 
+import sys
+import threading
+
 import numpy as np
 import pytest
+from jpegs import scene
 from PIL import Image
 from torchvision import transforms
 
@@ -10,6 +14,29 @@ from feedbench.loading.pixels.kernel.binding import missing_kernel
 from feedbench.preparing.encoding.codec import psnr
 
 pytestmark = pytest.mark.skipif(bool(missing_kernel()), reason=missing_kernel())
+
+
+@pytest.mark.parametrize(
+    "recipe", ["rand_augment", "simclr", transforms.Compose([transforms.AutoAugment(), transforms.ToTensor()])]
+)
+def test_python_runs_nothing_for_each_sample(recipe, tmp_path):
+    def calls(count):
+        files, events = open_files([tmp_path / "1.jpg"] * count), []
+        loader = open_loader(
+            files, recipe=recipe, size=8 if isinstance(recipe, str) else None, batch_size=count, workers=1
+        )
+        list(loader)
+        threading.setprofile(lambda *_: events.append(1))
+        sys.setprofile(lambda *_: events.append(1))
+        try:
+            list(loader)
+        finally:
+            sys.setprofile(None)
+            threading.setprofile(None)
+        return len(events)
+
+    Image.fromarray(scene(16, 16)).save(tmp_path / "1.jpg")
+    assert calls(2000) - calls(1000) < 500
 
 
 @pytest.mark.parametrize("kind", ["BILINEAR", "BICUBIC"])
@@ -22,5 +49,4 @@ def test_a_recipes_crop_of_real_photographs_is_close_to_pillows(real_data, kind)
         whole = Image.open(path).convert("RGB")
         expected = whole.crop((left, top, left + width, top + height)).resize((224, 224), Image.Resampling[kind])
         scores.append(psnr(image.permute(1, 2, 0).contiguous().numpy(), np.asarray(expected)))
-    print(f"median {np.median(scores):.1f} dB, least {min(scores):.1f}")
     assert np.median(scores) > 45

@@ -51,9 +51,9 @@ def spans_of(contents: Sequence[np.ndarray]) -> Spans:
     return Spans(addresses, np.array([each.nbytes for each in contents], np.int64), contents)
 
 
-def spans_of_paths(paths: Sequence[str | bytes | os.PathLike[str]]) -> Spans:
-    names = [os.fsencode(path) for path in paths]
-    padded = np.array(names, f"S{max(map(len, names), default=0) + 1}")
+def spans_of_paths(paths: Sequence[str | bytes | os.PathLike[str]] | np.ndarray) -> Spans:
+    names = paths if isinstance(paths, np.ndarray) else np.array([os.fsencode(path) for path in paths], np.bytes_)
+    padded = names.astype(f"S{names.itemsize + 1}")
     addresses = padded.ctypes.data + padded.itemsize * np.arange(len(padded))
     return Spans(addresses, np.zeros_like(addresses), padded, files=True)
 

@@ -108,6 +108,14 @@ class Files(Samples):
     def _files(self, positions: np.ndarray) -> list[bytes]:
         return [name if name.startswith(b"/") else self._root + name for name in self._given(positions)]
 
+    def _file_array(self, positions: np.ndarray) -> np.ndarray:
+        """`_files` as an array of bytes, which takes no Python for each."""
+        starts, ends = self._starts[positions, None], self._starts[positions + 1, None] - 1
+        places = np.minimum(starts + np.arange((ends - starts).max(initial=0) + 1), ends)
+        letters = np.frombuffer(self._names, np.uint8)[places]
+        roots = np.where(letters[:, 0] == ord("/"), b"", self._root)
+        return np.char.add(roots, letters.view(f"S{letters.shape[1]}")[:, 0])
+
     def paths(self, positions: np.ndarray) -> list[str]:
         return [printable(os.fsdecode(name)) for name in self._given(positions)]
 
@@ -167,14 +175,14 @@ class Files(Samples):
 
     def pictures(self, positions: np.ndarray, mapped: bool) -> Pictures:
         index, (distinct, places) = self._index, np.unique(positions, return_inverse=True)
-        files, records, sizes = self._files(distinct), index.records(distinct), np.zeros(len(distinct), np.int64)
+        files, records, sizes = self._file_array(distinct), index.records(distinct), np.zeros(len(distinct), np.int64)
         # Each file is looked at each time, so one that is changed in mid-training is noticed too.
         if len(known := np.flatnonzero(records["check"])):
-            stats = stat_files([files[row] for row in known.tolist()], _threads(known))
+            stats = stat_files(files[known], _threads(known))
             sizes[known] = stats["size"]
             records["check"][known[records["check"][known] != checks_of(records[known], stats)]] = 0
         if len(new := np.flatnonzero(records["check"] == 0)):
-            records[new], sizes[new] = self._probed(distinct[new], [files[row] for row in new.tolist()])
+            records[new], sizes[new] = self._probed(distinct[new], files[new].tolist())
         wanted = np.where(records["format"] == binding.JPEG, capacities_for(sizes), 0)
         if len(changed := np.union1d(new, np.flatnonzero((wanted > records["capacity"]) & index.growing))):
             index.store(distinct[changed], records[changed], wanted[changed])
