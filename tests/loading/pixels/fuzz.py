@@ -17,7 +17,7 @@ from PIL import Image, _imaging
 from feedbench.loading.pixels.kernel.binding import JPEG, MASK, PNG, RAW, RAW_GREY, RAW_GREY16, TILED, YUV, Kernel
 from feedbench.loading.pixels.masks import encode_mask
 from feedbench.loading.pixels.operations import ARGUMENTS, TABLE_COLUMNS, Op, Output, block, mask_output, place
-from feedbench.loading.pixels.tiling import SIGNATURE, tiled
+from feedbench.preparing.encoding.tiling import SIGNATURE, tiled
 
 chance = random.Random(0)
 

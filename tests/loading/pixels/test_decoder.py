@@ -15,7 +15,7 @@ from feedbench.loading.pixels.kernel.binding import JPEG, Request, region_sample
 from feedbench.loading.pixels.kernel.jobs import make_job
 from feedbench.loading.pixels.operations import Output, place
 from feedbench.loading.pixels.spans import Spans, concatenate, slot_bytes, spans_of, spans_of_paths
-from feedbench.loading.pixels.tiling import SIGNATURE, tiled
+from feedbench.preparing.encoding.tiling import SIGNATURE, tiled
 
 pytestmark = pytest.mark.skipif(bool(binding.missing_kernel()), reason=binding.missing_kernel())
 

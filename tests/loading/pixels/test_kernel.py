@@ -21,10 +21,10 @@ from feedbench.loading.pixels.libraries import run_row
 from feedbench.loading.pixels.normalising import value_table
 from feedbench.loading.pixels.operations import Filter, Op, Output, Padding, block, place
 from feedbench.loading.pixels.render import allowed_shrink, render_pixels
-from feedbench.loading.pixels.tiling import SIGNATURE, tiled
 from feedbench.loading.pixels.yuv import to_yuv
 from feedbench.loading.recipes.views import INTERPOLATIONS, View
 from feedbench.preparing.encoding.codec import psnr
+from feedbench.preparing.encoding.tiling import SIGNATURE, tiled
 
 pytestmark = pytest.mark.skipif(bool(binding.missing_kernel()), reason=binding.missing_kernel())
 seeded = settings(max_examples=250, derandomize=True, deadline=None, database=None, phases=[Phase.generate])

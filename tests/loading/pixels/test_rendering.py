@@ -20,11 +20,11 @@ from feedbench.loading.pixels.code_path import code_path
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel import build
 from feedbench.loading.pixels.kernel.binding import missing_kernel
-from feedbench.loading.pixels.tiling import SIGNATURE
 from feedbench.loading.recipes.recipe import BYTES, Values
 from feedbench.loading.recipes.views import View
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.preparing.encoding.codec import psnr
+from feedbench.preparing.encoding.tiling import SIGNATURE
 
 pytestmark = pytest.mark.skipif(bool(missing_kernel()), reason=missing_kernel())
 VIEWS = [View(40), View((24, 36), "eval")]

@@ -19,8 +19,8 @@ from feedbench.files import read_json
 from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.pictures.decoder import decode
 from feedbench.loading.pictures.formats import BrokenImageError
-from feedbench.loading.pixels.tiling import SIGNATURE
 from feedbench.preparing.encoding.codec import encode
+from feedbench.preparing.encoding.tiling import SIGNATURE
 from feedbench.workflow.outcomes import findings_of
 
 

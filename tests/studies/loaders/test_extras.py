@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from feedbench.studies.advice.gpu_cautions import gpu_cautions
 from in_process import InProcess
 
 from feedbench.loading.extras import EXTRAS, install_hint
+from feedbench.studies.advice.cautions import gpu_cautions
 from feedbench.studies.loaders.settings import TableSettings
 from feedbench.workflow.planner import cost_of, settings_of
 from feedbench.workflow.planning import convert

@@ -15,10 +15,10 @@ from feedbench.loading.encoding_names import Coding, Encoding
 from feedbench.loading.pictures.decoder import ORIENTATION_TAG, TURNED, Picture
 from feedbench.loading.pictures.jpeg_damage import segments_of, tidied
 from feedbench.loading.pixels.decoding import decode_picture
-from feedbench.loading.pixels.tiling import GROWTH, rewritten, tiled
 from feedbench.loading.pixels.yuv import YUV, to_yuv, yuv_pixels
 from feedbench.loading.recipes.draws import uniform
 from feedbench.loading.stores.protocol import RAW, as_array, to_raw
+from feedbench.preparing.encoding.tiling import GROWTH, rewritten, tiled
 
 _SUFFIXES = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp", "BMP": "bmp"}
 _MAX_JPEG_SIDE = 65500
