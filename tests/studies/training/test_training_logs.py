@@ -125,7 +125,7 @@ def test_a_lead_within_the_noise_is_undecided_in_the_table_the_summary_and_the_f
     swap = table.iloc[1]
     assert (swap["speedup"] > 1, swap["verdict"], swap["worthwhile"]) == (True, "undecided", False)
     assert "No method is shown to pay. Undecided: swap" in next(findings(table, few_points_table([], 0)))
-    assert "leaves a verdict open" in warning
+    assert "too noisy to tell whether net swap pays" in warning
     write_table(table, tmp_path / "fits.csv")
     assert fig_methods(tmp_path / "fits.csv").get_label() == "No method is shown to pay; 1 of 1 case is undecided"
 

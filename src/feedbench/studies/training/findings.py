@@ -14,6 +14,8 @@ from feedbench.studies.training.log_files import folded, network_of
 from feedbench.units import counted
 
 _MOST_GROUPS = 10
+# An undecided speed-up whose interval spans less than this factor is a close call, and no fault of the machine.
+_BLURRED_ABOVE = 2
 _NEAR, _FAR = 1.25, 2
 # Outside these, what is read as MiB could as well be GiB or KiB, and what is read as bytes could be KiB.
 _PLAUSIBLE_BYTES = (200 * 2**20, 300 * 2**30)
@@ -120,11 +122,9 @@ def _stops_short(fit: Fit) -> bool:
 def cautions(
     fits: Sequence[Fit], table: pd.DataFrame, points: pd.DataFrame, budget_known: bool, from_logs: bool = True
 ) -> Iterator[str]:
-    """The intervals hold the noise of a profile, so it is pointed out only where it leaves a verdict open."""
-    spreads = points.groupby(["network", "variant", "method"])["spread"].agg("max" if from_logs else "median")
-    unsteady = [spreads.get(tuple(fit.series.names.values()), 0) > UNSTABLE_ABOVE for fit in fits]
-    undecided = table["verdict"] == "undecided"
-    at_stake = undecided | (table["group"].isin(table.loc[undecided, "group"]) & (table["method"] == "baseline"))
+    """The intervals hold the noise of a profile, so it is pointed out only where it could hide a large difference."""
+    unsteady = set(points.loc[points["spread"] > UNSTABLE_ABOVE, ["network", "variant", "method"]].itertuples(False))
+    blurred = (table["verdict"] == "undecided") & (table["speedup_high"] > _BLURRED_ABOVE * table["speedup_low"])
     doubts = {
         "Step times are not fitted for {}: a fit needs 3 timed batch sizes.": [fit.time is None for fit in fits],
         "No speed-up is given for {}: no baseline of the same network and variant is fitted. If yours has another "
@@ -155,10 +155,9 @@ def cautions(
         "Repeats of {} differ in their peak memory, so runs that differ were probably pooled; name the key that tells "
         "them apart in training.variants or training.columns.method.": [_peaks_differ(fit) for fit in fits],
         f"Repeats of {{}} scatter by over {UNSTABLE_ABOVE:.0%}: the machine was busy, or runs that differ were pooled "
-        "(see training.variants).": [from_logs and each for each in unsteady],
-        f"The step times of {{}} scatter by over {UNSTABLE_ABOVE:.0%}, which leaves a verdict open. Use an idle "
-        "machine, or raise training.repeats.": [
-            not from_logs and each and matters for each, matters in zip(unsteady, at_stake, strict=True)
+        "(see training.variants).": [from_logs and tuple(fit.series.names.values()) in unsteady for fit in fits],
+        "The step times are too noisy to tell whether {} pays. Use an idle machine, or raise training.repeats.": [
+            not from_logs and each for each in blurred
         ],
     }
     for text, applies in doubts.items():

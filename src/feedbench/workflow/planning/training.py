@@ -20,7 +20,7 @@ from feedbench.workflow.tasks import Cost, Stage, Task
 
 _FITTING = ("numpy", "scipy")
 PROFILE = Stage("profile_training", version=2, timed=True)
-FIT_PROFILE = Stage("fit_training", version=4, libraries=_FITTING)
+FIT_PROFILE = Stage("fit_training", version=5, libraries=_FITTING)
 FIT_LOGS = Stage("fit_training_logs", version=4, libraries=_FITTING)
 
 
