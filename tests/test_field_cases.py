@@ -96,6 +96,11 @@ def test_the_key_that_a_warning_names_settles_it(name, keys, labels, real_data, 
     assert CASES[name][2] not in run.warnings("tables/manifest.parquet")
 
 
+def test_imagenets_list_for_val_is_advised_with_its_column(real_data, tmp_path):
+    warning = run_case(real_data / "field-cases/imagenet_kaggle_top", tmp_path).warnings("tables/manifest.parquet")
+    assert 'LOC_val_solution.csv", columns: {label: "PredictionString"}}' in warning
+
+
 @pytest.mark.parametrize(("name", "size"), [("matlab_transposed", (16, 24)), ("samples_last", (32, 32))])
 def test_arrays_in_another_order_give_upright_pictures(name, size, real_data, tmp_path):
     run = run_case(real_data / "field-cases" / name, tmp_path)

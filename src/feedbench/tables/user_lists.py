@@ -78,7 +78,7 @@ def as_list(text: str, header: Header, wanted: Wanted) -> tuple[str, Header] | N
     needed = {"path"} & set(wanted.required)
     lines = list(islice(_LINE.finditer(text), 3))
     # A label such as "image" makes no header of the row that it stands in, and a comment must fit the rows to be one.
-    is_row = is_file(header.names[0]) or header.names[0].isdecimal()
+    is_row = any(is_file(name) or name.isdecimal() for name in header.names[:1])
     is_comment = (
         lines
         and header.end <= lines[0].start()
@@ -86,6 +86,7 @@ def as_list(text: str, header: Header, wanted: Wanted) -> tuple[str, Header] | N
     )
     if found and needed <= found.keys() and not is_row and not is_comment:
         return None
+    lines = list(islice(_LINE.finditer(text := re.sub(r"(?m)^ +|\Asep=.$", "", text)), 3))
     counted = len(lines) > 1 and lines[0][0].strip().isdecimal() and len(lines[1][0].split()) > 1
     if counted:  # CelebA's lists start with the number of their rows.
         text = text[: lines[0].start()] + " " * len(lines[0][0]) + text[lines.pop(0).end() :]
@@ -103,7 +104,7 @@ def as_list(text: str, header: Header, wanted: Wanted) -> tuple[str, Header] | N
         header = Header(0, 0, separator, [f"column {at + 1}" for at in range(len(first))])
     else:
         names = [""] * (len(second) == len(first) + 1) + first
-        if file_at is None and names[0]:
+        if (file_at is None and names[0]) or len(names) < len(second) or not all(names[1 : len(second)]):
             return None
         header = Header(text.count("\n", 0, lines[0].end()) + 1, lines[0].end() + 1, separator, names)
     if "path" not in wanted.candidates(header.names):

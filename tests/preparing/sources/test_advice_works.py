@@ -219,3 +219,14 @@ def test_a_file_inside_an_archive_works_once_it_is_copied_out(tmp_path):
 def test_a_file_that_would_be_refused_is_not_advised(beside, tmp_path):
     (warning,) = following(write_files(tmp_path, FOUR | beside), {}).warnings
     assert ("No labels could be taken" in warning, advised(warning)) == (True, [])
+
+
+def test_no_text_beside_the_pictures_stops_their_listing(tmp_path):
+    random = np.random.default_rng(0)
+    pieces = ["1.png", "2", "3", "a/4.png", "label", "id", "train", "x y", "-1", "0.5", '"', "#", "é", "{", "[", ""]
+    write_files(tmp_path, FOUR)
+    for _ in range(150):
+        width, separator = random.integers(1, 5), random.choice([" ", ",", "\t", ";", "  "])
+        rows = (random.choice(pieces, width + (random.random() < 0.15)) for _ in range(random.integers(1, 5)))
+        write_files(tmp_path, {"train.txt": "\n".join(map(separator.join, rows))})
+        assert len(following(tmp_path, {}).entries) == 4

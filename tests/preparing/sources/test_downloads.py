@@ -110,6 +110,8 @@ def test_a_category_that_only_heads_the_others_is_no_class(tmp_path):
         ("2\nimage_name label\n01.png x\n02.png y", {}, ":x :y"),
         ("2\n5_o_Clock Hat \n01.png  0 1\n02.png  1 0", {"columns": {"label": "Hat"}}, ":1 :0"),
         ("2\n01.png x\n02.png y", {}, ":x :y"),
+        ("sep=,\n01.png,x\n02.png,y", {}, ":x :y"),
+        ("  01.png  x\n  02.png  y", {}, ":x :y"),
         (",label\n01,x\n02,y", {}, ":x :y"),
         ("label,foto\nx,01.png\ny,02.png", {}, ":x :y"),
     ],

@@ -117,7 +117,7 @@ def _read(source: Source, listing: Listing, path: Path, content: bytes | None) -
     facts = facts_of(source, table)
     listing.warnings.extend(table.warnings)
     # train.csv beside class folders may be no more than a split, whatever else it has.
-    is_split = len(listing.classes) > 1 and role_of(path.name)
+    is_split = len(listing.classes) > 1 and role_of(path.name) and (listing.entries["class_id"] >= 0).all()
     says_nothing = facts.labels is None and facts.splits is None and not facts.kept
     if says_nothing and not is_split and (candidates := label_candidates(table)):
         raise WhichColumnError(path, candidates)

@@ -65,9 +65,9 @@ def _doubts(source: Source, listing: Listing) -> list[str]:
         [*listing.doubts, *doubts_about(source, listing)],
         suggestions(source, listing),
     )
-    asking = next((at for at, doubt in enumerate(doubts) if "as source.labels." in doubt), None)
+    asking = next((at for at, doubt in enumerate(doubts) if doubt.endswith("give it as source.labels.")), None)
     if about_labels and asking is not None:
-        doubts[asking] += f" {about_labels}"
+        doubts[asking] = f"{doubts[asking].rpartition(' If ')[0]} {about_labels}"
     elif about_labels and len(listing.classes) < 2:
         doubts.append(f"{source.path} is read as one class. {about_labels}")
     return doubts + about_splits

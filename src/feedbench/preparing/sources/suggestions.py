@@ -3,7 +3,6 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from feedbench.errors import UserError
 from feedbench.loading.folders import suffixes
 from feedbench.loading.folders.rules import setting
 from feedbench.loading.folders.splits import holds_out, role_of, without_split_word
+from feedbench.loading.stores.columns import BUILT_IN
 from feedbench.preparing.sources import label_arrays
 from feedbench.preparing.sources.label_file import WhichColumnError, with_label_files
 from feedbench.preparing.sources.protocol import Beside, Listing, Source
@@ -21,6 +21,8 @@ from feedbench.tables.user_columns import quoted
 
 # A folder is listed anew in every run, so the trials must stay quick.
 _MOST_GROUPS, _MOST_BYTES, _MOST_COLUMNS, _PROBED_FILES = 12, 2**25, 3, 20
+_MOST_MATCHES = 2_000_000
+_LABELS = re.compile("(label|solution|truth|setid|partition)[^/]*$", re.IGNORECASE)
 _NO_LABELS = re.compile("readme|licen[cs]e|submission", re.IGNORECASE)
 _SPLIT_LIST = re.compile("split|partition|setid", re.IGNORECASE)
 
@@ -43,10 +45,10 @@ def _in_splits(listing: Listing) -> int:
     return int((listing.entries["split"] != "").sum()) if listing.entries["split"].nunique() > 1 else 0
 
 
-def _groups(files: list[str]) -> list[list[str]]:
+def _groups(files: list[str], images: int) -> list[list[str]]:
     """Files that differ only in the word for a split, such as train.txt and val.txt, and then each of those alone."""
     alike: dict[str, list[str]] = {}
-    for path in sorted(files, key=lambda path: (len(posixpath.basename(path)), path)):
+    for path in sorted(files, key=lambda path: (not _LABELS.search(path), len(posixpath.basename(path)), path)):
         alike.setdefault(without_split_word(path), []).append(path)
     groups = []
     for own in alike.values():
@@ -55,7 +57,7 @@ def _groups(files: list[str]) -> list[list[str]]:
             parts if holds_out(parts) and len(parts) < len(own) else own, key=lambda path: role_of(path) != "train"
         )
         groups += [own, own[:1]] if len(own) > 1 else [own]
-    return groups[:_MOST_GROUPS]
+    return groups[: min(_MOST_GROUPS, 2 + _MOST_MATCHES // images)]
 
 
 class _Trials:
@@ -97,24 +99,27 @@ class _Trials:
 
 
 def _named(trial: _Trial, verb: str) -> str:
-    return f"{' and '.join(trial.files)} {verb}{'s' * (len(trial.files) == 1)}"
+    *others, last = trial.files
+    return f"{', '.join(others)} and {last} {verb}" if others else f"{last} {verb}s"
 
 
-def _files_named_after_images(source: Source, listing: Listing, beside: Beside, own: list[str]) -> Iterator[str]:
-    stems = [suffixes.without_image_suffix(path) for path in listing.entries["path"].tolist()]
-    for suffix in sorted({suffixes.suffix_of(path)[1:] for path in own} & {each[1:] for each in suffixes.TEXTS}):
-        example = min(path for path in own if path.lower().endswith(suffix))
-        with suppress(UserError, ValueError, AttributeError):
-            names = list(json.loads(beside.head(example, _MOST_BYTES)).keys()) if suffix == "json" else [suffix]
-            some = stems[:: len(stems) // _PROBED_FILES + 1]
-            trial = Sidecars(replace(source, keep=names), some, set(own), beside.read, anywhere=True)
-            kept = [name for name in names if name not in ("index", "path", "crop", "padding") and trial.keeps(name)]
-            words = trial.by_suffix(suffix) or [" "]
-            start = f"Files such as {example} are named after the images, and are not read."
-            if not any(map(re.compile(r"\s").search, words)) and 1 < len(set(words)) < len(words):
-                yield f"{start} If they hold the labels, set source.columns: {setting(columns={'label': suffix})}."
-            elif kept:
-                yield f"{start} To deliver what they hold, set source.keep: {setting(keep=kept)}."
+def _about_own_files(source: Source, listing: Listing, beside: Beside, own: list[str]) -> str:
+    """For files that are each named after an image."""
+    paths, kept, examples = listing.entries["path"].tolist(), list[str](), list[str]()
+    some = list(map(suffixes.without_image_suffix, paths[:: len(paths) // _PROBED_FILES + 1]))
+    sidecars, start = Sidecars(source, some, set(own), beside.read, anywhere=True), "are named after the images."
+    for suffix in (each[1:] for each in suffixes.TEXTS):
+        if example := min((path for path in own if path.endswith(f".{suffix}")), default=""):
+            with suppress(UserError, ValueError, AttributeError):
+                words = sidecars.by_suffix(suffix) or []
+                if not any(map(re.compile(r"\s").search, words)) and 1 < len(set(words)) < len(words):
+                    cure = setting(columns={"label": suffix})
+                    return f"Files such as {example} {start} If they hold the labels, set source.columns: {cure}."
+                names = list(json.loads(beside.head(example, _MOST_BYTES)).keys()) if suffix == "json" else [suffix]
+                names = [name for name in names if name not in BUILT_IN and sidecars.keeps(name)]
+                kept, examples = kept + names, examples + [example] * bool(names)
+    cure = f"To deliver what they hold, set source.keep: {setting(keep=kept)}."
+    return f"Files such as {' and '.join(examples)} {start} {cure}" if kept else ""
 
 
 def _about_labels(trials: _Trials, tried: list[_Trial], listing: Listing, splitting: _Trial | None) -> str:
@@ -147,7 +152,7 @@ def suggestions(source: Source, listing: Listing) -> tuple[str, list[str]]:
     pair = holds_out(map(posixpath.basename, files))
     lists = [path for path in files if _SPLIT_LIST.search(name := posixpath.basename(path)) or (pair and role_of(name))]
     trials = _Trials(source, listing, beside)
-    groups = _groups(files if lacks_labels else lists)
+    groups = _groups(files if lacks_labels else lists, len(listing.entries))
     tried = [trial for group in groups if (trial := trials.of(group))]
     # A list of splits must not change the labels that the images have.
     fitting = [each for each in tried if lacks_labels or each.result.classes == listing.classes] or tried
@@ -157,7 +162,7 @@ def suggestions(source: Source, listing: Listing) -> tuple[str, list[str]]:
     if lacks_labels and not about_labels and len(listing.classes) < 2:
         boxes = (trials.of(group, {"keep": ["bbox", "category"]}) for group in groups if group[0].endswith(".json"))
         found = next((each for each in boxes if each and len(each.result.kept) == 2), None)
-        about_labels = " ".join(_files_named_after_images(source, listing, beside, own))
+        about_labels = _about_own_files(source, listing, beside, own)
         if found:
             about_labels = f"To deliver the objects that {_named(found, 'list')}, {trials.advice(found)}"
         elif files and not about_labels and not splitting and beside.paths and listing.has_paths:
