@@ -27,7 +27,7 @@ from feedbench.loading.pixels.kernel.build import compiler
 from feedbench.measuring.hardware import usable_cores
 from feedbench.measuring.page_cache import evict
 
-SAMPLES, PHOTOGRAPHS, BATCH_SIZE, CORES = 2000, 96, 32, usable_cores()
+SAMPLES, PHOTOGRAPHS, BATCH_SIZE, CORES = 2000, 96, 64, usable_cores()
 SLOW = "slow-to-open"
 SLOW_OPENING = """
 #define _GNU_SOURCE

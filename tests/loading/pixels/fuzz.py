@@ -14,7 +14,7 @@ import numpy as np
 from jpegs import SAMPLINGS, jpeg_of, through_rows
 from PIL import Image, _imaging
 
-from feedbench.loading.pixels.kernel.binding import JPEG, MASK, PNG, RAW, RAW_GREY, RAW_GREY16, TILED, YUV, Kernel
+from feedbench.loading.pixels.kernel.binding import JPEG, MASK, PNG, RAW, RAW_GREY, RAW_GREY16, YUV, Kernel
 from feedbench.loading.pixels.masks import encode_mask
 from feedbench.loading.pixels.operations import ARGUMENTS, TABLE_COLUMNS, Op, Output, block, mask_output, place
 from feedbench.preparing.encoding.tiling import SIGNATURE, tiled
@@ -28,7 +28,7 @@ def samples():
         pixels = np.frombuffer(chance.randbytes(3 * width * height), np.uint8).reshape(height, width, 3)
         content = jpeg_of(pixels, sampling)
         planes = chance.randbytes(width * height + 2 * -(-width // 2) * -(-height // 2))
-        yield from [(tiled(content), TILED, width, height)] * 4
+        yield from [(tiled(content), JPEG, width, height)] * 4
         Image.fromarray(chance.choice([pixels, pixels[..., 0]])).save(file := io.BytesIO(), "PNG")
         yield from [
             (file.getvalue(), PNG, width, height),

@@ -16,7 +16,7 @@ from torchvision import transforms
 
 from feedbench.loading.pixels.decoding import decode_picture
 from feedbench.loading.pixels.kernel import binding, build
-from feedbench.loading.pixels.kernel.binding import JPEG, RAW, TILED, YUV
+from feedbench.loading.pixels.kernel.binding import JPEG, RAW, YUV
 from feedbench.loading.pixels.libraries import run_row
 from feedbench.loading.pixels.normalising import value_table
 from feedbench.loading.pixels.operations import Filter, Op, Output, Padding, block, place
@@ -85,7 +85,7 @@ def test_a_jpeg_of_any_sampling_matches_pillow_whether_tiled_or_not(case, sampli
     assert opened(rearranged).tobytes() == opened(content).tobytes()
     assert len(rearranged) <= 1.1 * len(content)
     found = on_both_paths(content, JPEG, *case)
-    assert np.array_equal(on_both_paths(rearranged, TILED, *case), found)
+    assert np.array_equal(on_both_paths(rearranged, JPEG, *case), found)
     if view.interpolation != "auto":
         assert np.abs(found.astype(int) - expected).max() <= 2
     else:
@@ -108,7 +108,7 @@ def test_eval_gives_torchvisions_pixels_with_and_without_the_kernel(sides, savin
     content, view = tiled(file.getvalue()), View(pipeline="eval")
     expected = np.asarray(transforms.CenterCrop(224)(transforms.Resize(256)(opened(file.getvalue()))))
     box = boxes_of(view, *sides)[0].tolist()
-    assert psnr(through_kernel(content, TILED, *sides, [view], [box])[0], expected) > 44
+    assert psnr(through_kernel(content, JPEG, *sides, [view], [box])[0], expected) > 44
     (row,), plain = placements(view, np.array([box])), np.empty_like(expected)
     shrunk = decode_picture(np.frombuffer(content, np.uint8), b"jpg", *sides, allowed_shrink(row))
     run_row(shrunk, row, Output(view.size), plain, allowed_shrink(row))
@@ -127,7 +127,7 @@ def test_a_picture_is_turned_as_pillow_turns_it_before_it_is_placed(orientation)
         options = {"flip_x": chance.integers(4), "flip_y": chance.integers(4), "padding": Padding(chance.integers(4))}
         row = place(box, (30, 36), to=to if number % 7 else None, filter=kind, exact=exact, **options)
         row, output = np.hstack([row, block(Op.INVERT, where=[number % 2])]), Output((30, 36))
-        (found,) = through_rows(content, (TILED, *sides, orientation), [row], [output])
+        (found,) = through_rows(content, (JPEG, *sides, orientation), [row], [output])
         expected = render_pixels(pixels, row, output)
         most = 0 if "NEAREST" in kind.name else 2
         assert np.abs(found.astype(int) - expected).max() <= most if exact else psnr(found, expected) > 38
@@ -143,14 +143,14 @@ def test_a_crop_of_the_delivered_size_keeps_its_pixels(flip):
 def test_views_from_one_decoding_are_those_from_two():
     content, views = tiled(jpeg_of(scene(90, 70), "22,11,11")), [View(48), View((33, 20))]
     boxes = [[3, 5, 30, 31, 1], [50, 33, 39, 37, 0]]
-    for view, box, found in zip(views, boxes, through_kernel(content, TILED, 90, 70, views, boxes), strict=True):
-        assert np.array_equal(found, through_kernel(content, TILED, 90, 70, [view], [box])[0])
+    for view, box, found in zip(views, boxes, through_kernel(content, JPEG, 90, 70, views, boxes), strict=True):
+        assert np.array_equal(found, through_kernel(content, JPEG, 90, 70, [view], [box])[0])
 
 
 def test_only_the_tiles_under_the_crop_are_read():
     content = tiled(jpeg_of(scene(64, 64), "22,11,11"))
     assert SIGNATURE in content
-    spoilt, case = content[:-200] + bytes(198) + content[-2:], (TILED, 64, 64, [View(16)])
+    spoilt, case = content[:-200] + bytes(198) + content[-2:], (JPEG, 64, 64, [View(16)])
     top, bottom = [[0, 0, 64, 48, 0]], [[0, 48, 64, 16, 0]]
     assert np.array_equal(through_kernel(spoilt, *case, top), through_kernel(content, *case, top))
     with pytest.raises(ValueError, match="Corrupt JPEG"):

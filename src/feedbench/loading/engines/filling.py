@@ -22,7 +22,7 @@ from feedbench.loading.samples.protocol import FOREIGN, DoubtfulPictureError, Pi
 
 # Samples that pass through Python are held decoded, so only a few at a time.
 _HELD_AT_ONCE = 8
-_JPEGS = (binding.JPEG, binding.TILED)
+_DECODED_BY_KERNEL = (binding.JPEG, binding.PNG)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Filler:
         if not job.message:
             return
         error = self.samples.unreadable(int(plan.positions[job.failed]), job.message.decode(errors="replace"))
-        if not isinstance(error, DoubtfulPictureError) or plan.pictures.rows[job.failed, 0] not in _JPEGS:
+        if not isinstance(error, DoubtfulPictureError) or plan.pictures.rows[job.failed, 0] not in _DECODED_BY_KERNEL:
             raise error
         for row in range(job.failed, len(plan)):
             one = plan[row : row + 1]
@@ -138,7 +138,7 @@ class Filler:
     def _by_libraries(self, canvases: Canvases, plan: Plan, waiting: Iterator[np.ndarray]) -> None:
         for number, rows in enumerate(zip(*plan.rows, strict=True)):
             form, _, _, orientation = plan.pictures.rows[number].tolist()
-            shrink = min(allowed_shrink(row, orientation) for row in rows) if form in _JPEGS else 1
+            shrink = min(allowed_shrink(row, orientation) for row in rows) if form == binding.JPEG else 1
             with self._reading(plan, number):
                 pixels = self._decoded(next(waiting), plan, number, shrink)
                 for row, output, array in zip(rows, *canvases, strict=True):

@@ -7,7 +7,7 @@ from feedbench.loading.pixels.kernel.build import source_digest
 
 
 def decoder_name() -> str:
-    return f"libjpeg-turbo {features.version('libjpeg_turbo')}" if load_kernel() else "simplejpeg"
+    return f"feedbench and libjpeg-turbo {features.version('libjpeg_turbo')}" if load_kernel() else "simplejpeg"
 
 
 def code_path() -> str:

@@ -165,8 +165,7 @@ class ExportSamples(Samples):
         return read
 
     def pictures(self, positions: np.ndarray, mapped: bool) -> Pictures:
-        jpeg = binding.TILED if parse_encoding(self.description.encoding).family == "tiled" else binding.JPEG
-        known, forms = {b"ppm": binding.RAW, b"y4m": binding.YUV, b"jpg": jpeg}, self.formats[positions]
+        known, forms = {b"ppm": binding.RAW, b"y4m": binding.YUV, b"jpg": binding.JPEG}, self.formats[positions]
         numbers = np.select([forms == form for form in known], list(known.values()), FOREIGN)
         rows = np.stack(
             [numbers, self.widths[positions], self.heights[positions], self.orientations[positions]], 1, dtype=int

@@ -14,7 +14,7 @@ from feedbench.loading.samples.targets import Boxes
 from feedbench.loading.stores import Access
 
 FOREIGN = -1
-"""In place of the kernel's number for a format that it does not decode, such as PNG."""
+"""In place of the kernel's number for a format that it does not decode, such as WebP."""
 
 
 class DoubtfulPictureError(UserError):

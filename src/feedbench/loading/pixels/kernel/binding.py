@@ -10,7 +10,7 @@ from typing import Any
 from feedbench.loading.pixels.kernel.build import library_path
 
 MESSAGE = c_char * 200
-RAW, YUV, JPEG, TILED, RAW_GREY, RAW_GREY16, MASK, PNG = range(8)
+RAW, YUV, JPEG, PNG, RAW_GREY, RAW_GREY16, MASK = range(7)
 
 
 class View(ctypes.Structure):

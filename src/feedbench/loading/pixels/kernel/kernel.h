@@ -73,7 +73,8 @@ typedef struct {
     int orientation;   /* EXIF's, by which it is turned upright. 0 stands for 1. */
 } Picture;
 
-enum Format { RAW, YUV, JPEG, TILED, RAW_GREY, RAW_GREY16, MASK, PNG };
+/* The index of a folder stores JPEG's and PNG's numbers. */
+enum Format { RAW, YUV, JPEG, PNG, RAW_GREY, RAW_GREY16, MASK };
 
 /* An array to fill, and how. operations.py describes it as an Output, and explains the rows. */
 typedef struct {

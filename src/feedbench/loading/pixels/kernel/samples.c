@@ -12,7 +12,7 @@
 
 static Problem read_file(Scratch *scratch, const char *path, size_t *length) {
     struct stat facts;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0) return strerror(errno);
     Problem problem = fstat(file, &facts) ? strerror(errno) : reserve(&scratch->file, facts.st_size) ? NULL : NO_MEMORY;
     for (*length = 0; !problem && *length < (size_t)facts.st_size;) {
@@ -72,7 +72,8 @@ Problem render(Scratch *scratch, const Job *job, int number, Times *times) {
     Sample stored = job->samples[number], *sample = &stored;
     if (stored.orientation >= 5) stored = (Sample){stored.format, stored.height, stored.width, stored.orientation};
     if (stored.orientation < 0 || stored.orientation > 8) return "the catalogue gives it an impossible orientation";
-    bool jpeg = sample->format == JPEG || sample->format == TILED;
+    if (stored.format < RAW || stored.format > MASK) return "the catalogue gives it an unknown format";
+    bool jpeg = sample->format == JPEG;
     bool possible = MAX(sample->width, sample->height) <= (jpeg ? 65535 : 1 << 28) && location->length >= 0;
     if (!possible || MIN(sample->width, sample->height) < 1) return "the catalogue gives it an impossible size";
 
