@@ -68,10 +68,11 @@ def test_cifars_pickles_are_named(real_data):
         listed(real_data / "field-layouts/cifar_pickles")
 
 
-def test_yolos_text_files_are_kept_as_advised(real_data):
+def test_yolos_text_files_give_boxes_as_advised_or_can_be_kept(real_data):
     folder = real_data / "field-layouts/yolo_advice/yolo"
     (keys,) = advised(" ".join(following(folder, {}).warnings))
-    assert following(folder, keys).kept["txt"].to_pylist() == [
+    assert following(folder, keys).box_classes == ["nut", "bolt"]
+    assert following(folder, {"keep": "txt"}).kept["txt"].to_pylist() == [
         file.read_text().strip()
         for split in ("train", "valid", "test")
         for file in sorted(folder.glob(f"{split}/labels/*"))

@@ -34,6 +34,7 @@ def account_of(source: Source, listing: Listing) -> list[str]:
     return [
         f"Read {source.path} as {SOURCES[source.kind].title}: {_splits(listing)}.",
         _classes(listing),
+        *listing.targets,
         *([f"Kept with each sample: {', '.join(kept)}."] if kept else []),
         f"Left out: {'; '.join(listing.left_out)}." if listing.left_out else "Nothing was left out.",
     ]

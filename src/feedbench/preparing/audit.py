@@ -15,12 +15,14 @@ from feedbench.notes import Notes
 from feedbench.preparing.listing import read_listing, read_shard, read_summary
 from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Entry, Source
+from feedbench.preparing.target_reports import empty_cells, report_targets, target_cells
 from feedbench.tables.results import write_table
 from feedbench.terminal import progress
 from feedbench.units import counted, format_bytes
 
 _VERDICT = ["width", "height", "status", "reason", "format", "mode", "correction", "checksum", "assumed"]
 _MANIFEST = ["index", "path", "label", "class_id", "width", "height", "status", "reason", "split", "split_index"]
+_TARGETS = ["mask", "mask_values", "mask_checksum", "boxes", "box_labels"]
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,31 @@ def _verdict(_: Entry, picture: Picture) -> tuple[object, ...]:
     content = picture.content
     stored = content if isinstance(content, bytes) else repr(content.shape).encode() + content.tobytes()
     checksum = hashlib.sha256(stored).hexdigest()[:32]
-    return width, height, "kept", "", picture.format, picture.mode, picture.correction, checksum, picture.assumed
+    return (
+        width,
+        height,
+        "kept",
+        "",
+        picture.format,
+        picture.mode,
+        picture.correction,
+        checksum,
+        picture.assumed,
+        *target_cells(picture).values(),
+    )
 
 
 def audit_shard(settings: AuditSettings, listing: Path, out: Path) -> None:
     rows = read_shard(listing, settings.low, settings.high)
     results = map_pictures(settings.source, rows, _verdict)
+    empty = empty_cells(rows)
     verdicts = [
-        (0, 0, "quarantined", str(result), "", "", "", "", "") if isinstance(result, BrokenImageError) else result
+        (0, 0, "quarantined", str(result), "", "", "", "", "", *empty.values())
+        if isinstance(result, BrokenImageError)
+        else result
         for result in progress(results, "audit", len(rows))
     ]
-    table = pd.DataFrame(verdicts, columns=_VERDICT).assign(
+    table = pd.DataFrame(verdicts, columns=[*_VERDICT, *empty]).assign(
         path=rows["path"].to_numpy(), locator=rows["locator"].to_numpy()
     )
     write_table(table, out / "verdicts.parquet")
@@ -84,7 +100,9 @@ def merge_audit(settings: MergeSettings, listing: Path, shards: Sequence[Path], 
     manifest = read_listing(listing).merge(verdicts, on=["path", "locator"], how="left", validate="m:1")
     notes.warnings += pixel_warnings(manifest["path"], manifest["assumed"])
     manifest = manifest.assign(bytes=np.maximum(manifest["size"], 0))
-    manifest = manifest[[*_MANIFEST, "bytes", "format", "mode", "correction", "checksum"]]
+    report_targets(manifest, notes)
+    targets = [name for name in _TARGETS if name in manifest]
+    manifest = manifest[[*_MANIFEST, "bytes", "format", "mode", "correction", "checksum", *targets]]
     quarantine = manifest[manifest["status"] != "kept"]
     duplicates = find_duplicates(manifest)
     write_table(manifest, out / "manifest.parquet")

@@ -22,12 +22,13 @@ from feedbench.notes import Notes
 from feedbench.preparing.account import account_of
 from feedbench.preparing.sources import SOURCES
 from feedbench.preparing.sources.protocol import Listing, Source, list_entries, split_order
+from feedbench.preparing.sources.targets import BOX_COLUMNS, MASK_COLUMNS
 
 KEPT = "kept.parquet"
 
 # A small dataset is cut finely, to use the cores. Past 16 shards, they grow before they multiply.
 _SMALL_SHARD, _SMALL_DEPTH, _LARGE_SHARD = 256, 4, 8192
-_IDENTITY = ["path", "locator", "size", "mtime_ns"]
+_IDENTITY = ["path", "locator", "size", "mtime_ns", *MASK_COLUMNS, *BOX_COLUMNS]
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,16 @@ class Summary:
     record_fields: list[str] = field(default_factory=list)
     account: list[str] = field(default_factory=list)
     """What was understood, in sentences."""
+    box_classes: list[str] = field(default_factory=list)
 
 
 def rows_digest(rows: pd.DataFrame) -> str:
     hashed = hashlib.sha256()
     for name in rows.columns:
         column = rows[name]
+        if len(column) and isinstance(column.iloc[0], np.ndarray):
+            hashed.update(np.concatenate([column.map(len), *column], dtype=np.float64).tobytes())
+            continue
         numeric = pd.api.types.is_numeric_dtype(column)
         hashed.update(column.to_numpy(np.int64).tobytes() if numeric else "\0".join(column.tolist()).encode() + b"\1")
     return hashed.hexdigest()[:16]
@@ -82,7 +87,16 @@ def _kept_digest(column: pa.Array) -> str:
 
 def listing_digest(listing: Listing) -> str:
     kept = [(name, _kept_digest(column)) for name, column in listing.kept.items()]
-    return digest([rows_digest(listing.entries), listing.classes, listing.warnings, listing.record_fields, *kept])
+    return digest(
+        [
+            rows_digest(listing.entries),
+            listing.classes,
+            listing.warnings,
+            listing.record_fields,
+            *kept,
+            *listing.box_classes,
+        ]
+    )
 
 
 def _cut(rows: pd.DataFrame, low: int = 0, depth: int = 0) -> list[Shard]:
@@ -91,7 +105,7 @@ def _cut(rows: pd.DataFrame, low: int = 0, depth: int = 0) -> list[Shard]:
     if rows.empty:
         return []
     if len(rows) <= (_SMALL_SHARD if depth < _SMALL_DEPTH else _LARGE_SHARD) or depth == 32:
-        return [Shard(low, high, len(rows), int(rows["size"].clip(lower=0).sum()), rows_digest(rows[_IDENTITY]))]
+        return [Shard(low, high, len(rows), int(rows["size"].clip(lower=0).sum()), rows_digest(rows.filter(_IDENTITY)))]
     middle = (low + high) // 2
     edge = int(np.searchsorted(rows["hash"].to_numpy(), middle))
     return _cut(rows.iloc[:edge], low, depth + 1) + _cut(rows.iloc[edge:], middle, depth + 1)
@@ -117,7 +131,7 @@ def store_listing(source: Source, listing: Listing, out: Path) -> Notes:
     splits = split_order(rows)
     size = sum(shard.bytes for shard in shards)
     summary = Summary(len(rows), size, listing.classes, splits, listing.has_paths, shards, listing.record_fields)
-    summary = replace(summary, account=account_of(source, listing))
+    summary = replace(summary, account=account_of(source, listing), box_classes=listing.box_classes)
     write_json(out / "listing.json", asdict(summary))
     return Notes(warnings=list(listing.warnings))
 

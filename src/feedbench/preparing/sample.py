@@ -7,7 +7,7 @@ source in a bucket it holds `downloaded/`, a file for each picture, which the be
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -25,11 +25,13 @@ from feedbench.preparing.listing import read_listing, read_summary
 from feedbench.preparing.sources import SOURCES
 from feedbench.preparing.sources.pictures import map_pictures
 from feedbench.preparing.sources.protocol import Entry, Source, entries_of, open_reader
+from feedbench.preparing.sources.targets import box_cells
 from feedbench.units import counted
 
 ARROW_FILE, _DOWNLOADED = "sample.arrow", "downloaded"
 _RUN, _MEASURED_PICTURES = 64, 16
 _ARROW_SCHEMA = pa.schema([("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())]))])
+_Described = tuple[Entry, tuple[int, ...], str, dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class SampleFacts:
     whole_count: int
     """The selected images of all splits, which an export would hold."""
     whole_bytes: int
+    box_classes: list[str] = field(default_factory=list)
 
 
 def read_sample(folder: Path) -> tuple[pd.DataFrame, SampleFacts]:
@@ -95,13 +98,13 @@ def _as_downloaded(sample: pd.DataFrame, out: Path) -> pd.DataFrame:
 
 def _decoded(
     settings: SampleSettings, rows: pd.DataFrame, threads: int, out: Path
-) -> Iterator[tuple[Entry, tuple[int, ...], str] | BrokenImageError]:
+) -> Iterator[_Described | BrokenImageError]:
     """Asks for about one sample's worth of rows at a time, since a reader may read ahead to all that it is given."""
 
-    def described(entry: Entry, picture: Picture) -> tuple[Entry, tuple[int, ...], str]:
+    def described(entry: Entry, picture: Picture) -> _Described:
         if settings.source.remote:
             _download_of(out, entry.path).write_bytes(picture.content)
-        return entry, picture.pixels.shape, picture.correction
+        return entry, picture.pixels.shape, picture.correction, box_cells(picture)
 
     step = max(1, min(settings.count, int(settings.bytes / max(rows["size"].mean(), 1))))
     for start in range(0, len(rows), step):
@@ -136,12 +139,13 @@ def draw_sample(settings: SampleSettings, listing: Path, filtered: Path | None, 
 
     if source.remote:
         (out / _DOWNLOADED).mkdir(exist_ok=True)
-    kept, sizes, corrections, used_bytes, tried = [], [], [], 0, 0
+    kept, sizes, corrections, boxes, used_bytes, tried = [], [], [], [], 0, 0
     for result in _decoded(settings, waiting, threads, out):
         tried += 1
         if isinstance(result, BrokenImageError):
             continue
-        entry, shape, correction = result
+        entry, shape, correction, cells = result
+        boxes.append(cells)
         kept.append(tried - 1)
         sizes.append(shape[:2])
         corrections.append(correction)
@@ -153,6 +157,7 @@ def draw_sample(settings: SampleSettings, listing: Path, filtered: Path | None, 
 
     heights, widths = zip(*sizes, strict=True)
     sample = waiting.iloc[kept].assign(width=widths, height=heights, correction=corrections)
+    sample = sample.join(pd.DataFrame(boxes, sample.index))
     sample = sample.iloc[random.permutation(len(kept))]
     sample = _as_downloaded(sample, out) if source.remote else sample
     sample.to_parquet(out / "sample.parquet", index=False)
@@ -160,7 +165,7 @@ def draw_sample(settings: SampleSettings, listing: Path, filtered: Path | None, 
         _write_arrow(source, sample, out / ARROW_FILE)
     whole_count = round(len(selected) * len(kept) / tried)
     whole_bytes = int(selected["size"].clip(lower=0).sum())
-    facts = SampleFacts(source, summary.classes, len(kept), used_bytes, whole_count, whole_bytes)
+    facts = SampleFacts(source, summary.classes, len(kept), used_bytes, whole_count, whole_bytes, summary.box_classes)
     write_json(out / "sample.json", asdict(facts))
     notes = Notes()
     if source.remote:

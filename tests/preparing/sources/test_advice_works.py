@@ -147,18 +147,10 @@ WARNINGS = {
     "an array's twin": ({"SOURCE.h5": hdf5(x=STACK), "b.h5": hdf5(y=[0, 1] * 2)}, "If b.h5 holds", ":0 :1 :0 :1"),
 }
 KEPT = {
-    "YOLO": (pictures("images/1.png images/2.png") | {"labels/1.txt": "0 .5 .5 1 1"}, {"txt": ["0 .5 .5 1 1", ""]}),
+    "captions": (pictures("images/1.png images/2.png") | {"texts/1.txt": "A dog."}, {"txt": ["A dog.", ""]}),
     "JSON": (
         pictures("1.png") | {"1.json": {"caption": "A dog.", "path": "x", "odd": {"a": 1}}},
         {"caption": ["A dog."]},
-    ),
-    "COCO": (
-        FOUR | {"SOURCE.json": coco({"1.png": [1, 2]})},
-        {"category": [["ant", "bee"]], "bbox": [[[0, 0, 1, 1]] * 2]},
-    ),
-    "COCO beside": (
-        pictures("1.png") | {"a.json": coco({"1.png": [1, 2]})},
-        {"bbox": [[[0, 0, 1, 1]] * 2], "category": [["ant", "bee"]]},
     ),
 }
 

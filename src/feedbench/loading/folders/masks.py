@@ -37,7 +37,7 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-def _subject(name: str) -> str:
+def subject_of(name: str) -> str:
     """What a photograph's name shares with its mask's: `ulm_17` of ulm_17_leftImg8bit.png and ulm_17_gtFine_ids.png."""
     parts: list[str] = []
     for part in re.split(r"[-_.]", _stem(name)):
@@ -72,8 +72,8 @@ def _holds_masks(name: str, others: list[str], below: dict[str, list[str]], name
     partners = [other for other in others if _says(_PHOTO_WORD, other) or (other and name.startswith(other))]
     if not partners and sum(not role_of(other) for other in others) > 1:
         return False  # It is one class among several, whose files may all be numbered alike.
-    photos = {_subject(each): each for other in partners or others for f in below[other] for each in names[f]}
-    twins = [(each, photos[subject]) for each in own if (subject := _subject(each)) in photos]
+    photos = {subject_of(each): each for other in partners or others for f in below[other] for each in names[f]}
+    twins = [(each, photos[subject]) for each in own if (subject := subject_of(each)) in photos]
     # Faces with and without a mask are two classes.
     certain = partners or name.lower() != "mask" or all(_MASK_ENDING.search(mask) for mask, _ in twins)
     return bool(certain) and 2 * len(twins) > len(own)
@@ -95,7 +95,7 @@ def _in_names(names: Names) -> Iterator[tuple[list[str], str, str]]:
     for folder, own in names.items():
         # One search of all names is far quicker than one for each.
         if re.search(rf"[-_.](?:{_MASK})[-_.\d]", "/".join(own).lower()):
-            stems = {each for name in own if not _MASK_ENDING.search(name) for each in (_stem(name), _subject(name))}
+            stems = {each for name in own if not _MASK_ENDING.search(name) for each in (_stem(name), subject_of(name))}
             for name in own:
                 if (found := _MASK_ENDING.search(name)) and name[: found.start()] in stems:
                     path = f"{folder}/{name}" if folder else name

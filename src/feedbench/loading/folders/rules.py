@@ -19,6 +19,9 @@ class Rules:
     class_depth: int | None = None
     numbering: str | None = None
     exclude: list[str] | None = None
+    masks: str | None = None
+    mask_colours: list[list[int]] = field(default_factory=list)
+    boxes: list[str] = field(default_factory=list)
 
     @property
     def given_splits(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from feedbench.loading.folders import omissions, suffixes
 from feedbench.loading.folders.layout import Layout, find_layout, level_doubts
 from feedbench.loading.folders.masks import find_masks
 from feedbench.loading.folders.numbering import class_number, number_names
+from feedbench.loading.folders.partners import matcher, resolved
 from feedbench.loading.folders.rules import Rules, exclusion, setting
 from feedbench.units import counted
 
@@ -91,6 +92,12 @@ def _names(folders: dict[str, list[File]]) -> dict[str, list[str]]:
     return {folder: [file.name for file in own] for folder, own in folders.items()}
 
 
+def _named_by(place: str, given: list[str]) -> Callable[[str], bool]:
+    """Tells the paths in the tree that a key names."""
+    matchers = [matcher(path) for each in given if (path := resolved(place, each))]
+    return lambda path: any(matches(f"{place}/{path}") for matches in matchers)
+
+
 def _samples(place: str, rules: Rules, tree: Tree, listing: FolderListing) -> tuple[list[File], list[File]]:
     """The images and the unsupported pictures, without those that the user excludes, and without masks."""
     groups = [tree.images, tree.unsupported] if tree.images else [tree.unsupported, []]
@@ -98,6 +105,10 @@ def _samples(place: str, rules: Rules, tree: Tree, listing: FolderListing) -> tu
         excluded = exclusion(place, rules.exclude, [file.path for own in groups for file in own] + tree.others)
         before, groups = sum(map(len, groups)), [[file for file in own if not excluded(file.path)] for own in groups]
         listing.left_out.append(f"{counted(before - sum(map(len, groups)), 'image')} by source.exclude")
+    if rules.masks and (named := _named_by(place, [rules.masks])) and groups[0]:
+        groups[0] = [file for file in groups[0] if not named(file.path)]
+        if not groups[0]:
+            raise UserError(f'{place}: source.masks names all its pictures; narrow it with a pattern, such as "*.png".')
     if rules.exclude != [] and (masks := find_masks(_names(_by_folder(groups[0])))):
         groups[0] = [file for file in groups[0] if file.path not in masks.paths]
         listing.left_out.append(counted(len(masks.paths), "mask"))
@@ -105,6 +116,8 @@ def _samples(place: str, rules: Rules, tree: Tree, listing: FolderListing) -> tu
             f"Left out: {listing.left_out[-1]}, as {masks.sign}. To confirm that, set source.exclude: "
             f"{setting(exclude=[*(rules.exclude or ()), *masks.patterns])}. If they are samples, set "
             "source.exclude to []."
+            + " To deliver them with their pictures, name them as source.masks."
+            * (not rules.masks)
         )
     return groups[0], groups[1]
 
@@ -178,6 +191,11 @@ def _number(place: str, rules: Rules, places: Places, listing: FolderListing) ->
 
 def arrange(place: str, rules: Rules, tree: Tree, compare: Compare | None = None) -> FolderListing:
     """`place` is the tree's path, for messages."""
+    if rules.boxes:
+        named = _named_by(place, rules.boxes)
+        tree = replace(
+            tree, others=[path for path in tree.others if not (path.endswith(suffixes.TEXTS) and named(path))]
+        )
     listing = FolderListing(others=tree.others)
     images, unsupported = _samples(place, rules, tree, listing)
     if not images:

@@ -1,10 +1,11 @@
 """A mask file's values, as they are: a palette's indices, or grey values of 8 or 16 bits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image
 
+from feedbench.errors import UserError
 from feedbench.loading.pictures.decoder import MAX_PIXELS, ORIENTATION_TAG
 from feedbench.loading.pictures.formats import BrokenImageError, check_size, open_image
 from feedbench.loading.pixels.decoding import upright
@@ -12,26 +13,44 @@ from feedbench.loading.pixels.decoding import upright
 Colours = Mapping[tuple[int, int, int], int]
 
 
+class PaintedMaskError(BrokenImageError):
+    """Its colours have not been given values."""
+
+
+def colours_of(listed: Sequence[Sequence[int]]) -> Colours | None:
+    """From `source.mask_colours`, in which a colour's value is its place, or else its fourth number."""
+    colours: dict[tuple[int, int, int], int] = {}
+    for place, each in enumerate(listed):
+        sound = isinstance(each, Sequence) and len(each) in (3, 4) and all(isinstance(own, int) for own in each)
+        if not sound or min(each) < 0 or max(each[:3]) > 255 or max(each) > 65535:
+            raise UserError(f"source.mask_colours: {each!r} is not a red, a green and a blue, and perhaps a value.")
+        if (colour := (each[0], each[1], each[2])) in colours:
+            raise UserError(f"source.mask_colours: {list(colour)} is given twice.")
+        colours[colour] = each[3] if len(each) == 4 else place
+    return colours or None
+
+
 def _mapped(rgb: np.ndarray, colours: Colours | None) -> np.ndarray:
     if not colours:
         if (rgb == rgb[..., :1]).all():
             return rgb[..., 0]
-        raise BrokenImageError(
-            "is painted in colours, which are no class numbers; save it as a palette or a grey PNG file, or map them"
+        raise PaintedMaskError(
+            "is painted in colours, which are no class numbers; save it as a palette or a grey PNG file, or list them "
+            "in source.mask_colours"
         )
     weights = np.array([1 << 16, 1 << 8, 1])
     known, codes = np.array(sorted(colours)) @ weights, rgb @ weights
     places = np.minimum(known.searchsorted(codes), len(known) - 1)
     if (unknown := known[places] != codes).any():
-        raise BrokenImageError(f"has the colour {tuple(rgb[unknown][0].tolist())}, which is mapped to no value")
+        raise BrokenImageError(f"has the colour {tuple(rgb[unknown][0].tolist())}, which source.mask_colours lacks")
     return np.asarray(np.array([colours[each] for each in sorted(colours)])[places])
 
 
 def _values(image: Image.Image, colours: Colours | None) -> np.ndarray:
     if image.format == "JPEG":
         raise BrokenImageError("is a JPEG file, which changes a mask's values; save it as a PNG file")
-    if image.mode in ("RGB", "RGBA"):
-        return _mapped(np.asarray(image)[..., :3], colours)
+    if image.mode in ("RGB", "RGBA") or (colours and not image.mode.startswith("I")):
+        return _mapped(np.asarray(image.convert("RGB")), colours)
     if image.mode not in ("1", "L", "P", "LA", "PA") and not image.mode.startswith("I"):
         raise BrokenImageError(f"has the mode {image.mode}; save it as a palette or a grey PNG file")
     values = np.asarray(image.getchannel(0) if image.mode.endswith("A") else image)
@@ -44,7 +63,7 @@ def mask_values(content: bytes, colours: Colours | None = None, max_pixels: int 
         with open_image(content) as image:
             check_size(*image.size, max_pixels)
             # Pillow spreads a PNG file's grey values of two or four bits over the range of a byte.
-            packed = image.format == "PNG" and image.mode == "L" and content[24] < 8
+            packed = image.format == "PNG" and image.mode == "L" and content[24] < 8 and not colours
             values = _values(image, colours)
             values = values // (255 // (2 ** content[24] - 1)) if packed else values
             orientation = image.getexif().get(ORIENTATION_TAG, 1) if "exif" in image.info else 1

@@ -26,7 +26,7 @@ from feedbench.loading.pictures.reading import Reading
 from feedbench.loading.pixels.kernel import binding
 from feedbench.loading.pixels.spans import Spans, spans_of_paths
 from feedbench.loading.samples.protocol import FOREIGN, DoubtfulPictureError, Pictures, Samples
-from feedbench.loading.samples.targets import BOX_LABELS, BOXES, MASK, Boxes, MaskFiles
+from feedbench.loading.samples.targets import BOX_LABELS, BOXES, MASK, Boxes, MaskFiles, MisfitError
 from feedbench.loading.stamps import stat_files
 from feedbench.units import format_bytes
 
@@ -235,7 +235,12 @@ class Files(Samples):
     def boxes(self, positions: np.ndarray, pictures: Pictures) -> Boxes:
         assert self.all_boxes
         own = self.all_boxes[positions]
-        return own.scaled(pictures.rows[:, 1:3]) if own.relative else own
+        if own.sizes is None:
+            return own
+        try:
+            return own.fitted(pictures.rows[:, 1:3], pictures.rows[:, 3])[0]
+        except MisfitError as error:
+            raise self._refusal({int(positions[error.sample]): str(error)}) from None
 
     def _note(self, position: int, assumed: str) -> None:
         """Warns once, as the audit would, when enough pictures of unusual values have been seen."""

@@ -1,6 +1,7 @@
 """Opens a folder of pictures as Files, with the audit's labels, splits and indices; or says why it must be exported."""
 
 import gc
+import os
 import posixpath
 import shlex
 import warnings
@@ -19,8 +20,11 @@ from feedbench.loading.folders.disk import is_clutter, is_results, label_file_in
 from feedbench.loading.folders.rules import Rules
 from feedbench.loading.folders.splits import is_training, role_of, training_first
 from feedbench.loading.folders.tree import FolderListing, printable
+from feedbench.loading.pictures.masks import colours_of
 from feedbench.loading.pictures.reading import Reading
 from feedbench.loading.samples.files import Files
+from feedbench.loading.samples.source_targets import Targets, find_targets
+from feedbench.loading.samples.targets import MaskFiles
 from feedbench.loading.stores.dataset import DESCRIPTION, LOADER_SETTINGS
 
 _RULES, _READING = [field.name for field in fields(Rules)], ["max_pixels", "range", "alpha"]
@@ -82,8 +86,9 @@ def _settings(source: Mapping[str, Any]) -> tuple[Rules, Reading]:
             f'source has no key "{key}" for a folder that is read in place; {hint} Other keys need an export.'
         )
     rules = {key: source[key] for key in _RULES if source.get(key) is not None}
-    if isinstance(rules.get("exclude"), str):
-        rules["exclude"] = [rules["exclude"]]
+    for key in rules.keys() & {"exclude", "boxes"}:
+        rules[key] = list(map(os.fspath, [rules[key]] if isinstance(rules[key], str | os.PathLike) else rules[key]))
+    rules |= {"masks": os.fspath(rules["masks"])} if "masks" in rules else {}
     rules["splits"] = {
         role: [own] if isinstance(own, str) else list(own) for role, own in rules.get("splits", {}).items()
     }
@@ -125,13 +130,24 @@ def open_folder(
     split = split if split in names else names[0]
     own = {name for name in counts if renamed[name] == split}
     rows = range(counts.total()) if len(names) == 1 else [row for row, name in enumerate(listing.splits) if name in own]
+    targets = Targets()
+    if rules.masks or rules.boxes:
+        # Those of all splits, so that each numbers the classes of its boxes alike.
+        targets = find_targets(str(root), rules, [f"{root}/{file.path}" for file in listing.files])
+        if not (rows := [row for row in rows if targets.covers(row)]):
+            raise UserError(f"{root}: no picture of {split} has what source.masks or source.boxes should give it.")
     paths = [f"{file[0]}/{file[1]}" if file[0] else file[1] for file in map(listing.files.__getitem__, rows)]
-    indices = np.arange(len(paths)) if len(names) == 1 else np.array(rows)
+    indices = np.arange(len(paths)) if len(paths) == counts.total() else np.array(rows)
     labels = listing.class_ids[indices]
     doubts = _split_doubts(names, bool((labels >= 0).any()), split)
     with suppress(OSError):  # The folder above may not be ours to list.
         doubts += _beside_training(root, listing.classes)
-    for warning in (*listing.warnings, *listing.doubts, *doubts):
+    for warning in (*listing.warnings, *listing.doubts, *doubts, *targets.warnings):
         hint = " The argument source={...} takes these keys." if "source." in warning else ""
         warnings.warn(f"{root}: {printable(warning)}{hint}", stacklevel=9)
-    return Files(root, paths, labels, listing.classes, indices, reading, cache, str(root)), names, split, counts.total()
+    files = Files(root, paths, labels, listing.classes, indices, reading, cache, str(root))
+    if targets.masks:
+        masks = np.array([os.fsencode(targets.masks[row]) for row in rows])
+        files.mask_files = MaskFiles(masks, colours_of(rules.mask_colours))
+    files.all_boxes = targets.boxes and targets.boxes[indices]
+    return files, names, split, counts.total()

@@ -30,6 +30,7 @@ from feedbench.preparing.listing import Summary, read_kept, read_listing, read_s
 from feedbench.preparing.sample import without_rejected
 from feedbench.preparing.sources.order import mixed_order
 from feedbench.preparing.sources.protocol import COLUMNS, Source
+from feedbench.preparing.sources.targets import MASK_COLUMNS
 from feedbench.settings import as_plain
 from feedbench.units import counted
 
@@ -37,7 +38,7 @@ _SHARD_BYTES, _USUAL_SIZE = 2e9, 224
 _AUDITED = ["width", "height", "status", "format", "correction", "checksum"]
 _PICTURES_VERSION = 2
 """Raise it when the same files would be stored otherwise, so that no earlier export is taken for the new one."""
-_NOT_IN_THE_SHARDS = ("path", "max_pixels", "keep", "copy", "storage_options")
+_NOT_IN_THE_SHARDS = ("path", "max_pixels", "keep", "copy", "storage_options", "masks", "mask_colours", "boxes")
 
 
 def _shards(
@@ -103,8 +104,12 @@ def choose_export(
     cores: int,
 ) -> tuple[Choice, Notes]:
     store, encoding = form.store, parse_encoding(form.encoding)
-    audited = pd.read_parquet(manifest / "manifest.parquet", columns=_AUDITED)
-    rows = read_listing(listing, ["index", *COLUMNS]).join(audited)
+    has_masks, has_boxes = bool(settings.source.masks), bool(settings.source.boxes)
+    audited = pd.read_parquet(
+        manifest / "manifest.parquet",
+        columns=_AUDITED + ["mask_checksum"] * has_masks + ["boxes", "box_labels"] * has_boxes,
+    )
+    rows = read_listing(listing, ["index", *COLUMNS, *MASK_COLUMNS * has_masks]).join(audited)
     rows = without_rejected(rows[rows.pop("status") == "kept"], filtered)
     summary = read_summary(listing)
     if not (rows["split"] == summary.splits[0]).any():
@@ -119,9 +124,11 @@ def choose_export(
         "options": settings.options[store],
         "seed": settings.seed,
     }
+    content |= {"has_targets": True, "box_classes": summary.box_classes} if has_masks or has_boxes else {}
     reading = {key: value for key, value in as_plain(settings.source).items() if key not in _NOT_IN_THE_SHARDS}
     # The rows have each file's checksum, since two datasets may agree in all their names, sizes and times.
-    identity = digest([_PICTURES_VERSION, as_plain(content), most, reading, summary.splits[0], rows_digest(rows)], 8)
+    checksums = rows_digest(rows.drop(columns=MASK_COLUMNS * has_masks))
+    identity = digest([_PICTURES_VERSION, as_plain(content), most, reading, summary.splits[0], checksums], 8)
     pictures = f"{store}-{encoding.name}-{identity}"
 
     shards, splits, stored = [], dict[str, list[str]](), dict[str, list[pd.DataFrame]]()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedbench.buckets import Location
+from feedbench.buckets import Location, Url
 from feedbench.errors import UserError, one_line
 from feedbench.loading.folders.rules import refuse_too_many, setting
 from feedbench.preparing.sources import storage
@@ -137,6 +137,9 @@ def _not_classes(source: Source, path: Location, coco: _Coco) -> str:
             f"{counted(several, 'image')} with several categories",
             setting(keep=["category", *["bbox"] * coco.has_boxes]),
         )
+        if coco.has_boxes and not isinstance(path, Url):
+            own = setting(boxes=str(path))
+            return f"{path} has {cause}, so it gives no classes. For its boxes, set source.boxes: {own}."
         return f"{path} has {cause}, so it gives no classes. To deliver them, set source.keep: {cure}."
     cure = "To deliver another key of its images or annotations, such as caption, name it under source.keep"
     return f"{path} has no {quoted(source.columns.get('label', 'category_id'))}, so it gives no classes. {cure}."
@@ -145,7 +148,8 @@ def _not_classes(source: Source, path: Location, coco: _Coco) -> str:
 def _classes(source: Source, coco: _Coco) -> tuple[np.ndarray, list[str], list[str]]:
     """The class numbers, the classes, and doubts."""
     if not coco.has_classes:
-        doubts = [] if source.keep or source.class_depth == 0 else [_not_classes(source, source.location, coco)]
+        wanted = source.keep or source.masks or source.boxes or source.class_depth == 0
+        doubts = [] if wanted else [_not_classes(source, source.location, coco)]
         return *number_classes(source, None, len(coco.files)), doubts
     listed, own = list(coco.names), [min(each, default="") for each in coco.categories]
     ids, classes = number_classes(source, np.array([*listed, *own], object), 0, "dense")

@@ -54,6 +54,14 @@ class SourceConfig(Section):
     exclude: list[str] | None = None
     """Patterns for the paths of images to leave out, as in ["*/thumbnails/*"]. Masks are left out too, unless this is
     []."""
+    masks: str | None = None
+    """For segmentation: the folder of the masks, a pattern such as "*_mask.png", or a table's column of paths. Each
+    goes with the picture of its name."""
+    mask_colours: list[list[int]] = Field(default_factory=list)
+    """For masks that are painted: the colour of each class in order, as in [[0, 0, 0], [128, 64, 128]]. A fourth number
+    gives a colour another value."""
+    boxes: list[str] = Field(default_factory=list)
+    """For detection: folders of VOC XML or YOLO text files, or COCO JSON files."""
     keep: list[str] = Field(default_factory=list)
     """Columns that travel with each sample into the export, for open_loader's `fields`: numbers, text and lists."""
     range: list[float] | None = None

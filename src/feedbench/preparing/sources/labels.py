@@ -32,7 +32,7 @@ def is_named_like_labels(name: str) -> bool:
 
 def no_labels(source: Source, place: object, holder: str, candidates: Sequence[str] = ()) -> list[str]:
     """The doubt about a source without labels, which the user may well want with `source.keep` or without classes."""
-    if source.keep or source.class_depth == 0:
+    if source.keep or source.masks or source.boxes or source.class_depth == 0:
         return []
     cure = "If another file holds the labels, give it as source.labels."
     if candidates:

@@ -6,7 +6,7 @@ Each kind in the registry has a module with three functions: `recognises(path) -
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -126,6 +126,9 @@ class Listing:
     applied: tuple[str, ...] = ()
     """Those of the keys `exclude` and `class_depth` that the source's own reader has seen to."""
     beside: Beside | None = None
+    box_classes: list[str] = field(default_factory=list)
+    targets: list[str] = field(default_factory=list)
+    """Sentences on its masks and boxes, which `entries` then has in the columns that targets.py names."""
 
 
 Read = Callable[[Entry], bytes | np.ndarray]
@@ -174,6 +177,15 @@ def kind_of(path: Location) -> str:
 
 
 def list_entries(source: Source) -> Listing:
+    if not (source.masks or source.boxes):
+        return _list_pictures(source)
+    column = _module("targets").mask_column(source)
+    listing = _list_pictures(replace(source, keep=[*source.keep, column]) if column else source)
+    annotated: Listing = _module("targets").with_targets(source, listing)
+    return annotated
+
+
+def _list_pictures(source: Source) -> Listing:
     listing: Listing = _module(SOURCES[source.kind].module).list_entries(source)
     if listing.entries.empty:
         among = f" among {' and '.join(listing.left_out)}" if listing.left_out else ""

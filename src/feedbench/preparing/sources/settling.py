@@ -77,7 +77,8 @@ def settle(source: Source, listing: Listing) -> Listing:
     listing = _without_excluded(source, _with_labels(source, listing))
     causes = "".join(f" {doubt}" for doubt in listing.doubts if " is not used: " in doubt)
     if missing := [name for name in source.keep if name not in listing.kept]:
-        raise UserError(f"{source.path}: nothing is named {quoted(missing[0])}; mend source.keep.{causes}")
+        key = "masks" if missing[0] == source.masks else "keep"
+        raise UserError(f"{source.path}: nothing is named {quoted(missing[0])}; mend source.{key}.{causes}")
     if "split" in source.own_columns and (listing.entries["split"] == "").all() and source.kind != "table":
         raise UserError(
             f"{source.path}: nothing is named {quoted(source.own_columns['split'])}; mend source.columns.split."

@@ -14,6 +14,7 @@ from feedbench.loading.folders.rules import setting
 from feedbench.loading.folders.splits import holds_out, role_of, without_split_word
 from feedbench.loading.stores.columns import BUILT_IN
 from feedbench.preparing.sources import label_arrays
+from feedbench.preparing.sources.box_advice import about_boxes
 from feedbench.preparing.sources.label_file import WhichColumnError, with_label_files
 from feedbench.preparing.sources.protocol import Beside, Listing, Source
 from feedbench.preparing.sources.sidecars import Sidecars, stem_of
@@ -141,6 +142,7 @@ def _about_labels(trials: _Trials, tried: list[_Trial], listing: Listing, splitt
 def suggestions(source: Source, listing: Listing) -> tuple[str, list[str]]:
     """A sentence about labels that the listing lacks, or "", and warnings about splits that it lacks."""
     lacks_labels = _labelled(listing) < len(listing.entries) and not source.keep and source.class_depth != 0
+    lacks_labels &= not (source.masks or source.boxes)
     lacks_splits = (listing.entries["split"] == "").all()
     if not (beside := listing.beside) or source.labels or not (lacks_labels or lacks_splits):
         return "", []
@@ -170,6 +172,8 @@ def suggestions(source: Source, listing: Listing) -> tuple[str, list[str]]:
                 f"No labels could be taken from the files beside the pictures, such as {min(files)}. Write a table "
                 "with the columns path and label, and give it as source.labels."
             )
+    if lacks_labels and len(listing.classes) < 2 and (of_boxes := about_boxes(source, listing, beside)):
+        about_labels = f"{about_labels} {of_boxes}" if about_labels.startswith("If ") else of_boxes
     if not lacks_splits or not listing.has_paths or (splitting and splitting.files[0] in about_labels):
         return about_labels, []
     if splitting:

@@ -23,6 +23,7 @@ from feedbench.preparing.sources import SOURCES, bucket
 from feedbench.preparing.sources.config import RECORD_COLUMNS
 from feedbench.preparing.sources.protocol import Source, kind_of, list_entries
 from feedbench.preparing.sources.shards import shards_fingerprint
+from feedbench.preparing.sources.targets import targets_fingerprint
 from feedbench.settings import as_plain
 from feedbench.terminal import tell
 from feedbench.units import counted, format_bytes, format_seconds
@@ -87,7 +88,7 @@ class Sample:
 
 def _fingerprint(source: Source) -> str:
     own = shards_fingerprint(source) if SOURCES[source.kind].shards else fingerprint(Path(source.path))
-    return own + "".join(fingerprint(Path(file)) for file in source.labels)
+    return own + "".join(fingerprint(Path(file)) for file in source.labels) + targets_fingerprint(source)
 
 
 def _kind_of(plan: Plan, path: Location) -> str:
