@@ -62,6 +62,14 @@ version: 1
 #   # Patterns for the paths of images to leave out, as in ["*/thumbnails/*"]. Masks are left out too, unless this is
 #   # [].
 #   exclude: null
+#   # For segmentation: the folder of the masks, a pattern such as "*_mask.png", or a table's column of paths. Each
+#   # goes with the picture of its name.
+#   masks: null
+#   # For masks that are painted: the colour of each class in order, as in [[0, 0, 0], [128, 64, 128]]. A fourth
+#   # number gives a colour another value.
+#   mask_colours: []
+#   # For detection: folders of VOC XML or YOLO text files, or COCO JSON files.
+#   boxes: []
 #   # Columns that travel with each sample into the export, for open_loader's `fields`: numbers, text and lists.
 #   keep: []
 #   # The values that mean black and white in pictures of more than 8 bits, as in [0, 4095]. Default: from their type.

@@ -10,9 +10,8 @@ import torch
 from cached import bytes_under
 from PIL import Image
 
-from feedbench import open_dataset, open_loader
+from feedbench import open_loader
 from feedbench.loading import file_index
-from feedbench.loading.pictures import decoder
 from feedbench.loading.samples import files
 
 
@@ -66,14 +65,6 @@ def test_opening_reads_no_file_and_the_first_epoch_fills_a_small_index(photos, e
     assert len(probed) == 24
 
 
-def test_a_dataset_looks_for_damage_in_a_file_only_once(photos, tmp_path, monkeypatch):
-    checked = []
-    monkeypatch.setattr(decoder, "refuse_damage", checked.append)
-    for _ in range(2):
-        list(open_dataset(photos, cache_dir=tmp_path / "cache"))
-    assert len(checked) == 24
-
-
 def test_ranks_fill_one_index(epoch, probed):
     for rank in range(2):
         epoch(rank=rank, world_size=2)
@@ -92,7 +83,7 @@ def test_a_file_that_is_added_removed_or_changed_costs_only_its_own_index(photos
     save_noise(changed, 101, size=(160, 200))
     os.utime(changed, ns=(times.st_atime_ns, times.st_mtime_ns))
     probed.clear()
-    index = open_loader(photos, cache_dir=tmp_path / "cache").dataset._samples._index
+    index = open_loader(photos, cache_dir=tmp_path / "cache").dataset.selection.samples._index
     slots, _ = index.slots(np.array([12 - removed + 1]))
     (at, size), memory = slots[0] - [index._slots.ctypes.data, 0], index._slots
     assert any(memory[at : at + size])

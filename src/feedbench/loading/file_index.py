@@ -32,7 +32,6 @@ RECORD = np.dtype(
         ("check", "<u8"),  # Of the header together with the file's size, times and inode; 0 in an empty row.
         ("offset", "<i8"),
         ("capacity", "<u4"),
-        ("sound", "<u4"),  # The CRC of the JPEG file, once Python's decoder has found no damage in it.
         *zip(HEADER, ("i1", "<u4", "<u4", "u1"), strict=True),
     ]
 )
@@ -141,12 +140,6 @@ class FileIndex:
         """A copy, which no other process changes."""
         rows: np.ndarray = self._records[positions]
         return rows
-
-    def is_sound(self, position: int, crc: int) -> bool:
-        return bool(self._records["sound"][position] == crc)
-
-    def mark_sound(self, position: int, file: bytes, crc: int) -> None:
-        self._records["key"][position], self._records["sound"][position] = keys_of([file])[0], crc
 
     def store(self, positions: np.ndarray, records: np.ndarray, capacities: np.ndarray) -> None:
         """Keeps the headers of these distinct files, and gives each a slot of that capacity where there is room."""

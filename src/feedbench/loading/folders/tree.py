@@ -105,7 +105,8 @@ def _samples(place: str, rules: Rules, tree: Tree, listing: FolderListing) -> tu
         excluded = exclusion(place, rules.exclude, [file.path for own in groups for file in own] + tree.others)
         before, groups = sum(map(len, groups)), [[file for file in own if not excluded(file.path)] for own in groups]
         listing.left_out.append(f"{counted(before - sum(map(len, groups)), 'image')} by source.exclude")
-    if rules.masks and (named := _named_by(place, [rules.masks])) and groups[0]:
+    if rules.masks and groups[0]:
+        named = _named_by(place, [rules.masks])
         groups[0] = [file for file in groups[0] if not named(file.path)]
         if not groups[0]:
             raise UserError(f'{place}: source.masks names all its pictures; narrow it with a pattern, such as "*.png".')

@@ -42,9 +42,8 @@ def decode(
     max_pixels: int = MAX_PIXELS,
     value_range: tuple[float, float] | None = None,
     alpha: bool | None = None,
-    sound: bool = False,
 ) -> Picture:
-    """`value_range` and `alpha` are keys under source. `sound` spares a JPEG file that has passed before its check."""
+    """The last two arguments are source.range and source.alpha."""
     meaning = Meaning(value_range, alpha)
     if isinstance(content, np.ndarray):
         return _from_array(content, max_pixels, meaning)
@@ -53,7 +52,7 @@ def decode(
     is_tiff = content.startswith(_TIFF)
     try:
         tiff = is_tiff and _from_tiff(content, max_pixels, meaning)
-        return tiff or _from_pillow(content, max_pixels, meaning, sound)
+        return tiff or _from_pillow(content, max_pixels, meaning)
     except (BrokenImageError, MemoryError, UserError):
         raise
     except Exception as error:  # The decoders raise many kinds.
@@ -76,12 +75,12 @@ def _from_tiff(content: bytes, max_pixels: int, meaning: Meaning) -> Picture | N
     return _upright(rgb, orientation, content, "TIFF", _MODES[values.shape[2]] if values.shape[2] > 1 else deep_grey)
 
 
-def _from_pillow(content: bytes, max_pixels: int, meaning: Meaning, sound: bool) -> Picture:
+def _from_pillow(content: bytes, max_pixels: int, meaning: Meaning) -> Picture:
     with open_image(content) as image:
         check_size(*image.size, max_pixels)
         image.load()  # `verify` passes a truncated JPEG.
         name = "JPEG" if image.format == "MPO" else str(image.format)
-        if name == "JPEG" and not sound:
+        if name == "JPEG":
             refuse_damage(content)
         if image.mode.startswith(("I", "F")):
             # Pillow holds a 16-bit PGM in 32 bits.

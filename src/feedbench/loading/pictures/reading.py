@@ -51,10 +51,10 @@ class Reading:
         height, width = self.pixels(content)[0].shape[:2]
         return width, height
 
-    def pixels(self, content: bytes, sound: bool = False) -> tuple[np.ndarray, str]:
+    def pixels(self, content: bytes) -> tuple[np.ndarray, str]:
         """Also what was assumed about their values."""
         if not self.corrected:
             with _as_pillow_opens(content) as image:
                 return np.asarray(image.convert("RGB")), ""
-        picture = decode(content, self.max_pixels, self.range, self.alpha, sound)
+        picture = decode(content, self.max_pixels, self.range, self.alpha)
         return picture.pixels, picture.assumed

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -201,15 +200,10 @@ class Files(Samples):
             yield np.frombuffer(content, np.uint8)
 
     def decode(self, position: int, content: np.ndarray, shrink: int = 1) -> np.ndarray:
-        # Looking for damage takes half as long again as decoding, and once is enough.
-        crc = zlib.crc32(content) if self._reading.corrected and content[:2].tobytes() == b"\xff\xd8" else 0
-        sound = bool(crc) and self._index.is_sound(position, crc)
         try:
-            pixels, assumed = self._reading.pixels(content.tobytes(), sound)
+            pixels, assumed = self._reading.pixels(content.tobytes())
         except BrokenImageError as error:
             raise self._refusal({position: str(error)}) from None
-        if crc and not sound:
-            self._index.mark_sound(position, self._files(np.array([position]))[0], crc)
         if assumed:
             self._note(position, assumed)
         return pixels

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -67,7 +68,7 @@ def _gaps(pictures: Sequence[str], partners: Sequence[str], places: list[int], w
 
 def refuse_painted(masks: Sequence[str], rules: Rules) -> None:
     """Before the audit would quarantine every picture for it."""
-    colours: set[tuple[int, ...]] = set()
+    colours: set[Any] = set()
     painted = None
     for file in [] if rules.mask_colours else filter(None, masks[:: len(masks) // _PROBED_MASKS + 1]):
         with suppress(OSError, BrokenImageError):
@@ -75,7 +76,7 @@ def refuse_painted(masks: Sequence[str], rules: Rules) -> None:
                 mask_values(content := Path(file).read_bytes())
             except PaintedMaskError:
                 found = Image.open(io.BytesIO(content)).convert("RGB").getcolors(2**24) or []
-                painted, colours = painted or file, colours | {colour for _, colour in found}  # type: ignore[misc]
+                painted, colours = painted or file, colours | {colour for _, colour in found}
     if painted:
         cure = f"list them all in the order of their classes, as in {setting(mask_colours=sorted(map(list, colours)))}"
         raise UserError(

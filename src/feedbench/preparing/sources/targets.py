@@ -146,7 +146,7 @@ def annotated(source: Source, row: Any, picture: Picture) -> Annotated:
     remarks: list[str] = []
     mask = _mask(source, row.mask, row.mask_stamp, picture, remarks) if hasattr(row, "mask") else None
     boxes = _boxes(row, picture, remarks) if hasattr(row, "given_boxes") else None
-    return Annotated(**vars(picture) | {"mask": mask}, boxes=boxes, remarks=remarks)
+    return Annotated(**vars(replace(picture, mask=mask)), boxes=boxes, remarks=remarks)
 
 
 def box_cells(picture: Picture) -> dict[str, np.ndarray]:
