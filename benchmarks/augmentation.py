@@ -69,9 +69,9 @@ class Batches:
         yield from order[: self.count * self.size].view(-1, self.size).tolist()
 
 
-def of_dataset(dataset: Dataset[Any], samples: int, batch_size: int) -> Turn:
+def of_dataset(dataset: Dataset[Any], samples: int, batch_size: int, collate: Any = None) -> Turn:
     batches = Batches(samples, batch_size)
-    loader = DataLoader(dataset, batch_sampler=batches, num_workers=CORES, persistent_workers=True)
+    loader = DataLoader(dataset, batch_sampler=batches, num_workers=CORES, persistent_workers=True, collate_fn=collate)
 
     def turn(count: int) -> tuple[int, float]:
         batches.count, started = -(-count // CORES) * CORES, time.perf_counter()
@@ -83,7 +83,7 @@ def of_dataset(dataset: Dataset[Any], samples: int, batch_size: int) -> Turn:
 def of_loader(loader: Any) -> Turn:
     def turn(count: int) -> tuple[int, float]:
         epochs, started = max(1, round(count / len(loader))), time.perf_counter()
-        return sum(len(labels) for _ in range(epochs) for _, labels in loader), time.perf_counter() - started
+        return sum(len(batch[1]) for _ in range(epochs) for batch in loader), time.perf_counter() - started
 
     return turn
 

@@ -45,6 +45,10 @@ def _gaussian_blur(pixels: np.ndarray, taps_x: float, taps_y: float, sigma_x: fl
     return np.rint(values).astype(np.uint8)
 
 
+def _flipped(pixels: np.ndarray, across: float, down: float) -> np.ndarray:
+    return pixels[:: -1 if down else 1, :: -1 if across else 1]
+
+
 def _filled(pixels: np.ndarray, left: float, top: float, width: float, height: float, *colour: float) -> np.ndarray:
     left, top, right, bottom = (max(int(edge), 0) for edge in (left, top, left + width, top + height))
     pixels = pixels.copy()
@@ -55,7 +59,7 @@ def _filled(pixels: np.ndarray, left: float, top: float, width: float, height: f
 _ON_ARRAYS: dict[Op, Callable[..., np.ndarray]] = {
     Op.PLACE: lambda pixels, *arguments: placed(pixels, arguments),
     Op.AFFINE: lambda pixels, *arguments: warped(pixels, arguments),
-    Op.FLIP: lambda pixels, across, down: np.flip(pixels, [0] * bool(down) + [1] * bool(across)),
+    Op.FLIP: _flipped,
     Op.TORCH_HUE: _turn_hue_in_floats,
     Op.GAUSSIAN_BLUR: _gaussian_blur,
     Op.CHANNELS: lambda pixels, *sources: pixels[..., list(map(int, sources))],

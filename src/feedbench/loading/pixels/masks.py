@@ -53,7 +53,7 @@ def decode_mask(content: np.ndarray) -> np.ndarray:
     index, data = np.split(content[_HEADER.size :], [4 * height])
     if depth not in (1, 2) or not width * height or len(index) < 4 * height:
         raise ValueError("its mask is damaged")
-    lengths = np.diff(index.view("<u4").astype(np.int64), prepend=0)
+    lengths: np.ndarray = np.diff(index.view("<u4").astype(np.int64), prepend=0)
     plain = lengths == depth * width
     if lengths.min() < 1 or lengths.sum() != len(data) or (lengths[~plain] % (1 + depth)).any():
         raise ValueError("its mask is damaged")
