@@ -113,8 +113,8 @@ def gradient_profile(device, folder):
 
     settings = GradientSettings(_model(device), [], 64, "sgd", device, 1, [0.01], 0.5, 90, gpu=device == "cuda")
     layers = _table(folder / "layers.csv", profile_gradients(settings, out=folder, machine="check"))
-    assert layers["backward_s"].min() >= 0 < layers["backward_s"].sum(), str(layers["backward_s"].tolist())
-    return f"{len(layers)} layers, {1e3 * layers['backward_s'].sum():.2f} ms backward on {layers['device'][0]}"
+    assert layers["ready_s"].min() >= 0 < layers["ready_s"].max(), str(layers["ready_s"].tolist())
+    return f"{len(layers)} layers, {1e3 * layers['ready_s'].max():.2f} ms backward on {layers['device'][0]}"
 
 
 def _collectives(rows, device):
