@@ -30,3 +30,13 @@ def test_its_parquet_delivers_the_pixels_and_labels_of_the_folder(published, tmp
 
 def test_it_is_the_baseline_of_parquet(published, tmp_path):
     assert verified_baseline(published, tmp_path / "work") == "datasets"
+
+
+def test_what_it_saves_to_disk_delivers_what_its_parquet_does(published, tmp_path):
+    files = {split: sorted(map(str, published.glob(f"data/{split}-*"))) for split in ("train", "validation")}
+    splits = {
+        split: datasets.Dataset.from_parquet(own, cache_dir=str(tmp_path / "cache")) for split, own in files.items()
+    }
+    datasets.DatasetDict(splits).save_to_disk(tmp_path / "saved", num_shards=dict.fromkeys(splits, 2))
+    datasets.load_from_disk(tmp_path / "saved").map(lambda row: row)  # This leaves a cache beside the shards.
+    assert delivered(exported(tmp_path / "saved", tmp_path / "a")) == delivered(exported(published, tmp_path / "b"))

@@ -156,3 +156,19 @@ def test_open_dataset_reads_any_position(stores, store):
 
 def test_an_export_that_is_overwritten_in_mid_epoch_gives_no_other_sample(tmp_path):
     overwritten(tmp_path, [*KINDS[:4], ("litdata", "dataset"), ("ffcv", engines_of("ffcv")[-1])])
+
+
+@every_kind
+def test_a_photograph_that_must_be_turned_arrives_upright_or_is_refused(store, name, tmp_path):
+    exif, pixels = Image.Exif(), np.zeros((50, 70, 3), np.uint8)
+    exif[0x0112], pixels[:, :35] = 6, 255
+    (tmp_path / "phone").mkdir()
+    Image.fromarray(pixels).save(tmp_path / "phone/1.jpg", exif=exif)
+    folder = convert(tmp_path / "phone", store, "original", tmp_path / "export")
+    keys = {"engine": name, "pipeline": "resize", "size": 8, "workers": 1}
+    if name.startswith("dali"):
+        with pytest.raises(UserError, match="photographs to turn"):
+            feedbench.open_loader(folder, **keys)
+    else:
+        ((images, _),) = feedbench.open_loader(folder, **keys)
+        assert images[0, :, :3].min() > 240 > 15 > images[0, :, 5:].max()

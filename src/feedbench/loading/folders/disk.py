@@ -50,12 +50,20 @@ class _Walk:
             raise UserError(f"{absolute}: this link leads back to a folder above it; remove the link.")
         with os.scandir(absolute) as listed:
             entries = list(listed)
-        for entry in entries:
+        # Nearly all entries are plain pictures, which are taken together.
+        plain = [
+            each
+            for each in entries
+            if (name := each.name.lower()).endswith(suffixes.STOCK) and name[0] != "." and not clutter
+            if each.is_file(follow_symlinks=False)
+        ]
+        if self.stat:
+            self.tree.images.extend([self._file(each, folder, True) for each in plain])
+        else:
+            self.tree.images.extend([tuple.__new__(File, (folder, each.name, 0, 0, "")) for each in plain])
+        for entry in set(entries).difference(plain):
             name = entry.name
             hidden = clutter or is_clutter(name)
-            if not hidden and name.lower().endswith(suffixes.STOCK) and entry.is_file(follow_symlinks=False):
-                self.tree.images.append(self._file(entry, folder, True) if self.stat else File(folder, name, 0, 0))
-                continue
             path, broken = f"{folder}/{name}" if folder else name, _is_broken_link(entry)
             if broken or not entry.is_dir():
                 self._add_unusual(entry, folder, path, hidden, broken)
