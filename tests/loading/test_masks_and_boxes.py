@@ -1,6 +1,10 @@
 """Masks and boxes through the loader, against torchvision v2 under the same parameters."""
 
+import re
+import runpy
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,6 +224,25 @@ def test_what_would_leave_a_target_behind_is_refused(scenes, tmp_path):
                 feedbench.open_files(scenes["paths"][:1], masks=scenes["masks"][1:2]), fields=["mask"]
             )
         )
+
+
+@pytest.mark.parametrize(("task", "options"), [("segmentation", "--classes 301 --masks"), ("detection", "--boxes")])
+def test_an_example_trains_a_torchvision_model(scenes, task, options, tmp_path, monkeypatch, capsys):
+    for picture, mask, boxes in zip(*scenes.values(), strict=True):
+        width, height = Image.open(picture).size
+        shares = [
+            np.divide([a + c, b + d, 2 * (c - a), 2 * (d - b)], [2 * width, 2 * height] * 2) for a, b, c, d, _ in boxes
+        ]
+        lines = [" ".join(map(str, [NAMES.index(box[4]), *own])) for box, own in zip(boxes, shares, strict=True)]
+        if task == "detection":
+            (tmp_path / f"{picture.stem}.txt").write_text("\n".join(lines))
+        else:
+            (tmp_path / mask.name).write_bytes(mask.read_bytes())
+    script = str(Path(__file__).parents[2] / f"examples/train_{task}.py")
+    arguments = [str(picture.parent), "--size", "64", "--batch-size", "5", *options.split(), str(tmp_path)]
+    monkeypatch.setattr(sys, "argv", [script, *arguments])
+    runpy.run_path(script, run_name="__main__")
+    assert re.fullmatch(r"epoch 0: 1 batches, loss \d+\.\d+\n", capsys.readouterr().out)
 
 
 def saved(image, tmp_path, name="mask.png", **options):
