@@ -25,7 +25,7 @@ def finished(tmp_path_factory):
     workspace = Workspace(root / "work")
     # Pictures that are costly to decode, so that the gain of converting is beyond any noise.
     for file in images.glob("*/?_*.jpg"):
-        Image.open(file).resize((1600, 1200)).save(file, quality=98)
+        Image.open(file).resize((800, 600)).save(file, quality=98)
     loaders = TINY_LOADERS | {"workers": [1, 2], "batch_sizes": [4, 2, 8], "rounds": 3}
     workspace.settings = {"images": images, "annotations": root / "annotations.csv", "loaders": loaders}
     workspace.printed = workspace.run("all", "export", **workspace.settings, advice={"accelerators_per_node": 2})

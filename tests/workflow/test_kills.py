@@ -31,8 +31,9 @@ SETTINGS = {
 STOPS = ((os.kill, signal.SIGKILL), (os.killpg, signal.SIGKILL), (os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM))
 
 
-def started_stages(workspace):
-    locked = {lock.parts[-3] for lock in workspace.folder.glob("results/cache/*/*/lock")}
+def started_stages(workspace, but=()):
+    folders = (folder for folder in workspace.folder.glob("results/cache/*") if folder.name not in but)
+    locked = {folder.name for folder in folders if any(folder.glob("*/lock"))}
     return locked | ({"figures"} if list(workspace.folder.glob("results/run/figures/*")) else set())
 
 
@@ -78,8 +79,8 @@ def test_a_run_that_is_killed_in_every_stage_resumes_to_the_same_outputs(images,
                 start_new_session=True,
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
             )
-        while run.poll() is None and started_stages(troubled) <= killed:
-            time.sleep(0.01)
+        while run.poll() is None and started_stages(troubled, but=killed) <= killed:
+            time.sleep(0.03)
         if run.poll() is not None:
             break
         # Timed jobs last seconds, and the others far less.
