@@ -39,25 +39,23 @@ version: 1
 
 # # How `images` is read.
 # source:
-#   # A picture with more pixels is quarantined before it is decoded.
+#   # A picture with more pixels is quarantined.
 #   max_pixels: 100000000
-#   # For a table of paths or COCO JSON: the folder or URL at which the paths start. Default: the file's own folder.
+#   # Where the paths in a table or COCO JSON start. Default: its own folder.
 #   root: null
-#   # Your names for the columns, keys, fields or arrays that hold the path, image, label and split, as in {label:
-#   # species}. Default: found by their usual names and types.
+#   # Your names for path, image, label and split, as in {label: species}.
 #   columns: {}
-#   # Other files with the labels or the splits: tables or lists that name the images, COCO JSON, or arrays with a row
-#   # for each image.
+#   # A separate file of labels: a table, HDF5 or .npy.
 #   labels: []
 #   # A regular expression whose first group, found in an image's path, is its label, as in '(cat|dog)'.
 #   label_pattern: null
-#   # Your names for train, val and test, as in {train: 0, val: [1, 2]}. Default: found by their usual names.
+#   # Your names for train, val and test, as in {train: 0, val: [1, 2]}.
 #   splits: {}
-#   # The level of folders that names the class, not counting a split's: 1 is the top, -1 the picture's own folder,
-#   # and 0 none. Default: the first level that has several folders.
+#   # The folder level that names the class: 1 is the top below any split, -1 the picture's own, and 0 none. Default:
+#   # the first with several folders.
 #   class_depth: null
-#   # For labels that are numbers: written keeps them, dense closes their gaps, and sorted orders them as text.
-#   # Default: sorted for folders, dense for COCO and for -1 and 1, else written.
+#   # For numeric labels: written keeps them, dense closes gaps, and sorted orders them as text. Default: by the kind
+#   # of source.
 #   numbering: null
 #   # Patterns for the paths of images to leave out, as in ["*/thumbnails/*"]. Masks are left out too, unless this is
 #   # [].
@@ -70,14 +68,13 @@ version: 1
 #   mask_colours: []
 #   # For detection: folders of VOC XML or YOLO text files, or COCO JSON files.
 #   boxes: []
-#   # Columns that travel with each sample into the export, for open_loader's `fields`: numbers, text and lists.
+#   # Columns to carry into the export, for open_loader's `fields`.
 #   keep: []
-#   # The values that mean black and white in pictures of more than 8 bits, as in [0, 4095]. Default: from their type.
+#   # Black and white in pictures of more than 8 bits, as in [0, 4095].
 #   range: null
-#   # The order of an array's axes, from N (samples), H, W and C (channels), as in HWCN. Default: from its shape.
+#   # An array's axes, as in HWCN, where N counts samples.
 #   axes: null
-#   # Whether a fourth band is transparency. False drops it, as for infrared. Default: it is, unless the file says
-#   # otherwise.
+#   # Whether a fourth band is transparency. False drops it, as for infrared.
 #   alpha: null
 
 # # The rules that exclude samples.
@@ -111,66 +108,62 @@ version: 1
 
 # # The loader study.
 # loaders:
-#   # The most images to benchmark on. Default: 256 per core and at least 1,024; half with quick, 4 times with
-#   # thorough.
+#   # The most images to benchmark on.
 #   sample: null
 #   # The most source bytes in that sample.
 #   sample_bytes: 2147483648
 #   # Any of in_place (your own files, with no copy), folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset,
-#   # parquet, lance, litdata. Default: by effort.
+#   # parquet, lance, litdata.
 #   stores: null
-#   # Any of original, tiled, raw, raw-<short side>, yuv-<short side>, jpeg-<short side>-<quality>, tiled-<short
-#   # side>-<quality> and, for FFCV, mixed-<long side>-<JPEG share>-<quality>. Default: by effort. If you name both
-#   # stores and encodings, every pair of them is measured.
+#   # Any of original, tiled, raw, raw-<side>, yuv-<side>, jpeg-<side>-<quality>, tiled-<side>-<quality> (the short
+#   # side), and FFCV's mixed-<long side>-<JPEG share>-<quality>. If you also name stores, every pair is measured.
 #   encodings: null
-#   # The engines to try, of those that are installed. The baseline always runs.
+#   # The engines to try, if installed.
 #   engines: [threads, torch, ffcv, litdata, dali, dali_gpu]
-#   # What you train with today, as module:function. It takes no argument and returns your Dataset or DataLoader.
-#   # Every candidate runs its transform, if that can be read. Default: the source's stock reader, such as
-#   # ImageFolder.
+#   # module:function that returns the Dataset or DataLoader you train with. Every candidate runs its transform, if
+#   # that can be read. Default: the source's stock reader, such as ImageFolder.
 #   baseline: null
 #   # train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture.
 #   pipeline: train
 #   # The side of the delivered pictures.
 #   size: 224
-#   # The range of a random crop's share of the area. Default: [0.08, 1].
+#   # A random crop's share of the area. Default: [0.08, 1].
 #   scale: null
-#   # The range of a random crop's width over its height. Default: 3/4 to 4/3.
+#   # Its width over its height. Default: 3/4 to 4/3.
 #   ratio: null
-#   # The chance that a random crop is mirrored. Default: 0.5.
+#   # The chance that it is mirrored. Default: 0.5.
 #   flip: null
 #   # The share of the short side that eval keeps. Default: 0.875.
 #   crop_pct: null
-#   # Several crops from one decoding, as in [{size: 224}, {size: 96, scale: [0.05, 0.4]}]. Each may set size,
-#   # pipeline, scale, ratio, flip, crop_pct, interpolation and transform.
+#   # Several crops of each picture, as in [{size: 224}, {size: 96, scale: [0.05, 0.4]}]. Each may override the keys
+#   # of the crop, and transform.
 #   views: null
-#   # auto is each engine's own. A named filter is Pillow's in every engine that can run it.
+#   # auto is each engine's own; bilinear, bicubic and lanczos are Pillow's.
 #   interpolation: auto
-#   # Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size).
+#   # module:function that augments one uint8 tensor of shape (3, size, size).
 #   transform: null
-#   # A preset, such as trivial_augment or dino, at loaders.size if you set that; or module:function, which takes no
-#   # argument and returns your whole torchvision or timm transform. It replaces the other keys of the crop.
+#   # A preset such as dino, or module:function that returns your whole torchvision or timm transform. It replaces the
+#   # keys that describe the crop, apart from a preset's size.
 #   recipe: null
-#   # The worker counts to try. Default: powers of two up to the cores, the cores, and half as many again.
+#   # The worker counts to try. Default: up to 1.5 times the cores.
 #   workers: null
-#   # The batch sizes to try. Candidates are screened at the first. Default: 64, 32 and 128.
+#   # The batch sizes to try. Screening uses the first.
 #   batch_sizes: null
 #   # Default: warm and cold. quick leaves cold out if the dataset fits in memory.
 #   page_cache: null
-#   # staged varies the store, the encoding and the engine one at a time, and tunes only the finalists. grid tries
-#   # every candidate at every worker count and batch size.
+#   # staged varies one choice at a time, and tunes only the finalists. grid tries every candidate at every setting.
 #   search: staged
-#   # How many of the fastest are tuned, beside the best of each engine and each kind of copy. Default: by effort.
+#   # How many of the fastest are tuned.
 #   finalists: null
-#   # Turns per setting in screening and tuning. Default: by effort, and more while a setting is undecided.
+#   # Turns per setting in screening and tuning.
 #   repeats: null
-#   # Rounds in which the finalists take turns. Default: until the intervals are narrow, or a time limit.
+#   # Rounds in which the finalists take turns. Default: until the intervals are narrow.
 #   rounds: null
-#   # The least length of a warm turn. Default: by effort.
+#   # The least length of a warm turn.
 #   seconds: null
-#   # Make each turn exactly one epoch over the sample, as in a plain training loop.
+#   # Make each turn one epoch over the sample.
 #   whole_epochs: false
-#   # Measure again in the next run, if other programs kept the machine busy or the check of the forecast failed.
+#   # Measure again in the next run, if the machine was busy or the forecast's check failed.
 #   remeasure: true
 #   # A candidate that delivers nothing for this long counts as hanging.
 #   timeout_s: 180.0
@@ -180,7 +173,7 @@ version: 1
 #   hdf5:
 #     # The filter on each image of the `hdf5` store.
 #     compression: none
-#     # The chunk cache of each open file, such as 64MiB. Default: h5py's own.
+#     # Each open file's chunk cache, such as 64MiB.
 #     chunk_cache: null
 #     # Open the files in single-writer, multiple-reader mode.
 #     swmr: false
@@ -188,7 +181,7 @@ version: 1
 #   ffcv:
 #     # FFCV's traversal order.
 #     order: random
-#     # Map the file into memory. False makes FFCV read whole pages itself, for datasets larger than memory.
+#     # False makes FFCV read whole pages itself, for datasets larger than memory.
 #     os_cache: true
 
 # # The HDF5 layout study.

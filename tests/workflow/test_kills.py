@@ -47,10 +47,8 @@ def descendants(tag):
 
 
 def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return condition()
+    """It counts its tries, since the clock would go on while the machine is suspended."""
+    return any(condition() or time.sleep(0.1) for _ in range(10 * seconds))
 
 
 def test_a_run_that_is_killed_in_every_stage_resumes_to_the_same_outputs(images, tmp_path):
@@ -92,7 +90,7 @@ def test_a_run_that_is_killed_in_every_stage_resumes_to_the_same_outputs(images,
         time.sleep(chance.uniform(0, 3 if timed else 0.1))
         send, number = chance.choice(STOPS)
         send(run.pid, number)
-        run.wait(120)
+        assert eventually(lambda run=run: run.poll() is not None, 120), log.read_text()[-5000:]
         assert eventually(lambda: not descendants(tag)), [each.cmdline() for each in descendants(tag)]
         killed |= started_stages(troubled)
     assert run.returncode == 0, log.read_text()[-5000:]

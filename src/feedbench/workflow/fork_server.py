@@ -34,7 +34,6 @@ _PRELOADED = (
     "feedbench.workflow.drawing",
     "matplotlib.backends.backend_agg",
     "matplotlib.backends.backend_pdf",
-    "fontTools.subset",
     "pyarrow.parquet",
     "pyarrow.dataset",
     "cv2",

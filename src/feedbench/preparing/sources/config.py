@@ -32,25 +32,23 @@ class SourceConfig(Section):
     """How `images` is read."""
 
     max_pixels: int = Field(100_000_000, ge=1)
-    """A picture with more pixels is quarantined before it is decoded."""
+    """A picture with more pixels is quarantined."""
     root: Annotated[Path | str, or_url(InputPath)] | None = None
-    """For a table of paths or COCO JSON: the folder or URL at which the paths start. Default: the file's own folder."""
+    """Where the paths in a table or COCO JSON start. Default: its own folder."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """Your names for the columns, keys, fields or arrays that hold the path, image, label and split, as in
-    {label: species}. Default: found by their usual names and types."""
+    """Your names for path, image, label and split, as in {label: species}."""
     labels: list[InputPath] = Field(default_factory=list)
-    """Other files with the labels or the splits: tables or lists that name the images, COCO JSON, or arrays with a row
-    for each image."""
+    """A separate file of labels: a table, HDF5 or .npy."""
     label_pattern: str | None = None
     """A regular expression whose first group, found in an image's path, is its label, as in '(cat|dog)'."""
     splits: dict[str, list[str]] = Field(default_factory=dict)
-    """Your names for train, val and test, as in {train: 0, val: [1, 2]}. Default: found by their usual names."""
+    """Your names for train, val and test, as in {train: 0, val: [1, 2]}."""
     class_depth: int | None = Field(None, ge=-1)
-    """The level of folders that names the class, not counting a split's: 1 is the top, -1 the picture's own folder,
-    and 0 none. Default: the first level that has several folders."""
+    """The folder level that names the class: 1 is the top below any split, -1 the picture's own, and 0 none. Default:
+    the first with several folders."""
     numbering: Literal["written", "dense", "sorted"] | None = None
-    """For labels that are numbers: written keeps them, dense closes their gaps, and sorted orders them as text.
-    Default: sorted for folders, dense for COCO and for -1 and 1, else written."""
+    """For numeric labels: written keeps them, dense closes gaps, and sorted orders them as text. Default: by the kind
+    of source."""
     exclude: list[str] | None = None
     """Patterns for the paths of images to leave out, as in ["*/thumbnails/*"]. Masks are left out too, unless this is
     []."""
@@ -63,15 +61,13 @@ class SourceConfig(Section):
     boxes: list[str] = Field(default_factory=list)
     """For detection: folders of VOC XML or YOLO text files, or COCO JSON files."""
     keep: list[str] = Field(default_factory=list)
-    """Columns that travel with each sample into the export, for open_loader's `fields`: numbers, text and lists."""
+    """Columns to carry into the export, for open_loader's `fields`."""
     range: list[float] | None = None
-    """The values that mean black and white in pictures of more than 8 bits, as in [0, 4095]. Default: from their
-    type."""
+    """Black and white in pictures of more than 8 bits, as in [0, 4095]."""
     axes: str | None = None
-    """The order of an array's axes, from N (samples), H, W and C (channels), as in HWCN. Default: from its shape."""
+    """An array's axes, as in HWCN, where N counts samples."""
     alpha: bool | None = None
-    """Whether a fourth band is transparency. False drops it, as for infrared. Default: it is, unless the file says
-    otherwise."""
+    """Whether a fourth band is transparency. False drops it, as for infrared."""
 
     @field_validator("columns")
     @classmethod

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+from fontTools.subset import Options
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -53,6 +54,8 @@ _STYLE: Any = {
     "text.parse_math": False,
     "pdf.fonttype": 42,
 }
+# Matplotlib places each glyph itself. Cutting a font's own layout tables down for a PDF is a third of the work.
+getattr(Options, "_drop_tables_default", []).extend(["GDEF", "GPOS", "GSUB", "MATH"])
 
 
 def look(name: str, known: tuple[str, ...]) -> dict[str, Any]:
@@ -141,5 +144,6 @@ def save(figure: Figure, footnote: str, *outputs: Path) -> None:
     cropped = figure.get_tightbbox().padded(0.12)
     for output in outputs:
         metadata = {"Title": figure.get_label(), **({"CreationDate": None} if output.suffix == ".pdf" else {})}
+        quicker: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if output.suffix == ".png" else {}
         with replacing(output) as partial:
-            figure.savefig(partial, dpi=figure.dpi, bbox_inches=cropped, metadata=metadata)
+            figure.savefig(partial, dpi=figure.dpi, bbox_inches=cropped, metadata=metadata, **quicker)

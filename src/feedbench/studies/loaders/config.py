@@ -65,7 +65,7 @@ class Hdf5Config(Section):
     compression: Literal["none", "lzf", "gzip"] = "none"
     """The filter on each image of the `hdf5` store."""
     chunk_cache: Size | None = None
-    """The chunk cache of each open file, such as 64MiB. Default: h5py's own."""
+    """Each open file's chunk cache, such as 64MiB."""
     swmr: bool = False
     """Open the files in single-writer, multiple-reader mode."""
 
@@ -76,72 +76,69 @@ class FfcvConfig(Section):
     order: Literal["random", "quasi_random", "sequential"] = "random"
     """FFCV's traversal order."""
     os_cache: bool = True
-    """Map the file into memory. False makes FFCV read whole pages itself, for datasets larger than memory."""
+    """False makes FFCV read whole pages itself, for datasets larger than memory."""
 
 
 class LoadersConfig(Section):
     """The loader study."""
 
     sample: int | None = Field(None, ge=1, le=1_000_000)
-    """The most images to benchmark on. Default: 256 per core and at least 1,024; half with quick, 4 times with
-    thorough."""
+    """The most images to benchmark on."""
     sample_bytes: Size = 2 * 2**30
     """The most source bytes in that sample."""
     stores: list[Annotated[StoreName, WrapValidator(_or_in_place)]] | None = Field(None, min_length=1)
     """Any of in_place (your own files, with no copy), folder, hdf5, hdf5_packed, pytables, ffcv, lmdb, webdataset,
-    parquet, lance, litdata. Default: by effort."""
+    parquet, lance, litdata."""
     encodings: list[EncodingName] | None = Field(None, min_length=1)
-    """Any of original, tiled, raw, raw-<short side>, yuv-<short side>, jpeg-<short side>-<quality>,
-    tiled-<short side>-<quality> and, for FFCV, mixed-<long side>-<JPEG share>-<quality>. Default: by effort. If you
-    name both stores and encodings, every pair of them is measured."""
+    """Any of original, tiled, raw, raw-<side>, yuv-<side>, jpeg-<side>-<quality>, tiled-<side>-<quality> (the short
+    side), and FFCV's mixed-<long side>-<JPEG share>-<quality>. If you also name stores, every pair is measured."""
     engines: list[EngineName] = Field(list(ENGINES), min_length=1)
-    """The engines to try, of those that are installed. The baseline always runs."""
+    """The engines to try, if installed."""
     baseline: str | None = None
-    """What you train with today, as module:function. It takes no argument and returns your Dataset or DataLoader.
-    Every candidate runs its transform, if that can be read. Default: the source's stock reader, such as ImageFolder."""
+    """module:function that returns the Dataset or DataLoader you train with. Every candidate runs its transform, if
+    that can be read. Default: the source's stock reader, such as ImageFolder."""
     pipeline: Pipeline = "train"
     """train: random resized crop and flip. eval: centre crop, 224/256. resize: the whole picture."""
     size: Side = 224
     """The side of the delivered pictures."""
     scale: Shares | None = None
-    """The range of a random crop's share of the area. Default: [0.08, 1]."""
+    """A random crop's share of the area. Default: [0.08, 1]."""
     ratio: Ratios | None = None
-    """The range of a random crop's width over its height. Default: 3/4 to 4/3."""
+    """Its width over its height. Default: 3/4 to 4/3."""
     flip: float | None = Field(None, ge=0, le=1)
-    """The chance that a random crop is mirrored. Default: 0.5."""
+    """The chance that it is mirrored. Default: 0.5."""
     crop_pct: float | None = Field(None, gt=0, le=1)
     """The share of the short side that eval keeps. Default: 0.875."""
     views: list[ViewConfig] | None = Field(None, min_length=1)
-    """Several crops from one decoding, as in [{size: 224}, {size: 96, scale: [0.05, 0.4]}]. Each may set size,
-    pipeline, scale, ratio, flip, crop_pct, interpolation and transform."""
+    """Several crops of each picture, as in [{size: 224}, {size: 96, scale: [0.05, 0.4]}]. Each may override the keys of
+    the crop, and transform."""
     interpolation: Interpolation = "auto"
-    """auto is each engine's own. A named filter is Pillow's in every engine that can run it."""
+    """auto is each engine's own; bilinear, bicubic and lanczos are Pillow's."""
     transform: str | None = None
-    """Your own augmentation, as module:function. It takes and returns one uint8 tensor of shape (3, size, size)."""
+    """module:function that augments one uint8 tensor of shape (3, size, size)."""
     recipe: str | None = None
-    """A preset, such as trivial_augment or dino, at loaders.size if you set that; or module:function, which takes no
-    argument and returns your whole torchvision or timm transform. It replaces the other keys of the crop."""
+    """A preset such as dino, or module:function that returns your whole torchvision or timm transform. It replaces the
+    keys that describe the crop, apart from a preset's size."""
     workers: list[Annotated[NonNegativeInt, Field(le=1024)]] | None = Field(None, min_length=1)
-    """The worker counts to try. Default: powers of two up to the cores, the cores, and half as many again."""
+    """The worker counts to try. Default: up to 1.5 times the cores."""
     batch_sizes: list[Annotated[PositiveInt, Field(le=16384)]] | None = Field(None, min_length=1)
-    """The batch sizes to try. Candidates are screened at the first. Default: 64, 32 and 128."""
+    """The batch sizes to try. Screening uses the first."""
     page_cache: list[Literal["warm", "cold"]] | None = Field(None, min_length=1)
     """Default: warm and cold. quick leaves cold out if the dataset fits in memory."""
     search: Literal["staged", "grid"] = "staged"
-    """staged varies the store, the encoding and the engine one at a time, and tunes only the finalists. grid
-    tries every candidate at every worker count and batch size."""
+    """staged varies one choice at a time, and tunes only the finalists. grid tries every candidate at every setting."""
     finalists: PositiveInt | None = None
-    """How many of the fastest are tuned, beside the best of each engine and each kind of copy. Default: by effort."""
+    """How many of the fastest are tuned."""
     repeats: int | None = Field(None, ge=1, le=1000)
-    """Turns per setting in screening and tuning. Default: by effort, and more while a setting is undecided."""
+    """Turns per setting in screening and tuning."""
     rounds: int | None = Field(None, ge=2, le=100)
-    """Rounds in which the finalists take turns. Default: until the intervals are narrow, or a time limit."""
+    """Rounds in which the finalists take turns. Default: until the intervals are narrow."""
     seconds: PositiveFloat | None = None
-    """The least length of a warm turn. Default: by effort."""
+    """The least length of a warm turn."""
     whole_epochs: bool = False
-    """Make each turn exactly one epoch over the sample, as in a plain training loop."""
+    """Make each turn one epoch over the sample."""
     remeasure: bool = True
-    """Measure again in the next run, if other programs kept the machine busy or the check of the forecast failed."""
+    """Measure again in the next run, if the machine was busy or the forecast's check failed."""
     timeout_s: PositiveFloat = 180
     """A candidate that delivers nothing for this long counts as hanging."""
     start_method: Literal["fork", "spawn", "forkserver"] | None = None

@@ -9,6 +9,7 @@ from feedbench.digests import digest, fingerprint
 from feedbench.files import read_json, write_json
 from feedbench.preparing.account import account_of
 from feedbench.preparing.audit import AuditSettings, MergeSettings
+from feedbench.preparing.contact_sheet import SheetSettings
 from feedbench.preparing.demo import DemoSettings, make_demo
 from feedbench.preparing.listing import (
     ListingSettings,
@@ -31,7 +32,6 @@ from feedbench.workflow import efforts
 from feedbench.workflow.markers import read_marker
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planner import Needs
-from feedbench.workflow.planning.contact_sheet import plan_contact_sheet
 from feedbench.workflow.tasks import CACHE, Cost, Stage, Task
 
 DECODERS = ("pillow", "pi-heif", "pillow-avif-plugin", "tifffile", "imagecodecs", "simplejpeg")
@@ -39,6 +39,7 @@ DEMO = Stage("make_demo", libraries=("pillow", "scikit-image"))
 LIST = Stage("list_source", version=5)
 AUDIT = Stage("audit_shard", version=4, libraries=DECODERS)
 MERGE = Stage("merge_audit", version=2)
+GATHER = Stage("gather_pictures")
 SAMPLE = Stage("draw_sample", version=4, libraries=(*DECODERS, "numpy"))
 
 # Rough costs of decoding on one core, for estimates and for schedulers.
@@ -133,6 +134,14 @@ def _tell_what_was_understood(listing: Task, account: list[str]) -> None:
     tell("\n".join([*account, *(f"Warning: {text}" for text in (marker.warnings if marker else []))]))
 
 
+def _plan_contact_sheet(plan: Plan, source: Source, listing: Task, manifest: Task, table: Cost) -> None:
+    """`table` is the cost of holding a row for each image."""
+    cost = Cost(table.memory_bytes + 12 * source.max_pixels, table.seconds + 60)
+    task = plan.add(GATHER, "pictures", SheetSettings(source), {"listing": listing, "manifest": manifest}, cost)
+    plan.publish("audit", task, "tables/contact_sheet.parquet")
+    plan.figure("audit", "contact_sheet")
+
+
 def plan_dataset(plan: Plan) -> Dataset | None:
     config, annotations = plan.config, None
     path: Location
@@ -176,7 +185,7 @@ def plan_dataset(plan: Plan) -> Dataset | None:
     plan.publish("audit", manifest, "tables/quarantine.csv", "Quarantined files")
     plan.publish("audit", manifest, "tables/duplicates.csv", "Identical files")
     plan.figure("audit", "dataset")
-    plan_contact_sheet(plan, source, listing, manifest, table_cost(summary.count))
+    _plan_contact_sheet(plan, source, listing, manifest, table_cost(summary.count))
 
     waiting = [shard for shard, task in zip(summary.shards, shards, strict=True) if not plan.settle(task)]
     count, size = sum(shard.count for shard in waiting), sum(shard.bytes for shard in waiting)
