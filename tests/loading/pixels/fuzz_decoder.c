@@ -1,4 +1,4 @@
-/* Feeds the JPEG decoders and the probe damaged files and slots. It is compiled into a sanitized kernel, for fuzz.py. */
+/* Feeds the JPEG decoders and the probe damaged files and slots. fuzz.py calls it, in a sanitized kernel. */
 #include <stdio.h>
 
 #include "decoder.h"
@@ -47,7 +47,8 @@ static int64_t decode(Request request, bool by_libjpeg, uint8_t *target) {
 static void forge(const Request *request, const Frame *frame) {
     Entries entries;
     if (!open_entries(own_scratch(), request, frame->columns * frame->rows, &entries)) return;
-    for (int changes = 1 + below(3); changes--;) entries.packed[below(entries.count)] ^= (uint64_t)(1 + below(7)) << below(64);
+    for (int changes = 1 + below(3); changes--;)
+        entries.packed[below(entries.count)] ^= (uint64_t)(1 + below(7)) << below(64);
     save_entries(request, &entries);
 }
 
@@ -76,7 +77,8 @@ EXPORT void fuzz_decoder(const uint8_t **contents, const size_t *lengths, int co
         int width = frame.width ? frame.width : 24, height = frame.height ? frame.height : 24;
         int left = below(width), top = below(height);
         Region wanted = {left, top, left + 1 + below(width - left), top + 1 + below(height - top)};
-        Request request = {file.at, file.length, width, height, wanted, 1 << below(4), below(3), false, below(2), NULL, 0};
+        Request request = {file.at,  file.length, width,    height, wanted, 1 << below(4),
+                           below(3), false,       below(2), NULL,   0};
 
         int64_t made = decode(request, false, first);
         counts[made < 0]++;

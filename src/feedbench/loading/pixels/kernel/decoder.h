@@ -1,8 +1,8 @@
 /* Our own decoder of baseline JPEG files, which decodes only a region. Its planes are libjpeg-turbo's, byte for byte.
  *
  * frame.c reads the header, scan.c lays the coded data out, huffman.c makes coefficients of it and idct.c samples.
- * entries.c keeps the places at which a file can be entered, and region.c leads the way. None of them says what is wrong
- * with a file: they decline it, and libjpeg-turbo then judges it. The terms are those of ITU-T T.81.
+ * entries.c keeps the places at which a file can be entered, and region.c leads the way. None of them says what is
+ * wrong with a file: they decline it, and libjpeg-turbo then judges it. The terms are those of ITU-T T.81.
  */
 #ifndef DECODER_H
 #define DECODER_H
@@ -14,9 +14,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #if defined(__x86_64__)
 #define VECTOR_CODE __attribute__((target("avx2,bmi,bmi2,movbe")))
-static inline bool has_vector_code(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-}
+static inline bool has_vector_code(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"); }
 #else
 #define VECTOR_CODE
 static inline bool has_vector_code(void) { return false; }
@@ -54,11 +52,11 @@ typedef struct {
     size_t length;
     int width, height; /* What the caller takes its size to be, as it is stored. */
     Region wanted;
-    int shrink;        /* 1, 2, 4 or 8. */
-    bool as_planes;    /* Else the very RGB pixels that Pillow gets, or its grey ones, and never shrunk. */
-    bool portable;     /* Without vector code. */
-    bool thorough;     /* Damage outside the region counts too. */
-    uint8_t *slot;     /* For entries.c, or NULL. */
+    int shrink;     /* 1, 2, 4 or 8. */
+    bool as_planes; /* Else the very RGB pixels that Pillow gets, or its grey ones, and never shrunk. */
+    bool portable;  /* Without vector code. */
+    bool thorough;  /* Damage outside the region counts too. */
+    uint8_t *slot;  /* For entries.c, or NULL. */
     size_t slot_bytes;
 } Request;
 

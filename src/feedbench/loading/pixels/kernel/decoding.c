@@ -35,7 +35,8 @@ EXPORT int64_t decode_region(const Request *request, bool by_libjpeg, uint8_t *t
         int left = MAX((int)(wanted.left * plane->scale_x), plane->held.left);
         int top = MAX((int)(wanted.top * plane->scale_y), plane->held.top);
         int bottom = MIN((int)ceil(wanted.bottom * plane->scale_y - 1e-9), plane->held.bottom);
-        size_t count = (MIN((int)ceil(wanted.right * plane->scale_x - 1e-9), plane->held.right) - left) * plane->channels;
+        size_t count =
+            (MIN((int)ceil(wanted.right * plane->scale_x - 1e-9), plane->held.right) - left) * plane->channels;
         const uint8_t *corner = plane->bytes + (left - plane->held.left) * plane->channels;
         for (int y = top; y < bottom; y++, written += count) {
             if (count > room - written) return -1;

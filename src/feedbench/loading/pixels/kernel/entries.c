@@ -1,8 +1,9 @@
 /* Keeps a file's entry points in a slot: memory that the caller gives, and that other processes may be writing.
  *
- * A slot is a run of 64-bit words. The first is a checksum of the others and of the whole file, so a slot that is empty,
- * torn, stale or another file's is just not believed. Word n is the entry at MCU n * spacing, where the spacing is the
- * least that the slot has room for. It holds the position in its highest 31 bits, and then 11 bits for each DC value.
+ * A slot is a run of 64-bit words. The first is a checksum of the others and of the whole file, so a slot that is
+ * empty, torn, stale or another file's is just not believed. Word n is the entry at MCU n * spacing, where the spacing
+ * is the least that the slot has room for. It holds the position in its highest 31 bits, and then 11 bits for each DC
+ * value.
  */
 #include "decoder.h"
 

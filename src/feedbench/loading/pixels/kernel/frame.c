@@ -50,7 +50,8 @@ static bool read_segment(int marker, Bytes segment, Header *header, Frame *frame
     case APP0: header->jfif |= segment.length >= 14 && STARTS_WITH(segment, "JFIF\0"); return true;
     case APP0 + 9:
         if (STARTS_WITH(segment, TILE_SIGNATURE))
-            frame->tile_index = (Bytes){segment.at + sizeof TILE_SIGNATURE - 1, segment.length - sizeof TILE_SIGNATURE + 1};
+            frame->tile_index =
+                (Bytes){segment.at + sizeof TILE_SIGNATURE - 1, segment.length - sizeof TILE_SIGNATURE + 1};
         return true;
     case APP0 + 14:
         if (segment.length >= 12 && STARTS_WITH(segment, "Adobe")) header->adobe_transform = segment.at[11];
@@ -75,8 +76,8 @@ static bool read_components(const Header *header, Frame *frame) {
         /* With one component, an MCU is one block whatever the factors. */
         if (frame->count == 1) across = down = 1;
         Sampling *own = &frame->components[c];
-        *own = (Sampling){described[0], across, down, header->steps[described[2]],
-                          {header->codes[DC][dc], header->codes[AC][ac]}};
+        *own = (Sampling){
+            described[0], across, down, header->steps[described[2]], {header->codes[DC][dc], header->codes[AC][ac]}};
         if (scanned[0] != own->id || !own->steps || !own->codes[DC] || !own->codes[AC]) return false;
         for (int other = 0; other < c; other++)
             if (frame->components[other].id == own->id) return false;

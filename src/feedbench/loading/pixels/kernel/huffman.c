@@ -51,7 +51,7 @@ static bool make_table(const uint8_t *counts, int kind, Huffman *huffman, int ta
     return true;
 }
 
-/* Block 0 stands for whatever came before the batch. A run past a block's end lands on its last place, as in libjpeg. */
+/* Block 0 stands for what came before the batch. A run past a block's end lands on its last place, as in libjpeg. */
 static void make_states(Huffman *huffman, int in_mcu) {
     int count = huffman->batch_blocks = BATCH_BLOCKS / in_mcu * in_mcu;
     for (int block = 0; block <= count; block++) {
@@ -73,8 +73,7 @@ bool prepare_huffman(Huffman *huffman, const Frame *frame) {
             const Sampling *own = &frame->components[c];
             int table = 0;
             while (table < count && made[table] != own->codes[kind]) table++;
-            if (table == count && !make_table(made[count++] = own->codes[kind], kind, huffman, table))
-                return false;
+            if (table == count && !make_table(made[count++] = own->codes[kind], kind, huffman, table)) return false;
             for (int n = 0; n < own->across * own->down; n++) layout[block++][kind] = table;
         }
     }
@@ -115,7 +114,8 @@ INLINE bool take_some(Huffman *huffman, const uint8_t *data, Cursor *cursor, int
     bool quick = true;
 #pragma GCC unroll 4
     for (int n = 0; n < SYMBOLS_PER_LOAD; n++) {
-        size_t at = (uint32_t)(bits >> (64 - PEEK_BITS)) + huffman->tables[cursor->state], length = huffman->lengths[at];
+        size_t at = (uint32_t)(bits >> (64 - PEEK_BITS)) + huffman->tables[cursor->state],
+               length = huffman->lengths[at];
         if (__builtin_expect(!(quick = length), 0)) break;
         cursor->state = huffman->steps[at] + huffman->origins[cursor->state];
         put(huffman, lane, cursor->state, (bits >> huffman->rests[at]) + huffman->biases[at]);

@@ -16,13 +16,14 @@
 
 /* For the symbols that a peek does not settle. */
 typedef struct {
-    unsigned limits[16]; /* Of 16 bits, the least that start with no code of this length plus one, nor with a shorter. */
+    unsigned
+        limits[16];  /* Of 16 bits, the least that start with no code of this length plus one, nor with a shorter. */
     int offsets[16]; /* From such a code to its place in `values`. */
     const uint8_t *values;
     int kind;
 } Codes;
 
-/* A state is 128 times a block's number in the batch, plus where the last step led. From 63 on, the block is complete. */
+/* A state is 128 times a block's number in the batch, plus where the last step led. From 63 on, the block is done. */
 #define STATES (128 * (BATCH_BLOCKS + 1))
 
 typedef struct {
@@ -32,11 +33,11 @@ typedef struct {
 
 typedef struct {
     Coefficients found[LANES];
-    /* What the next PEEK_BITS say, in each table. They hold a whole code and the sign of its value, or the length is 0. */
-    uint8_t lengths[PEEKS]; /* Of the code and its value together. */
-    uint8_t rests[PEEKS];   /* 64 less that. */
-    uint8_t steps[PEEKS];   /* To the coefficient that it gives: its run of zeros and one, or 64 for the end of a block. */
-    uint16_t biases[PEEKS]; /* Added to those bits, it makes the value. */
+    /* What the next PEEK_BITS say. They hold a whole code and the sign of its value, or else the length is 0. */
+    uint8_t lengths[PEEKS];   /* Of the code and its value together. */
+    uint8_t rests[PEEKS];     /* 64 less that. */
+    uint8_t steps[PEEKS];     /* To its coefficient: its run of zeros and one, or 64 for the end of a block. */
+    uint16_t biases[PEEKS];   /* Added to those bits, it makes the value. */
     uint16_t places[STATES];  /* Where in `found` the value goes that led to a state. */
     uint32_t tables[STATES];  /* Where to look the next symbol up. */
     uint32_t origins[STATES]; /* What to add its step to. */

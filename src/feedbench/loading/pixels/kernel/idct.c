@@ -57,4 +57,6 @@ static void invert_1(int16_t *block, int16_t dc, const int16_t *steps, uint8_t *
     memset(block, 0, 64 * sizeof(int16_t));
 }
 
-Inverse *plain_inverse(int side) { return side == 8 ? invert_8 : side == 4 ? invert_4 : side == 2 ? invert_2 : invert_1; }
+Inverse *plain_inverse(int side) {
+    return side == 8 ? invert_8 : side == 4 ? invert_4 : side == 2 ? invert_2 : invert_1;
+}

@@ -8,8 +8,8 @@
 
 #include "decoder.h"
 
-/* Of a line of `side` samples, number n is even + odd and number side - 1 - n is even - odd, where those are the sums of
- * coefficients 0, 4, 2, 6 and of 1, 3, 5, 7 by row n of these weights. */
+/* Of a line of `side` samples, number n is even + odd and number side - 1 - n is even - odd, where those are the sums
+ * of coefficients 0, 4, 2, 6 and of 1, 3, 5, 7 by row n of these weights. */
 static const int WEIGHTS_8[4][8] = {
     {8192, 8192, 10703, 4433, 11363, 9633, 6437, 2260},
     {8192, -8192, 4433, -10704, 9633, -2259, -11362, -6436},

@@ -1,5 +1,5 @@
-/* The inverse DCT with AVX2. A vector holds two coefficients for each of eight lines, which one instruction multiplies by
- * their weights and adds. Blocks must be aligned to 32 bytes. */
+/* The inverse DCT with AVX2. A vector holds two coefficients for each of eight lines, which one instruction multiplies
+ * by their weights and adds. Blocks must be aligned to 32 bytes. */
 #include "idct.h"
 
 #if defined(__x86_64__)
@@ -55,7 +55,8 @@ VECTOR_CODE INLINE void invert(int side, int16_t *block, int16_t dc, const int16
     __m256i in[4], out[8] = {0}, halves[4], *coefficients = (__m256i *)block;
 #pragma GCC unroll 4
     for (int n = 0; n < 4; n++) {
-        in[n] = n ? coefficients[n] : _mm256_or_si256(coefficients[0], _mm256_setr_epi32((uint16_t)dc, 0, 0, 0, 0, 0, 0, 0));
+        in[n] = n ? coefficients[n]
+                  : _mm256_or_si256(coefficients[0], _mm256_setr_epi32((uint16_t)dc, 0, 0, 0, 0, 0, 0, 0));
         in[n] = _mm256_mullo_epi16(in[n], ((const __m256i *)steps)[n]);
         *(volatile __m256i *)&coefficients[n] = _mm256_setzero_si256(); /* A plain store would become a slow memset. */
     }

@@ -76,7 +76,8 @@ typedef struct {
 
 /* As many as keep the cores busy, by Little's law, and half as many again because their waits do not take turns. */
 static int threads_needed(const Pool *pool) {
-    double waiting = pool->wait_s > 0.2 * pool->work_s ? 1.5 * pool->cores * pool->wait_s / (pool->work_s + 1e-9) + 1 : 0;
+    double waiting =
+        pool->wait_s > 0.2 * pool->work_s ? 1.5 * pool->cores * pool->wait_s / (pool->work_s + 1e-9) + 1 : 0;
     return MIN(pool->cores + waiting, MOST_THREADS(pool->cores));
 }
 

@@ -42,7 +42,9 @@ INLINE void predict(int filter, int channels, uint8_t *restrict row, const uint8
     for (size_t x = 0; x < length; x += channels) {
         for (int c = 0; c < channels; c++) {
             int up = above[x + c];
-            row[x + c] += filter == SUB ? left[c] : filter == AVERAGE ? (left[c] + up) / 2 : paeth(left[c], up, corner[c]);
+            row[x + c] += filter == SUB       ? left[c]
+                          : filter == AVERAGE ? (left[c] + up) / 2
+                                              : paeth(left[c], up, corner[c]);
             left[c] = row[x + c];
             corner[c] = up;
         }

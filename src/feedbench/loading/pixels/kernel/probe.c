@@ -78,7 +78,7 @@ static bool may_turn(Bytes segment) {
     return false;
 }
 
-/* Leaves the format foreign unless the file is a JPEG of which the kernel makes the very picture that the audit does. */
+/* Leaves the format foreign unless the kernel makes the very picture of this JPEG file that the audit does. */
 static void probe_jpeg(Window *window, Probe *probe) {
     const uint8_t *head = look_at(window, 0, 3);
     if (!head || memcmp(head, "\xFF\xD8\xFF", 3)) return;
@@ -98,7 +98,8 @@ static void probe_jpeg(Window *window, Probe *probe) {
             Bytes segment = {look_at(window, at + 4, length - 2), length - 2};
             if (!segment.at) return;
             if (marker <= PROGRESSIVE) {
-                if (width || segment.length < 6 || segment.at[0] != 8 || (segment.at[5] != 1 && segment.at[5] != 3)) return;
+                if (width || segment.length < 6 || segment.at[0] != 8 || (segment.at[5] != 1 && segment.at[5] != 3))
+                    return;
                 height = read16(segment.at + 1);
                 width = read16(segment.at + 3);
             } else if (!STARTS_WITH(segment, "Exif\0\0")) {

@@ -1,8 +1,8 @@
 /* Decodes the MCUs under a region of a baseline file.
  *
- * The file falls into runs of MCUs that can be decoded apart: from one entry point to the next, or else from one restart
- * marker to the next. Each lane takes the next run that touches the region. A file with neither is one long run. So is
- * one whose entry points are not known yet, and they are noted on the way.
+ * The file falls into runs of MCUs that can be decoded apart: from one entry point to the next, or else from one
+ * restart marker to the next. Each lane takes the next run that touches the region. A file with neither is one long
+ * run. So is one whose entry points are not known yet, and they are noted on the way.
  */
 #include "huffman.h"
 
@@ -30,11 +30,11 @@ typedef struct {
     Entries entries;
     Huffman *huffman;
     Target targets[MOST_BLOCKS];
-    Region mcus;      /* Those that are wanted. */
-    int total;        /* All MCUs. */
-    int spacing;      /* MCUs in a run. */
-    int next;         /* No run before this MCU is left to take. */
-    int batch;        /* The most MCUs in a batch. */
+    Region mcus; /* Those that are wanted. */
+    int total;   /* All MCUs. */
+    int spacing; /* MCUs in a run. */
+    int next;    /* No run before this MCU is left to take. */
+    int batch;   /* The most MCUs in a batch. */
     bool vector, noting, thorough;
     Lane lanes[LANES];
     Cursor cursors[LANES];
@@ -76,11 +76,17 @@ static bool lay_out_planes(Scratch *scratch, Decoder *decoder, int shrink, Pictu
         out->planes[c].bytes = bytes + starts[c];
         out->planes[c].end = bytes + scratch->decoded.size;
         for (int n = 0; n < 64; n++)
-            decoder->steps[c][ZIGZAG_PLACES[n]] = own->steps[0] >> 4 ? read16(own->steps + 1 + 2 * n) : own->steps[1 + n];
+            decoder->steps[c][ZIGZAG_PLACES[n]] =
+                own->steps[0] >> 4 ? read16(own->steps + 1 + 2 * n) : own->steps[1 + n];
         for (int y = 0; y < own->down; y++)
             for (int x = 0; x < own->across; x++)
-                *target++ = (Target){c, inverse, decoder->steps[c], bytes + starts[c] + (y * stride + x) * side,
-                                     stride, own->across * side, own->down * side * stride};
+                *target++ = (Target){c,
+                                     inverse,
+                                     decoder->steps[c],
+                                     bytes + starts[c] + (y * stride + x) * side,
+                                     stride,
+                                     own->across * side,
+                                     own->down * side * stride};
     }
     return true;
 }
@@ -128,8 +134,8 @@ static bool begin_run(Decoder *decoder, int number) {
     int interval = mcu / frame->interval;
     Entry entry = decoder->entries.known ? unpack_entry(decoder->entries.packed[run])
                                          : (Entry){.bit = interval_start(decoder, interval)};
-    decoder->lanes[number] = (Lane){mcu, stop, mcu / frame->columns, mcu % frame->columns, interval, 0,
-                                    {entry.dc[0], entry.dc[1], entry.dc[2]}};
+    decoder->lanes[number] = (Lane){
+        mcu, stop, mcu / frame->columns, mcu % frame->columns, interval, 0, {entry.dc[0], entry.dc[1], entry.dc[2]}};
     /* A false entry then starts at the end, and is declined for running past it. */
     decoder->cursors[number].bit = MIN(entry.bit, interval_start(decoder, interval + 1));
     begin_batch(decoder, number);
@@ -148,7 +154,8 @@ static void make_samples(Decoder *decoder, int number) {
         for (const Target *to = decoder->targets; to < decoder->targets + blocks; to++, block++) {
             int16_t dc = lane->dc[to->component] += found->differences[block];
             if (wanted)
-                to->inverse(found->blocks[block], dc, to->steps, to->corner + y * to->below + x * to->to_right, to->stride);
+                to->inverse(found->blocks[block], dc, to->steps, to->corner + y * to->below + x * to->to_right,
+                            to->stride);
         }
         if (++lane->column == decoder->frame.columns) {
             lane->column = 0;
@@ -169,7 +176,8 @@ static bool end_batch(Decoder *decoder, int number) {
     if (lane->mcu == MIN((lane->interval + 1) * decoder->frame.interval, decoder->total)) {
         /* We write a tiled file ourselves, and leave nothing over. */
         size_t left = (end - cursor->bit) / 8;
-        if (left && (decoder->frame.tile_index.at || !is_padding(decoder->scan.bytes + end / 8 - left, left))) return false;
+        if (left && (decoder->frame.tile_index.at || !is_padding(decoder->scan.bytes + end / 8 - left, left)))
+            return false;
         lane->interval++;
         cursor->bit = end;
         memset(lane->dc, 0, sizeof lane->dc);
@@ -209,7 +217,9 @@ static bool decode_runs(Decoder *decoder) {
 static bool decode_from_start(Decoder *decoder, bool has_slot) {
     decoder->noting = has_slot && !decoder->entries.known;
     bool whole = decoder->noting || decoder->thorough;
-    decoder->spacing = decoder->entries.known ? decoder->entries.spacing : whole ? decoder->total : decoder->frame.interval;
+    decoder->spacing = decoder->entries.known ? decoder->entries.spacing
+                       : whole                ? decoder->total
+                                              : decoder->frame.interval;
     decoder->next = 0;
     if (decode_runs(decoder)) return true;
     memset(decoder->huffman->found, 0, sizeof decoder->huffman->found);
@@ -223,7 +233,8 @@ static Huffman *kept_tables(Scratch *scratch) {
 }
 
 bool decode_baseline(Scratch *scratch, const Request *request, const Frame *frame, Picture *out) {
-    Decoder decoder = {.frame = *frame, .vector = !request->portable && has_vector_code(), .thorough = request->thorough};
+    Decoder decoder = {
+        .frame = *frame, .vector = !request->portable && has_vector_code(), .thorough = request->thorough};
     if (frame->width != request->width || frame->height != request->height) return false;
     if (!(decoder.huffman = kept_tables(scratch)) || !prepare_huffman(decoder.huffman, frame)) return false;
 
@@ -234,7 +245,8 @@ bool decode_baseline(Scratch *scratch, const Request *request, const Frame *fram
                             MIN(DIVIDE_UP(wanted.bottom + margin, high), frame->rows)};
     decoder.total = frame->columns * frame->rows;
     decoder.batch = decoder.huffman->batch_blocks / frame->blocks;
-    bool has_slot = open_entries(scratch, request, decoder.total, &decoder.entries), all = has_slot || request->thorough;
+    bool has_slot = open_entries(scratch, request, decoder.total, &decoder.entries),
+         all = has_slot || request->thorough;
     if (request->thorough && !decoder.entries.known && has_zeroed_run(frame)) return false;
     if (!read_scan(scratch, frame, all ? 0 : decoder.mcus.top, all ? frame->rows : decoder.mcus.bottom, decoder.vector,
                    &decoder.scan) ||

@@ -31,7 +31,8 @@ static void fetch(uintptr_t start, uintptr_t stop) {
         madvise((void *)at, MIN(FETCH_BYTES, stop - at), MADV_WILLNEED);
 }
 
-static Problem decode_needed(Scratch *scratch, const Job *job, int number, const Sample *stored, Bytes file, Picture *out) {
+static Problem decode_needed(Scratch *scratch, const Job *job, int number, const Sample *stored, Bytes file,
+                             Picture *out) {
     const Location *location = &job->locations[number];
     Needs needs;
     Problem problem = plan_views(job, number, stored->width, stored->height, stored->orientation, &needs);

@@ -1,4 +1,4 @@
-/* Copies a scan's coded data without its stuffed zeros and restart markers, so that a place in it is just a bit's number. */
+/* Copies a scan's coded data without its stuffed zeros and markers, so that a place in it is just a bit's number. */
 #include "huffman.h"
 
 #if defined(__x86_64__)
@@ -11,7 +11,7 @@
 /* Copies the bytes before the first 0xFF, and returns their count. It may write 64 bytes more. */
 typedef size_t CopyRun(const uint8_t *from, size_t most, uint8_t *to);
 
-INLINE size_t copy_run(const uint8_t *from, size_t most, uint8_t *to) {
+static inline size_t copy_run(const uint8_t *from, size_t most, uint8_t *to) {
     const uint8_t *found = memchr(from, 0xFF, most);
     size_t count = found ? (size_t)(found - from) : most;
     memcpy(to, from, count);
@@ -49,7 +49,7 @@ static const uint8_t *unstuff_plainly(const Frame *frame, const uint8_t *at, int
 }
 
 #if defined(__x86_64__)
-VECTOR_CODE INLINE size_t copy_run_avx2(const uint8_t *from, size_t most, uint8_t *to) {
+VECTOR_CODE static inline size_t copy_run_avx2(const uint8_t *from, size_t most, uint8_t *to) {
     size_t count = 0;
     for (; count + 64 <= most; count += 64) {
         uint64_t found = 0;
@@ -111,8 +111,8 @@ bool is_padding(const uint8_t *at, size_t length) {
     return alike || text;
 }
 
-/* A lost sector reads as zeros, after which a decoder may fall back into step. As code, zeros are flat blocks only where
- * the end of a block has the shortest code. */
+/* A lost sector reads as zeros, after which a decoder may fall back into step. As code, zeros are flat blocks only
+ * where the end of a block has the shortest code. */
 bool has_zeroed_run(const Frame *frame) {
     const uint8_t *data = frame->data.at, *end = data + frame->data.length, *first, *after;
     if (!frame->components[0].codes[AC][16]) return false;

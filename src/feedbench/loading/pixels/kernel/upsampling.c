@@ -13,7 +13,8 @@ INLINE const uint8_t *upsample(const Plane *plane, int across, int down, int y, 
         for (int x = left; x < right; x++) line[x - left] = near[x / across - first];
         return line;
     }
-    if (down == 2) far += (MIN(MAX(y % 2 ? row + 1 : row - 1, held.top), held.bottom - 1) - row) * (ptrdiff_t)plane->stride;
+    if (down == 2)
+        far += (MIN(MAX(y % 2 ? row + 1 : row - 1, held.top), held.bottom - 1) - row) * (ptrdiff_t)plane->stride;
     if (across == 1) {
         for (int x = 0; x < count; x++) line[x] = (3 * near[x] + far[x] + 1 + y % 2) >> 2;
         return line;
@@ -33,7 +34,8 @@ INLINE const uint8_t *upsample(const Plane *plane, int across, int down, int y, 
 INLINE uint8_t clamped(int16_t value) { return MIN(MAX(value, 0), 255); }
 
 /* JFIF's factors times 2^16. */
-INLINE void convert_row(const uint8_t *luma, const uint8_t *blues, const uint8_t *reds, uint8_t *restrict rgb, int width) {
+INLINE void convert_row(const uint8_t *luma, const uint8_t *blues, const uint8_t *reds, uint8_t *restrict rgb,
+                        int width) {
     for (int x = 0; x < width; x++) {
         int blue = blues[x] - 128, red = reds[x] - 128;
         rgb[3 * x] = clamped(luma[x] + ((91881 * red + 32768) >> 16));
@@ -51,8 +53,8 @@ INLINE bool convert(Scratch *scratch, const Frame *frame, Region wanted, Picture
         const uint8_t *rows[3];
         for (int c = 0; c < 3; c++) {
             const Sampling *own = &frame->components[c];
-            rows[c] = upsample(&picture->planes[c], frame->across / own->across, frame->down / own->down, y, wanted.left,
-                               wanted.right, (uint16_t *)(lines + 3 * room), lines + c * room);
+            rows[c] = upsample(&picture->planes[c], frame->across / own->across, frame->down / own->down, y,
+                               wanted.left, wanted.right, (uint16_t *)(lines + 3 * room), lines + c * room);
         }
         convert_row(rows[0], rows[1], rows[2], rgb + 3 * width * (y - wanted.top), width);
     }
