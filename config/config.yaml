@@ -45,7 +45,8 @@ version: 1
 #   root: null
 #   # Your names for path, image, label and split, as in {label: species}.
 #   columns: {}
-#   # A separate file of labels: a table, HDF5 or .npy.
+#   # Other files with the labels or the splits: tables or lists that name the images, COCO JSON, or arrays with a row
+#   # for each image.
 #   labels: []
 #   # A regular expression whose first group, found in an image's path, is its label, as in '(cat|dog)'.
 #   label_pattern: null
@@ -54,8 +55,8 @@ version: 1
 #   # The folder level that names the class: 1 is the top below any split, -1 the picture's own, and 0 none. Default:
 #   # the first with several folders.
 #   class_depth: null
-#   # For numeric labels: written keeps them, dense closes gaps, and sorted orders them as text. Default: by the kind
-#   # of source.
+#   # For numeric labels: written keeps them, dense closes gaps, and sorted orders them as text. Default: sorted for
+#   # folders, dense for COCO and for -1 and 1, else written.
 #   numbering: null
 #   # Patterns for the paths of images to leave out, as in ["*/thumbnails/*"]. Masks are left out too, unless this is
 #   # [].

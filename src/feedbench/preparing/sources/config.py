@@ -38,7 +38,8 @@ class SourceConfig(Section):
     columns: dict[str, str] = Field(default_factory=dict)
     """Your names for path, image, label and split, as in {label: species}."""
     labels: list[InputPath] = Field(default_factory=list)
-    """A separate file of labels: a table, HDF5 or .npy."""
+    """Other files with the labels or the splits: tables or lists that name the images, COCO JSON, or arrays with a row
+    for each image."""
     label_pattern: str | None = None
     """A regular expression whose first group, found in an image's path, is its label, as in '(cat|dog)'."""
     splits: dict[str, list[str]] = Field(default_factory=dict)
@@ -47,8 +48,8 @@ class SourceConfig(Section):
     """The folder level that names the class: 1 is the top below any split, -1 the picture's own, and 0 none. Default:
     the first with several folders."""
     numbering: Literal["written", "dense", "sorted"] | None = None
-    """For numeric labels: written keeps them, dense closes gaps, and sorted orders them as text. Default: by the kind
-    of source."""
+    """For numeric labels: written keeps them, dense closes gaps, and sorted orders them as text. Default: sorted for
+    folders, dense for COCO and for -1 and 1, else written."""
     exclude: list[str] | None = None
     """Patterns for the paths of images to leave out, as in ["*/thumbnails/*"]. Masks are left out too, unless this is
     []."""
