@@ -139,6 +139,35 @@ def _epochs_rate(loader, seconds=2):
     return samples / (time.perf_counter() - started)
 
 
+def masks_and_boxes(device, folder):
+    from PIL import Image
+
+    files, chance = sorted(_images(folder).glob("*/*.jpg")), np.random.default_rng(0)
+    masks = [folder / f"mask-{number}.png" for number in range(len(files))]
+    for mask in masks:
+        Image.fromarray(chance.integers(0, 2**16, (15, 20), np.uint16).repeat(25, 0).repeat(25, 1)).save(mask)
+    boxes = [[[9 * box, 20, 300, 200 + box, box] for box in range(number % 4)] for number in range(len(files))]
+    names, dataset, work = (
+        ["mask", "boxes", "box_labels"],
+        feedbench.open_files(files, masks=masks, boxes=boxes),
+        DeviceWork(torch.device(device)),
+    )
+
+    def delivered(place):
+        copies = []
+        with closing(
+            feedbench.open_loader(dataset, size=96, batch_size=16, fields=names, seed=1, device=place)
+        ) as loader:
+            for _, _, fields in loader:
+                work.launch(0.01)
+                copies.append([fields["mask"].clone(), torch.cat(fields["boxes"]), torch.cat(fields["box_labels"])])
+        assert {each.device.type for own in copies for each in own} == {place}
+        return [torch.cat(column).cpu() for column in zip(*copies, strict=True)]
+
+    assert all(map(torch.equal, delivered(device), delivered("cpu"))), "they differ from those on the CPU"
+    return "masks of 16 bits, boxes and their labels equal those on the CPU"
+
+
 def recipe_scaling(device, folder):
     """In place, to the device. FEEDBENCH_REAL_DATA gives it real photographs."""
     from torchvision.datasets import ImageFolder

@@ -19,6 +19,7 @@ from unittest import SkipTest
 CHECKS = {
     "pinned_loader": "loading_checks",
     "recipes": "loading_checks",
+    "masks_and_boxes": "loading_checks",
     "watch": "loading_checks",
     "dali_gpu": "loading_checks",
     "forecast_check": "loading_checks",

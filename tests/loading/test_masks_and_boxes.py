@@ -1,7 +1,9 @@
 """Masks and boxes through the loader, against torchvision v2 under the same parameters."""
 
+import json
 import re
 import runpy
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from conversions import pack, readable_rows
+from in_process import InProcess
 from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -17,7 +20,9 @@ from torchvision.transforms import v2
 import feedbench
 from feedbench.errors import UserError
 from feedbench.loading.encoding_names import parse_encoding
+from feedbench.loading.engines.choice import obstacle
 from feedbench.loading.engines.moving import Ragged
+from feedbench.loading.engines.settings import Settings
 from feedbench.loading.fields import Fields
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.loading.pictures.masks import mask_values
@@ -177,6 +182,17 @@ def test_an_export_delivers_what_its_source_does(scenes, store, encoding, option
         assert_same(others, expected)
         assert_in_line(image, mask, *others)
         assert (mask != whole).float().mean() <= 0.06 * ("48" in encoding)
+
+
+def test_only_an_export_with_masks_has_the_new_format_and_some_engines_refuse_them(scenes, tmp_path):
+    (tmp_path / "masks").mkdir()
+    for mask in scenes["masks"]:
+        shutil.copy(mask, tmp_path / "masks")
+    settings = {"images": str(scenes["paths"][0].parent), "export": {"store": "hdf5_packed", "encoding": "original"}}
+    for version, source in ((2, {}), (3, {"masks": str(tmp_path / "masks")})):
+        export = InProcess(tmp_path / f"work{version}", source=source, **settings).export()
+        assert json.loads((export / "feedbench.json").read_text())["format_version"] == version
+    assert obstacle("ffcv", Settings(4, 0, moved=("mask",))) == "deliver masks or boxes"
 
 
 def test_each_view_has_its_own_and_a_join_matches_the_boxes_classes(scenes):
