@@ -5,6 +5,7 @@ import io
 import mmap
 
 import numpy as np
+import psutil
 import pytest
 from conversions import convert, encode, engine_of, engines_of, pack, readable_rows, verified
 from pictures import make_class_folders
@@ -121,3 +122,12 @@ def test_an_uncached_store_fetches_one_sample_and_not_its_neighbours(store, tmp_
     content = read(12).copy()
     assert np.array_equal(raw_pixels(content, 304, 300), Image.open(images / "bee/1_004.jpg"))
     assert resident_pages(file)[0] - before <= len(content) // mmap.PAGESIZE + 3
+
+
+@every_store
+def test_a_sample_that_is_held_keeps_no_shard_open(store, images, tmp_path):
+    split = ExportSamples(convert(images, store, "raw-48", tmp_path / "store", shard_samples=4))
+    held = list(split.read(np.arange(24), mapped=False))
+    split.close()
+    assert len(held) == 24
+    assert not [each for each in psutil.Process().open_files() if each.path.startswith(f"{tmp_path}/store/train")]
