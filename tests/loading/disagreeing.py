@@ -36,7 +36,13 @@ def main(rank, export, folder):
         list(islice(loader, batches * rank))
         return loader
 
+    def fits_one_cache():
+        size = sum(file.stat().st_size for file in Path(export).glob("*.tar")) * (2, 0.8)[rank]
+        cache = {"cache_dir": folder / f"cache{rank}", "cache_size": int(size)}
+        return feedbench.open_loader(f"file://{Path(export).absolute()}", **options | cache)
+
     found = {
+        "caches": outcome(fits_one_cache),
         "seeds": outcome(lambda: feedbench.open_loader(export, seed=rank, **options)),
         "workers": outcome(unequal_workers),
         "look": outcome(lambda: looked_at_alone(1)),

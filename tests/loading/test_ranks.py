@@ -31,7 +31,10 @@ def outcomes(marked, tmp_path_factory):
     return lambda case: [read_json(folder / f"{rank}.json")[case] for rank in range(2)]
 
 
-@pytest.mark.parametrize(("case", "cure"), [("seeds", "with one seed"), ("long look", "call loader.set_epoch")])
+@pytest.mark.parametrize(
+    ("case", "cure"),
+    [("seeds", "with one seed"), ("caches", "through a cache of"), ("long look", "call loader.set_epoch")],
+)
 def test_ranks_that_disagree_on_the_order_are_stopped(outcomes, case, cure):
     assert [cure in each for each in outcomes(case) if isinstance(each, str)] == [True]
 
