@@ -11,16 +11,18 @@ import pandas as pd
 from feedbench.errors import UserError
 from feedbench.loading.cache import CachePlace
 from feedbench.loading.samples.folder import open_folder
+from feedbench.preparing.encoding.settings import FILES
 from feedbench.preparing.listing import read_listing, read_summary
 from feedbench.preparing.sample import without_rejected
 from feedbench.preparing.sources import folder, listed_files
 from feedbench.preparing.sources.protocol import Entry, Source, entries_of
 
-LEFT_OUT, FILES = "left_out.npy", "files.npz"
+LEFT_OUT = "left_out.npy"
+FILE_SOURCES = ("folder", "table", "coco")
+"""The kinds of source that have a file for each picture."""
 
 
 def files_of(source: Source, entries: Iterable[Entry]) -> list[str]:
-    """For a source that has a file for each picture."""
     file_of = folder.file_of if source.kind == "folder" else listed_files.file_of
     return [str(file_of(source, entry)) for entry in entries]
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 CORRECTED = "corrected"
 """The folder, beside the baseline's references, of those for a loader that reads in place."""
+FILES = "files.npz"
+"""The arguments of `open_files`."""
 
 
 @dataclass(frozen=True)

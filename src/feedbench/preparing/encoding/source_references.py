@@ -11,10 +11,11 @@ from feedbench.errors import UserError
 from feedbench.loading.pictures.decoder import Picture
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.encoding.references import Reference, reference_of, write_references
-from feedbench.preparing.encoding.settings import CORRECTED
+from feedbench.preparing.encoding.settings import CORRECTED, FILES
+from feedbench.preparing.in_place import FILE_SOURCES, files_of
 from feedbench.preparing.sample import read_sample
 from feedbench.preparing.sources.pictures import map_pictures
-from feedbench.preparing.sources.protocol import Entry
+from feedbench.preparing.sources.protocol import Entry, entries_of
 from feedbench.terminal import progress
 
 
@@ -38,3 +39,9 @@ def describe_source(sample: Path, out: Path, threads: int) -> None:
     (out / CORRECTED).mkdir()
     for folder, own in zip((out, out / CORRECTED), zip(*references, strict=True), strict=True):
         write_references(folder, rows, own)
+    if facts.source.kind in FILE_SOURCES:
+        # With these, a candidate that reads in place need not import pandas, which would count toward its memory.
+        labels, indices = (rows[name].to_numpy(np.int64) for name in ("class_id", "index"))
+        np.savez(
+            out / CORRECTED / FILES, paths=files_of(facts.source, entries_of(rows)), labels=labels, indices=indices
+        )

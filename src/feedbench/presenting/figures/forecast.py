@@ -13,9 +13,11 @@ from feedbench.presenting.figures.loaders import NOTHING
 from feedbench.presenting.figures.style import BLACK, RED, RUNG_COLOURS, empty, headline, narrow_panels, plain_log
 from feedbench.studies.advice.capacity import TARGET_UTILISATION
 from feedbench.studies.advice.ladder import TITLES
-from feedbench.studies.loaders.trial import CANDIDATE
+from feedbench.studies.loaders.trial import CANDIDATE, IN_PLACE
 from feedbench.tables.results import read_table
 from feedbench.units import counted
+
+_OWN_FILES = {"tune": "the baseline", IN_PLACE: "reading in place"}
 
 
 def _curve(axis: Axes, points: pd.DataFrame, checked: pd.DataFrame) -> Line2D:
@@ -27,14 +29,14 @@ def _curve(axis: Axes, points: pd.DataFrame, checked: pd.DataFrame) -> Line2D:
     own = checked[(checked[CANDIDATE] == first[CANDIDATE]).all(axis=1)]
     ring: Any = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.8, "color": style["color"]}
     axis.plot(own["cores"] / own["ranks"], own["measured_utilisation"], "o", zorder=4, **ring)
-    form = "" if first["rung"] == "tune" else f" ({first['encoding']})"
+    form = "" if first["rung"] in _OWN_FILES else f" ({first['encoding']})"
     return Line2D([], [], label=f"{TITLES[first['rung']]}{form}{', recommended' * bool(first['recommended'])}", **style)
 
 
 def _finding(curves: pd.DataFrame, cores: float, network: Any) -> str:
     here = curves.loc[(curves["cores_per_accelerator"] - cores).abs().groupby(curves["rung"], sort=False).idxmin()]
     parts = [
-        f"{'the baseline' if row['rung'] == 'tune' else row['encoding']} allows {row['utilisation']:.0%}"
+        f"{_OWN_FILES.get(row['rung'], row['encoding'])} allows {row['utilisation']:.0%}"
         for row in here[(here["rung"] == "tune") | here["recommended"]].to_dict("records")
     ]
     finding = f"With {cores:.3g} core{'s' * (cores != 1)} per accelerator, {' utilisation, and '.join(parts)}"

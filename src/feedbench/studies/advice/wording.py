@@ -137,8 +137,8 @@ class Wording:
         )
         if choice["store"] == IN_PLACE:
             cost = (
-                f"It keeps the original pixels and converts nothing; a slower first epoch builds an index of about "
-                f"{format_bytes(choice['whole_bytes'])}"
+                "It keeps the original pixels and converts nothing; the first epoch is slower, since it builds an "
+                f"index of about {format_bytes(choice['whole_bytes'])}"
             )
         price = f"{cost}." if _lossless(choice) else f"{cost}; {self._every_pixel()}."
         return [self._opening(advice), price, self._feeding(choice)]

@@ -20,6 +20,7 @@ from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.samples.files import Files
 from feedbench.loading.samples.protocol import Samples
 from feedbench.measuring.turns import running_s
+from feedbench.preparing.encoding.settings import FILES
 from feedbench.studies.loaders import breakdown
 from feedbench.studies.loaders.baselines import BASELINES, load_baseline, traits_of
 from feedbench.studies.loaders.own_recipe import baselines_recipe
@@ -38,15 +39,10 @@ def _index_folder(trial: Trial) -> Path:
 def _samples(trial: Trial, uncached: bool = False) -> Samples:
     if trial.store != IN_PLACE:
         return ExportSamples(Path(trial.data), options={**trial.hdf5, "uncached": uncached})
-    with quick_imports():
-        from feedbench.preparing.in_place import files_of
-        from feedbench.preparing.sample import read_sample
-        from feedbench.preparing.sources.protocol import entries_of
-
-    rows, facts = read_sample(Path(trial.data))
-    paths, cache = files_of(facts.source, entries_of(rows)), CachePlace(_index_folder(trial))
-    labels, indices = (rows[name].to_numpy(np.int64, copy=True) for name in ("class_id", "index"))
-    return Files(Path.cwd(), paths, labels, facts.classes, indices, cache=cache)
+    with np.load(Path(trial.references[0], FILES)) as listed:
+        paths, labels, indices = listed["paths"].tolist(), listed["labels"], listed["indices"]
+    classes = read_json(Path(trial.data, "sample.json"))["classes"]
+    return Files(Path.cwd(), paths, labels, classes, indices, cache=CachePlace(_index_folder(trial)))
 
 
 def engine_settings(trial: Trial, workers: int, batch_size: int, **more: Any) -> Settings:

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from feedbench.preparing.in_place import FILES, LEFT_OUT
+from feedbench.preparing.encoding.settings import FILES
+from feedbench.preparing.in_place import FILE_SOURCES, LEFT_OUT
 from feedbench.preparing.sources.protocol import Source
-from feedbench.studies.loaders.baselines import BASELINES
 from feedbench.studies.loaders.trial import IN_PLACE
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.dataset import Dataset, table_cost
@@ -14,7 +14,7 @@ LIST = Stage("list_in_place")
 
 
 def in_place_problem(plan: Plan, source: Source) -> str:
-    if source.remote or source.kind not in BASELINES["imagefolder"].sources:
+    if source.remote or source.kind not in FILE_SOURCES:
         return "not measured: in_place reads only a folder or a table of picture files on a disk"
     if source.alpha is not None or source.range or source.max_pixels > type(plan.config.source)().max_pixels:
         return "not measured: in_place does not follow source.alpha, source.range or a higher source.max_pixels"

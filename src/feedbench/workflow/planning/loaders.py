@@ -49,7 +49,7 @@ from feedbench.workflow.planning.finalists import CONFIRM, TUNE, add_measurement
 from feedbench.workflow.planning.in_place import in_place_problem, tries_in_place
 from feedbench.workflow.tasks import Cost, Stage, Task
 
-DESCRIBE = Stage("describe_source", libraries=("pillow",), version=2)
+DESCRIBE = Stage("describe_source", libraries=("pillow",), version=3)
 RECIPE = Stage("read_recipe", libraries=("torchvision", "timm"))
 SCREEN = Stage("screen_loader", version=3, timed=True)
 CHOOSE = Stage("choose_finalists", version=3)
