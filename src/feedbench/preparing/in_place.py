@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,10 +28,10 @@ def files_of(source: Source, entries: Iterable[Entry]) -> list[str]:
     return [str(file_of(source, entry)) for entry in entries]
 
 
-def opens_in_place(root: Path) -> bool:
+def opens_in_place(root: Path, keys: dict[str, Any]) -> bool:
     """Whether the loader lists this folder by itself. It does not where the labels lie in files beside the pictures."""
     with warnings.catch_warnings(action="ignore"), suppress(UserError):
-        return bool(open_folder(root, None, CachePlace()))
+        return bool(open_folder(root, None, CachePlace(), keys))
     return False
 
 

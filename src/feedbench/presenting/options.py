@@ -89,6 +89,7 @@ def opening_lines(answer: Mapping[str, Any], view: Path) -> list[str]:
             [repr(answer["folder"]), f"exclude={loaded}"] if answer["folder"] else [f"feedbench.open_files(**{loaded})"]
         )
         given = {"batch_size": answer["batch_size"], **given}
+        given |= {"source": answer["source"]} if answer["folder"] and answer["source"] else {}
         given |= {"engine": answer["engine"]} if answer["engine"] != "threads" else {}
     else:
         # The export knows the rest, but names no code.

@@ -23,7 +23,7 @@ _FEW_ENCODINGS = ["original", "tiled", "jpeg-256-90", "yuv-256"]
 _LARGER = ["tiled-384-90", "tiled-512-90"]
 
 SAMPLE_PER_CORE = Preset("loaders.sample", "Images per core, counting at least 4", 128, 256, 1024)
-LOADER_STORES = Preset("loaders.stores", "Stores", ["folder", "hdf5_packed", "ffcv"], list(STORES), list(STORES))
+LOADER_STORES = Preset("loaders.stores", "Stores", ["folder", "hdf5_packed"], list(STORES), list(STORES))
 LOADER_ENCODINGS = Preset(
     "loaders.encodings", "Encodings", _FEW_ENCODINGS, _ENCODINGS, [*_ENCODINGS, "mixed-500-0.5-90"]
 )

@@ -1,5 +1,7 @@
 """From the user's folder and transform to the line that they paste."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,9 +13,12 @@ from workflows import TINY_LOADERS, stages
 import feedbench
 from feedbench.files import read_json
 from feedbench.preparing.in_place import opens_in_place
+from feedbench.preparing.sources.protocol import Source
 from feedbench.presenting.options import opening_lines
 from feedbench.presenting.report.answer import opening
+from feedbench.workflow.planning.in_place import listing_keys
 
+IN_PLACE = {BASELINE: [500] * 2, ("in_place", "original", "threads"): [2000] * 2}
 MINE = """
 from torchvision import datasets, transforms as T
 
@@ -40,16 +45,26 @@ def test_the_line_for_reading_in_place_leaves_out_the_broken_and_the_filtered(wo
     if as_table:
         table.assign(label=[file.parent.name for file in files]).to_csv(images / "table.csv", index=False)
     workspace.run("in_place", images=images / "table.csv" if as_table else images, annotations=tmp_path / "votes.csv")
-    answer = advise({BASELINE: [500] * 2, ("in_place", "original", "threads"): [2000] * 2})
+    answer = advise(IN_PLACE)
     loader = pasted(workspace, answer | {"folder": None if as_table else str(images), "arguments": {"size": 16}})
     ((pictures, labels),) = loader
     assert (pictures.shape, np.bincount(labels).tolist()) == ((22, 3, 16, 16), [7, 7, 8])
 
 
 def test_a_folder_whose_labels_lie_in_a_file_is_not_opened_by_its_name(images):
-    assert opens_in_place(images)
+    assert opens_in_place(images, {})
     (images / "metadata.csv").write_text("file_name,label\n")
-    assert not opens_in_place(images)
+    assert not opens_in_place(images, {})
+
+
+def test_the_line_has_the_keys_with_which_the_audit_listed_the_folder(workspace, images):
+    source = Source("folder", str(images), 10**8, exclude=["bee/*"], keep=["x"])
+    assert listing_keys(source) == {"exclude": ["bee/*"]}
+    assert listing_keys(replace(source, labels="labels.csv")) is listing_keys(replace(source, kind="table")) is None
+    workspace.path("").mkdir(parents=True)
+    np.save(workspace.path("left_out.npy"), np.array([], str))
+    answer = advise(IN_PLACE) | {"folder": str(images), "source": listing_keys(source), "arguments": {"size": 16}}
+    assert pasted(workspace, answer).classes == ["ant", "cat"]
 
 
 def test_a_recipe_runs_in_the_baseline_and_in_place_and_the_line_has_it(workspace, images):

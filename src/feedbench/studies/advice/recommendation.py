@@ -143,7 +143,7 @@ def recommend_loader(
     answer = decide(ranking, rows, job, limits, goal, pipeline, by_encoding, checked, settings.remeasure)
     if not answer["reliable"]:
         (out / DOUBTED).touch()
-    if answer["decision"] == IN_PLACE and context.folder and not opens_in_place(Path(context.folder)):
+    if answer["decision"] == IN_PLACE and context.folder and not opens_in_place(Path(context.folder), context.source):
         context = replace(context, folder=None)
     write_json(out / "recommendation.json", answer | asdict(context))
     return Notes(findings=answer["sentences"], warnings=answer["cautions"])

@@ -51,6 +51,8 @@ class Context:
     """Those with which `open_loader` does the work that was measured."""
     recipe: str | None = None
     """The steps that every candidate ran, from `loaders.recipe` or from the user's own loader."""
+    source: dict[str, Any] = field(default_factory=dict)
+    """The keys with which `open_loader` lists `folder`."""
 
 
 @dataclass(frozen=True)

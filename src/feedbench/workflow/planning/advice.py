@@ -19,7 +19,7 @@ from feedbench.workflow.planner import Needs
 from feedbench.workflow.planning.convert import CODECS, ENCODE
 from feedbench.workflow.planning.dataset import Dataset
 from feedbench.workflow.planning.finalists import CONFIRM, measure_again
-from feedbench.workflow.planning.in_place import plain_folder
+from feedbench.workflow.planning.in_place import listing_keys
 from feedbench.workflow.planning.loaders import LoaderStudy
 from feedbench.workflow.tasks import Cost, Stage, Task
 
@@ -72,6 +72,7 @@ def plan_advice(
     training = training if config.training.own_input() and given.demand is None else None
     accelerators, measured = given.accelerators_per_node or plan.site.gpus or 1, config.loaders
     node = Node(accelerators, given.cores_per_node, given.python_share)
+    keys = listing_keys(dataset.source)
     context = Context(
         plan.site.machine,
         config.demo,
@@ -81,8 +82,9 @@ def plan_advice(
         measured.transform,
         len(measured.views or ()),
         0 if {"size", "views"} & measured.model_fields_set else dataset.typical_side,
-        plain_folder(dataset.source),
+        None if keys is None else dataset.source.path,
         {key: value for key, value in measured.recipe_options.items() if key in measured.model_fields_set},
+        source=keys or {},
     )
     limits, quality = Limits(given.disk_budget, given.min_psnr), plan_quality(plan, loaders.sample, loaders.recipe)
     seconds = config.by_effort(efforts.CHECK_SECONDS)

@@ -1,10 +1,13 @@
 """Plans reading the source where it lies: whether that can be done, and the files that the line to paste names."""
 
-from dataclasses import replace
+from dataclasses import fields
+from typing import Any
 
+from feedbench.loading.folders.rules import Rules
 from feedbench.preparing.encoding.settings import FILES
 from feedbench.preparing.in_place import FILE_SOURCES, LEFT_OUT
 from feedbench.preparing.sources.protocol import Source
+from feedbench.settings import as_plain
 from feedbench.studies.loaders.trial import IN_PLACE
 from feedbench.workflow.plan import Plan
 from feedbench.workflow.planning.dataset import Dataset, table_cost
@@ -18,6 +21,8 @@ def in_place_problem(plan: Plan, source: Source) -> str:
         return "not measured: in_place reads only a folder or a table of picture files on a disk"
     if source.alpha is not None or source.range or source.max_pixels > type(plan.config.source)().max_pixels:
         return "not measured: in_place does not follow source.alpha, source.range or a higher source.max_pixels"
+    if (source.masks or source.boxes) and listing_keys(source) is None:
+        return "not measured: in_place finds masks and boxes only for a folder whose labels are its folders' names"
     return ""
 
 
@@ -27,10 +32,13 @@ def tries_in_place(plan: Plan, source: Source) -> bool:
     return IN_PLACE in stores if stores else not in_place_problem(plan, source)
 
 
-def plain_folder(source: Source) -> str | None:
-    """The source, if it is a folder that no key of the config helps to list."""
-    plain = replace(source, keep=[], text_encoding=None) == Source("folder", source.path, source.max_pixels)
-    return source.path if plain else None
+def listing_keys(source: Source) -> dict[str, Any] | None:
+    """The argument `source` with which `open_loader` lists this folder as the audit did. None if it cannot."""
+    bare, rules = Source("folder", source.path, source.max_pixels), [each.name for each in fields(Rules)]
+    given = {key: value for key, value in as_plain(source).items() if value != as_plain(bare)[key]}
+    for ignored in ("keep", "text_encoding"):
+        given.pop(ignored, None)
+    return given if given.keys() <= set(rules) else None
 
 
 def plan_in_place(plan: Plan, dataset: Dataset, filtered: Task | None) -> None:
@@ -41,5 +49,5 @@ def plan_in_place(plan: Plan, dataset: Dataset, filtered: Task | None) -> None:
     else:
         needs = {"listing": dataset.listing, "manifest": dataset.manifest, "filter": filtered}
         task = plan.add(LIST, "samples", dataset.source, needs, table_cost(dataset.summary.count))
-        for name in (LEFT_OUT, FILES) if plain_folder(dataset.source) else (FILES,):
+        for name in (FILES,) if listing_keys(dataset.source) is None else (LEFT_OUT, FILES):
             plan.publish(IN_PLACE, task, name)
