@@ -8,7 +8,6 @@ import argparse
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -69,9 +68,11 @@ class Batches:
         yield from order[: self.count * self.size].view(-1, self.size).tolist()
 
 
-def of_dataset(dataset: Dataset[Any], samples: int, batch_size: int, collate: Any = None) -> Turn:
+def of_dataset(dataset: Dataset[Any], samples: int, batch_size: int, collate: Any = None, persist: bool = True) -> Turn:
     batches = Batches(samples, batch_size)
-    loader = DataLoader(dataset, batch_sampler=batches, num_workers=CORES, persistent_workers=True, collate_fn=collate)
+    loader = DataLoader(
+        dataset, batch_sampler=batches, num_workers=CORES, persistent_workers=persist, collate_fn=collate
+    )
 
     def turn(count: int) -> tuple[int, float]:
         batches.count, started = -(-count // CORES) * CORES, time.perf_counter()
@@ -133,7 +134,8 @@ def compare(name: str, given: argparse.Namespace, export: Path | None) -> None:
     files = [Path(file) for file, _ in folder.samples]
     with ExitStack() as opened:
         places = {"in place": given.images} | ({"tiled-256-90": export} if export and name == ALSO_EXPORTED else {})
-        turns = {"ImageFolder": of_dataset(folder, len(files), size)}
+        # Python steps get new workers in each epoch, as they do by default in a stock DataLoader.
+        turns = {"ImageFolder": of_dataset(folder, len(files), size, persist=name not in IN_PYTHON)}
         if name in GOALS and not given.no_rivals:
             turns["albumentations"] = of_dataset(AlbumentationsFolder(name, files, floats), len(files), size)
             turns["DALI"] = of_dali(dali_pipeline(name, files, size, CORES, floats))
@@ -163,7 +165,6 @@ def main() -> None:
     parser.add_argument("--export", type=Path, help="one of IMAGES as tiled-256-90; by default it is made")
     given = parser.parse_args()
     torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", module="nvidia")
     with tempfile.TemporaryDirectory() as scratch:
         if (export := given.export) is None and ALSO_EXPORTED in given.recipes:
             form = {"store": "hdf5_packed", "encoding": "tiled-256-90"}

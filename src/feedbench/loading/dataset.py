@@ -15,7 +15,7 @@ from feedbench.loading.items import ItemMaker
 from feedbench.loading.ranks import settle_rank
 from feedbench.loading.recipes.choosing import Views, choose_views
 from feedbench.loading.recipes.recipe import Transform
-from feedbench.loading.recipes.translation import translate
+from feedbench.loading.recipes.translation import snapshot, translate
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.selection import Selection, select
 
@@ -67,6 +67,7 @@ class PictureDataset(Dataset[tuple[Any, ...]]):
         self.box_classes = list(selection.samples.box_classes)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         self._views = views
+        self._read: tuple[Any, Views] | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("samples", "imgs", "targets", "indices", "loader"):
@@ -95,7 +96,12 @@ class PictureDataset(Dataset[tuple[Any, ...]]):
     @property
     def views(self) -> Views:
         """The transform is read each time, since a schedule may change it."""
-        return self._views or views_of(self.transform)
+        if self._views:
+            return self._views
+        now = snapshot(self.transform)
+        if self._read is None or self._read[0] != now:
+            self._read = now, views_of(self.transform)
+        return self._read[1]
 
     def __len__(self) -> int:
         return len(self.selection.samples)

@@ -193,3 +193,16 @@ def test_the_field_crop_is_refused_where_later_steps_move_the_picture(marked):
     feedbench.open_loader(marked(), recipe="simclr", size=8, fields=["crop"])
     with pytest.raises(ValueError, match="crop cannot tell how this recipe moves"):
         feedbench.open_loader(marked(), recipe="trivial_augment", size=8, fields=["crop"])
+
+
+def test_a_dataset_translates_its_transform_again_only_when_that_changes(marked):
+    steps = [v1.RandomApply(torch.nn.ModuleList([v1.RandomInvert(0)]), 1), v1.CenterCrop(8), v1.ToTensor()]
+    dataset = feedbench.open_dataset(marked(), transform=v1.Compose([*steps, v1.Normalize(torch.zeros(3), 1)]))
+    first, views = dataset[0][0], dataset.views
+    assert dataset.views is views
+    steps[0].transforms[0].p = 1
+    assert torch.allclose(dataset[0][0], 1 - first)
+    dataset.transform.transforms[-1].mean += 1
+    assert torch.allclose(dataset[0][0], -first, atol=1e-6)
+    dataset.transform.transforms.append(abs)
+    assert torch.allclose(dataset[0][0], first, atol=1e-6)

@@ -18,6 +18,7 @@ from feedbench.loading.recipes.steps import Adjust, Step, Steps
 TRANSLATORS = from_torchvision.TRANSLATORS | from_timm.TRANSLATORS
 _COMPOSES = ("torchvision.transforms.transforms.Compose", "torchvision.transforms.v2._container.Compose")
 _SEQUENTIAL = "torch.nn.modules.container.Sequential"
+_READ = {*TRANSLATORS, *_COMPOSES, _SEQUENTIAL, "torch.nn.modules.container.ModuleList"}
 
 
 def _flat(transforms: Iterable[Any]) -> Iterator[Any]:
@@ -114,3 +115,16 @@ def _python(steps: list[Any], takes: Values, reason: str) -> Python:
 def translate(transform: Transform | None, takes: Values = PIL_PICTURE, first: Sequence[Move] = ()) -> Recipe:
     """For a transform that is given such values, after these moves."""
     return _recipe([] if transform is None else list(_flat([transform])), takes, first)
+
+
+def snapshot(setting: Any) -> Any:
+    """Differs once anything has changed from which a transform was translated. That is much quicker to tell."""
+    if isinstance(setting, str | int | float | None):
+        return setting
+    if isinstance(setting, dict):
+        return [*setting, *map(snapshot, setting.values())] if setting else None
+    if isinstance(setting, list | tuple):
+        return list(map(snapshot, setting))
+    if full_name(type(setting)) in _READ:
+        return type(setting), snapshot(vars(setting))
+    return setting.tolist() if hasattr(setting, "tolist") else id(setting)
