@@ -101,4 +101,5 @@ def differences(recipe, stock, picture):
         """A step may differ by a level, which would set two spikes wholly apart."""
         return values + noise.normal(0, 0.01 if name == "flat share" else level, len(values))
 
-    return [name for name in ours if ks_2samp(*(blurred(name, each[name]) for each in (ours, theirs))).pvalue < 1e-4]
+    tests = {name: ks_2samp(blurred(name, ours[name]), blurred(name, theirs[name]), method="asymp") for name in ours}
+    return [name for name, test in tests.items() if test.pvalue < 1e-4]

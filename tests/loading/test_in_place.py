@@ -20,6 +20,7 @@ from feedbench.files import files_under
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.settings import Settings
 from feedbench.loading.pictures.reading import Reading
+from feedbench.loading.pixels.kernel.binding import missing_kernel
 from feedbench.loading.samples.files import Files
 
 
@@ -132,12 +133,13 @@ def test_a_list_of_files_loads_as_its_folder_does_with_the_loaders_cache(images,
     assert_alike({os.path.relpath(path, images): sample for path, sample in listed.items()}, loaded(images))
 
 
-def test_a_folder_of_png_files_is_decoded_in_worker_processes(images):
-    assert "torch" not in open_loader(images).explain()
+@pytest.mark.parametrize(("suffix", "in_processes"), [(".webp", True), (".png", False)])
+def test_files_that_the_kernel_cannot_decode_get_worker_processes(images, suffix, in_processes):
+    assert "torch engine" not in open_loader(images).explain()
     for file in files_under(images):
-        Image.open(file).save(file.with_suffix(".png"))
+        Image.open(file).save(file.with_suffix(suffix))
         file.unlink()
-    assert "torch" in open_loader(images).explain()
+    assert ("torch engine" in open_loader(images).explain()) == (in_processes or bool(missing_kernel()))
 
 
 @pytest.mark.parametrize("name", ["all.zip", "shards/0.tar", "ant/metadata.csv"])

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import cached_property
 from importlib.util import find_spec
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -120,8 +121,11 @@ class Files(Samples):
 
     @property
     def decoded_in_python(self) -> int:
-        names = self._given(np.arange(0, len(self), len(self) // 100 + 1))
-        return len(self) * sum(not name.lower().endswith(_JPEG_SUFFIXES) for name in names) // len(names)
+        files = self._files(np.arange(0, len(self), len(self) // 100 + 1))
+        others = [file for file in files if not file.lower().endswith(_JPEG_SUFFIXES)]
+        if others and binding.load_kernel():  # It also decodes plain PNG files.
+            others = list(compress(others, stat_files(others, _threads(others), headers=True)["format"] < 0))
+        return len(self) * len(others) // len(files)
 
     def sample_files(self, positions: np.ndarray) -> list[str]:
         return list(map(os.fsdecode, self._files(positions)))
