@@ -11,7 +11,7 @@ import torch
 from exports import index_in
 from loopback import run_ranks
 from marked_folders import make_marked_folder
-from PIL import Image
+from PIL import Image, ImageOps
 from speeding_cases import DATASETS, ORDERS, assert_same, mixing, plain
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import transforms
@@ -76,6 +76,9 @@ def test_the_pictures_are_pillows_and_not_the_audits(folder, tmp_path):
     Image.new("RGBA", (20, 20), (200, 10, 10, 0)).save(root / "bee/clear.png")
     Image.new("CMYK", (20, 20), (200, 10, 10, 30)).save(root / "cat/ink.jpg")
     assert_same(lambda: DataLoader(ImageFolder(root, plain()), 4))
+    upright = transforms.Compose([ImageOps.exif_transpose, plain()])
+    Image.linear_gradient("L").save(root / "ant/ramp.jpg", exif=exif)
+    assert_same(lambda: DataLoader(ImageFolder(root, upright), 4))
 
 
 def test_what_a_script_changes_between_epochs_holds(folder):

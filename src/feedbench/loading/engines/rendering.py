@@ -147,7 +147,8 @@ class Renderer(Filler):
             if target is array:
                 continue
             with self._cropping(plan.positions):
-                made = self._python.run(recipe, array, Draws.for_view(plan.keys, view), plan.moved and plan.moved[view])
+                draws, infos = Draws.for_view(plan.keys, view), map(self.samples.picture_info, plan.positions.tolist())
+                made = self._python.run(recipe, array, draws, plan.moved and plan.moved[view], infos)
             if recipe.python and (values := recipe.values) and recipe.size:
                 if target is not None:
                     _write(made, output_of(values, recipe.size, self.planar), target)

@@ -1,7 +1,7 @@
 """Runs the steps that stay in Python, and hands their results back to the kernel for the known steps after them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -77,12 +77,19 @@ class PythonSteps:
         return results
 
     def run(
-        self, recipe: Recipe, arrays: Sequence[np.ndarray] | np.ndarray, draws: Draws, moved: Sequence[Moved] = ()
+        self,
+        recipe: Recipe,
+        arrays: Sequence[np.ndarray] | np.ndarray,
+        draws: Draws,
+        moved: Sequence[Moved] = (),
+        infos: Iterable[dict[Any, Any]] = (),
     ) -> list[Any]:
         """What the recipe makes of what the kernel gave for it, as a `single_output`. It changes `moved` alike."""
         results, python = [as_sample(each, recipe.kernel_values) for each in arrays], recipe.python
         if python is None:
             return results
+        for picture, info in zip(results, infos if python.takes.form == "pil" else (), strict=False):
+            picture.info = info  # From which exif_transpose, for one, reads the rotation.
         results, rest = self._each(Chain(python.functions), results, draws.of("Python"), moved), python.rest
         if rest is None:
             return results

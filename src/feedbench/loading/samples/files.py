@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from feedbench.errors import UserError
 from feedbench.loading.cache import CachePlace
@@ -211,6 +212,12 @@ class Files(Samples):
         if assumed:
             self._note(position, assumed)
         return pixels
+
+    def picture_info(self, position: int) -> dict[Any, Any]:
+        if self._reading.corrected:
+            return {}
+        with Image.open(self._files(np.array([position]))[0]) as image:
+            return {key: value for key, value in image.info.items() if key != "transparency"}
 
     @property
     def moving(self) -> Sequence[str]:

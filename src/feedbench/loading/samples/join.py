@@ -89,6 +89,10 @@ class Join(Samples):
         part, own = self._one(position)
         return part.unreadable(own, cause)
 
+    def picture_info(self, position: int) -> dict[Any, Any]:
+        part, own = self._one(position)
+        return part.picture_info(own)
+
     @property
     def moving(self) -> Sequence[str]:
         return [name for name in self._parts[0].moving if all(name in part.moving for part in self._parts)]

@@ -108,6 +108,10 @@ class Samples(ABC):
     def unreadable(self, position: int, cause: str) -> UserError:
         """The error that names this sample's file."""
 
+    def picture_info(self, position: int) -> dict[Any, Any]:
+        """Pillow's `info`, for Python steps. It is empty where what it tells, such as a rotation, is already done."""
+        return {}
+
     @property
     def moving(self) -> Sequence[str]:
         """Those of the fields `targets.MOVING` that they have."""

@@ -60,6 +60,9 @@ class Subset(Samples):
     def unreadable(self, position: int, cause: str) -> UserError:
         return self.whole.unreadable(int(self.positions[position]), cause)
 
+    def picture_info(self, position: int) -> dict[Any, Any]:
+        return self.whole.picture_info(int(self.positions[position]))
+
     @property
     def moving(self) -> Sequence[str]:
         return self.whole.moving
