@@ -1,14 +1,12 @@
 """Runs recipes on pictures in memory, and compares what they make with what their own library does."""
 
-import random
-
 import numpy as np
-import torch
 from PIL import Image
 from scipy.stats import ks_2samp
 
 from feedbench.errors import UserError
 from feedbench.loading.engines.rendering import Renderer
+from feedbench.loading.recipes.generators import borrowed, find_generators
 from feedbench.loading.recipes.translation import translate
 from feedbench.loading.samples.protocol import FOREIGN, Pictures, Samples
 
@@ -65,10 +63,11 @@ def as_array(made):
 
 
 def stock_items(transform, picture, count):
-    for seed in (random.seed, np.random.seed, torch.manual_seed):
-        seed(0)
-    image = Image.fromarray(picture)
-    return [transform(image) for _ in range(count)]
+    image, generators = Image.fromarray(picture), find_generators([])
+    with borrowed(generators):
+        for generator in generators:
+            generator.seed(0)
+        return [transform(image) for _ in range(count)]
 
 
 def _features(made):
