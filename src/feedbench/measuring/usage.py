@@ -34,7 +34,9 @@ def python_threads_share() -> float:
     """Of the processor time of this process's other threads, the share of those that Python runs."""
     seconds = {each.id: each.user_time + each.system_time for each in psutil.Process().threads()}
     seconds.pop(threading.get_native_id(), None)
-    return float(sum(seconds.get(each.native_id, 0) for each in threading.enumerate()) / (sum(seconds.values()) or 1))
+    return float(
+        sum(seconds.get(each.native_id or 0, 0) for each in threading.enumerate()) / (sum(seconds.values()) or 1)
+    )
 
 
 class TreeClock:

@@ -113,7 +113,7 @@ def measure_quality(
     torch.set_num_threads(threads)
     if own := recipe_facts(recipe):
         settings = replace(settings, size=own.size)
-    recipes = [found] if (found := baselines_recipe(recipe)) else recipes_of(settings.options)
+    recipes = [theirs] if (theirs := baselines_recipe(recipe)) else recipes_of(settings.options)
     augmented: dict[str, np.ndarray] = {}
     facts, probe = read_sample(sample)[1], Probe(settings.probe_model) if settings.probe_model else None
     # With one filter on both sides, what differs is the encoding alone.

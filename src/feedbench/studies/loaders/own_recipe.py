@@ -67,7 +67,8 @@ def _read_baseline(settings: RecipeSettings, out: Path) -> Iterator[None]:
     # Where Python would get the whole picture, `transform=` after our own crop is the better way to switch.
     if recipe and recipe.size:
         try:
-            pickled = pickle.dumps(recipe if recipe.python else replace(recipe, stock=None))
+            # Without its stock form, a recipe is loaded without importing torchvision.
+            pickled = pickle.dumps(recipe if recipe.python else replace(recipe, stock=Recipe.stock))
         except (pickle.PicklingError, AttributeError, TypeError):  # It holds a lambda or a local class.
             return
         (out / _PICKLED).write_bytes(pickle.dumps((bool(recipe.python), pickled)))

@@ -42,7 +42,10 @@ class CandidateTask:
         folder = self.data if candidate.store in OWN_FILES else self.data / "store"
         references = [str(each / CORRECTED if candidate.store == IN_PLACE else each) for each in self.references]
         return Trial(
-            **asdict(candidate), data=str(folder), references=references, recipe=self.recipe and str(self.recipe)
+            **asdict(candidate),
+            data=str(folder),
+            references=references,
+            recipe=str(self.recipe) if self.recipe else None,
         )
 
     @property
