@@ -82,12 +82,13 @@ def dali_pipeline(name: str, files: list[Path], masks: list[Path]) -> Any:
         side = 480 if name == "segmentation" else 1024
         crop = {f"crop_pos_{axis}": fn.random.uniform(range=(0, 1)) for axis in "xy"}
         crop |= {"crop": (side, side), "out_of_bounds_policy": "pad", "mirror": fn.random.coin_flip()}
-        values = {"mean": [255 * each for each in MEAN], "std": [255 * each for each in STD]}
+        values: dict[str, Any] = {"mean": [255 * each for each in MEAN], "std": [255 * each for each in STD]}
         if name == "segmentation":
             size = {"resize_shorter": fn.random.uniform(range=(260, 1040))}
         else:
             size = {"resize_longer": fn.random.uniform(range=(0.1 * side, 2 * side))}
-        images = fn.crop_mirror_normalize(fn.resize(read(files, types.RGB), **size), **crop, **values)
+        whole: Any = fn.resize(read(files, types.RGB), **size)
+        images = fn.crop_mirror_normalize(whole, **crop, **values)
         if name != "segmentation":
             return images
         resized = fn.resize(read(masks, types.GRAY), **size, interp_type=types.INTERP_NN)

@@ -38,7 +38,7 @@ def main() -> None:
         for images, _, fields in loader:
             pairs = zip(fields["boxes"], fields["box_labels"], strict=True)
             losses = model(list(images), [{"boxes": boxes, "labels": labels + 1} for boxes, labels in pairs])
-            loss = sum(losses.values())
+            loss = torch.stack(list(losses.values())).sum()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

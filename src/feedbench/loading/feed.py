@@ -98,7 +98,7 @@ class Feed:
 
     def _as_delivered(self, item: tuple[Any, ...]) -> tuple[Any, ...]:
         (images, _), labels, *values = item
-        fields = [self.fields.delivered(*values, self.views.as_list)] if self.fields and values else []
+        fields = [self.fields.delivered(values[0], self.views.as_list)] if self.fields and values else []
         return list(images) if self.views.as_list else images[0], labels, *fields
 
     def deliver(self, engine: OrderedEngine, share: Share) -> Items:

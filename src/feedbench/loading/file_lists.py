@@ -105,8 +105,8 @@ def open_files(
     all_boxes = None if boxes is None else _boxes(boxes)
     others = {
         "labels": numbers,
-        "masks": mask_files and mask_files.paths,
-        "lists of boxes": all_boxes and all_boxes.counts,
+        "masks": mask_files.paths if mask_files else None,
+        "lists of boxes": all_boxes.counts if all_boxes else None,
     }
     for what, each in others.items():
         if each is not None and len(each) != len(names):

@@ -51,7 +51,8 @@ class Plan:
 
     def __getitem__(self, part: slice) -> "Plan":
         rows, sides = (tuple(view[part] for view in views) for views in (self.rows, self.sides))
-        moved, masks = (tuple(view if view is None else view[part] for view in own) for own in (self.moved, self.masks))
+        moved = tuple(view[part] for view in self.moved)
+        masks = tuple(None if view is None else view[part] for view in self.masks)
         return Plan(self.positions[part], self.pictures[part], self.keys[part], rows, sides, moved, masks)
 
 

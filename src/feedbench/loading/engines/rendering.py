@@ -148,7 +148,7 @@ class Renderer(Filler):
                 continue
             with self._cropping(plan.positions):
                 draws, infos = Draws.for_view(plan.keys, view), map(self.samples.picture_info, plan.positions.tolist())
-                made = self._python.run(recipe, array, draws, plan.moved and plan.moved[view], infos)
+                made = self._python.run(recipe, array, draws, plan.moved[view] if plan.moved else (), infos)
             if recipe.python and (values := recipe.values) and recipe.size:
                 if target is not None:
                     _write(made, output_of(values, recipe.size, self.planar), target)
