@@ -11,20 +11,25 @@ from pathlib import Path
 
 import numpy as np
 from engines import CORES, in_rounds, rate
-from goals import MISSED, report, run_workflow
+from goals import MISSED, report
 from PIL import Image
 
+from feedbench.loading.encoding_names import parse_encoding
 from feedbench.loading.engines.choice import make_engine
 from feedbench.loading.engines.protocol import Settings
 from feedbench.loading.samples.export import ExportSamples
-from feedbench.loading.stores.dataset import read_description
+from feedbench.loading.stores.dataset import DESCRIPTION, Description, read_description
+from feedbench.preparing.encoding.parts import write_part
+from feedbench.preparing.encoding.settings import WriteOptions
+from feedbench.preparing.encoding.shard_writer import ShardWriter
+from feedbench.preparing.sources.protocol import Source, list_entries
 
-CASES = {"whole_blocks": (128, (496, 368)), "partial_blocks": (128, (500, 375)), "12_megapixels": (6, (4000, 3000))}
+CASES = {"whole_blocks": (128, (496, 368)), "partial_blocks": (128, (500, 375)), "12_megapixels": (4, (4000, 3000))}
 """How many pictures, and their size as the camera stores them."""
 
 
 def write_photographs(files: list[Path], size: tuple[int, int], turned: bool, folder: Path) -> None:
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     exif = Image.Exif()
     exif[0x0112] = 6 if turned else 1
     for number, file in enumerate(files):
@@ -34,11 +39,16 @@ def write_photographs(files: list[Path], size: tuple[int, int], turned: bool, fo
 
 
 def exported(files: list[Path], size: tuple[int, int], turned: bool, folder: Path) -> Path:
-    if not (export := folder / "results/run/export").exists():
+    """Through the export's own stages, without the workflow around them."""
+    if not (folder / DESCRIPTION).exists():
         write_photographs(files, size, turned, folder / "photos")
-        form = {"store": "hdf5_packed", "encoding": "tiled"}
-        run_workflow(folder, "export", images=str(folder / "photos"), export=form)
-    return export
+        listing = list_entries(source := Source("folder", str(folder / "photos"), 10**8))
+        rows = listing.entries.assign(index=np.arange(len(files)))
+        list(write_part(source, rows, parse_encoding("tiled"), 0, folder / "part", CORES, lambda *_: None))
+        writer = ShardWriter("hdf5_packed", [folder / "part"], listing.classes, WriteOptions())
+        shards = [writer.write(folder, "train", "train", len(files))]
+        Description("hdf5_packed", "tiled", listing.classes, {"train": shards}).write(folder)
+    return folder
 
 
 def main() -> int:
