@@ -72,10 +72,10 @@ def test_every_engine_delivers_photographs_upright_or_refuses(phone, tmp_path, s
     upright = [as_a_viewer_shows(file.read_bytes()) for file in sorted(phone.glob("a/*"))]
     for (image, _), expected in zip(feedbench.open_dataset(folder), upright, strict=True):
         assert np.abs(image - expected).max() <= 4
-    small = np.stack([Image.fromarray(each.astype(np.uint8)).resize((32, 32), Image.BILINEAR) for each in upright])
+    small = np.stack([Image.fromarray(each.astype(np.uint8)).resize((37, 37), Image.BILINEAR) for each in upright])
     for engine, kernel in [*((each, "on") for each in engines_of(store)), (None, "off")]:
         monkeypatch.setenv("FEEDBENCH_KERNEL", kernel)
-        keys = {"engine": engine, "pipeline": "resize", "size": 32, "shuffle": False, "workers": 1}
+        keys = {"engine": engine, "pipeline": "resize", "size": 37, "shuffle": False, "workers": 1}
         if engine == "ffcv":
             with pytest.raises(UserError, match=r"to turn.* not by ffcv"):
                 feedbench.open_loader(folder, **keys)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from datasets_as_published import following, listing_of, matlab, places, png, write_files
 
+import feedbench
 from feedbench.errors import UserError
 
 
@@ -140,6 +141,9 @@ def test_a_pattern_finds_labels_in_paths_and_tells_where_it_finds_none(tmp_path)
     listing = following(tmp_path, {"label_pattern": r"(\w+)\.\d+\.png"})
     assert places(listing) == "train:cat train:dog train: test:"
     assert "finds nothing in 1 path, such as train/odd.png" in listing.warnings[0]
+    with pytest.warns(UserWarning, match="label_pattern finds no label"):
+        in_place = feedbench.open_dataset(tmp_path, source={"label_pattern": r"(\w+)\.\d+\.png"})
+    assert (in_place.classes, in_place.targets) == (["cat", "dog"], [0, 1, -1])
     for pattern, words in (("cat", "has no group"), ("(cat", "no regular expression")):
         with pytest.raises(ValueError, match=words):
             following(tmp_path, {"label_pattern": pattern})

@@ -19,6 +19,7 @@ class Rules:
     class_depth: int | None = None
     numbering: str | None = None
     exclude: list[str] | None = None
+    label_pattern: str | None = None
     masks: str | None = None
     mask_colours: list[list[int]] = field(default_factory=list)
     boxes: list[str] = field(default_factory=list)
@@ -56,6 +57,15 @@ def exclusion(place: str, patterns: list[str], paths: Sequence[str]) -> Callable
             cure = f'did you mean "{meant}"?' if meant else f"a pattern must match a whole path, such as {paths[0]}."
             raise UserError(f'{place}: "{pattern}" of source.exclude matches no file; {cure}')
     return _matcher(*patterns)
+
+
+def labels_by_pattern(place: str, pattern: str, paths: Sequence[str]) -> list[str]:
+    """What the pattern's first group finds in each path, or ""."""
+    search = re.compile(pattern).search
+    labels = [next(iter(found.groups("")), "") if (found := search(path)) else "" for path in paths]
+    if not any(labels):
+        raise UserError(f"{place}: source.label_pattern finds nothing in any path, such as {paths[0]}; mend it.")
+    return labels
 
 
 def refuse_too_many(place: str, count: int) -> None:

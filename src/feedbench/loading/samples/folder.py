@@ -17,7 +17,8 @@ import numpy as np
 from feedbench.errors import UserError, nearest
 from feedbench.loading.cache import CachePlace
 from feedbench.loading.folders.disk import is_clutter, is_results, label_file_in, list_folder
-from feedbench.loading.folders.rules import Rules
+from feedbench.loading.folders.numbering import number_names
+from feedbench.loading.folders.rules import Rules, labels_by_pattern
 from feedbench.loading.folders.splits import is_training, role_of, training_first
 from feedbench.loading.folders.tree import FolderListing, printable
 from feedbench.loading.pictures.masks import colours_of
@@ -29,6 +30,7 @@ from feedbench.loading.stores.dataset import DESCRIPTION, LOADER_SETTINGS
 
 _RULES, _READING = [field.name for field in fields(Rules)], ["max_pixels", "range", "alpha"]
 _CONTAINERS = (".parquet", ".parq", ".tar", ".tar.gz", ".tgz", ".zip", ".h5", ".hdf5", ".ffcv", ".beton")
+_CONTAINERS += (".arrow", ".npz", "ubyte", "ubyte.gz")
 # Beside its shards, a published dataset may have a few pictures for its README.
 _MOST_PREVIEWS = 9
 
@@ -79,6 +81,15 @@ def _split_doubts(names: list[str], labelled: bool, split: str) -> list[str]:
     return doubts
 
 
+def _label_by_pattern(root: Path, rules: Rules, pattern: str, listing: FolderListing) -> None:
+    labels = labels_by_pattern(str(root), pattern, [printable(file.path) for file in listing.files])
+    names, places = np.unique(labels, return_inverse=True)
+    numbers, listing.classes = number_names(names.tolist(), rules.numbering, "written")
+    listing.class_ids = numbers[places]
+    missed = [file.path for file, label in zip(listing.files, labels, strict=True) if not label]
+    listing.doubts = [f"source.label_pattern finds no label (-1) in paths such as {path}." for path in missed[:1]]
+
+
 def _settings(source: Mapping[str, Any]) -> tuple[Rules, Reading]:
     for key in source.keys() - {*_RULES, *_READING}:
         hint = nearest(str(key), [*_RULES, *_READING])
@@ -119,6 +130,8 @@ def open_folder(
     rules, reading = _settings(source or {})
     listing = list_folder(root, rules, stat=False)
     _refuse_other_sources(root, listing)
+    if rules.label_pattern:
+        _label_by_pattern(root, rules, rules.label_pattern, listing)
     given, counts = rules.given_splits, Counter(listing.splits)
     for unknown in given.keys() - {name.lower() for name in counts}:
         raise UserError(f'{root}: no split is named "{unknown}", as source.splits says; {nearest(unknown, counts)}')

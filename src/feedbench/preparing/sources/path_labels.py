@@ -1,12 +1,12 @@
 """Labels that the paths themselves hold: in their folders, or where `source.label_pattern` finds them."""
 
-import re
 from dataclasses import replace
 
 import pandas as pd
 
 from feedbench.errors import UserError
 from feedbench.loading.folders.layout import find_layout, level_doubts
+from feedbench.loading.folders.rules import labels_by_pattern
 from feedbench.preparing.sources.labels import class_names, number_classes
 from feedbench.preparing.sources.protocol import Listing, Source
 from feedbench.units import counted
@@ -35,10 +35,7 @@ def with_classes_of_folders(source: Source, listing: Listing) -> Listing | None:
 def with_labels_of_pattern(source: Source, listing: Listing, pattern: str) -> Listing:
     if not listing.has_paths:
         raise UserError(f"{source.path}: its pictures have no paths for source.label_pattern to search; remove it.")
-    paths, search = listing.entries["path"].tolist(), re.compile(pattern).search
-    labels = [(found[1] or "") if (found := search(path)) else "" for path in paths]
-    if not any(labels):
-        raise UserError(f"{source.path}: source.label_pattern finds nothing in any path, such as {paths[0]}; mend it.")
+    labels = labels_by_pattern(source.path, pattern, paths := listing.entries["path"].tolist())
     listing = _labelled(source, listing, labels, "source.label_pattern", "written")
     # A split without any label has a warning of its own.
     labelled = set(listing.entries["split"][listing.entries["class_id"] >= 0])

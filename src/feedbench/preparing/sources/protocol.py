@@ -58,7 +58,6 @@ class Source(Rules):
     root: str | None = None
     columns: dict[str, str] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
-    label_pattern: str | None = None
     keep: list[str] = field(default_factory=list)
     range: list[float] | None = None
     axes: str | None = None

@@ -1,6 +1,9 @@
 /* Crops, flips and pads, and turns a picture upright. All of that, and resizing by the nearest pixel, only picks
  * pixels, by one map for the columns and one for the rows. resize.c does the other filters. */
 #include <math.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "operations.h"
 
@@ -112,6 +115,32 @@ static inline void pick_row(const uint8_t *from, ptrdiff_t step, const int *map,
     for (int x = 0; x < count; x++) to[x] = from[map[x] * step];
 }
 
+#ifdef __SSE2__
+/* Makes columns of rows, in squares of 16 bytes a side, of which the last may overlap its neighbour. Interleaving the
+ * first eight vectors with the last eight, four times over, transposes a square. False if the plane is too small. */
+static bool pick_turned(const uint8_t *from, ptrdiff_t step, const int *map, uint8_t *to, size_t stride, int width,
+                        int height) {
+    if (width < 16 || height < 16) return false;
+    for (int top = 0; top < height; top += 16)
+        for (int left = 0; left < width; left += 16) {
+            int x = MIN(left, width - 16), y = MIN(top, height - 16);
+            __m128i square[16], mixed[16];
+            for (int i = 0; i < 16; i++) square[i] = _mm_loadu_si128((const __m128i *)(from + map[x + i] * step + y));
+            for (int round = 0; round < 4; round++) {
+                for (int i = 0; i < 8; i++) {
+                    mixed[2 * i] = _mm_unpacklo_epi8(square[i], square[i + 8]);
+                    mixed[2 * i + 1] = _mm_unpackhi_epi8(square[i], square[i + 8]);
+                }
+                memcpy(square, mixed, sizeof square);
+            }
+            for (int i = 0; i < 16; i++) _mm_storeu_si128((__m128i *)(to + (y + i) * stride + x), square[i]);
+        }
+    return true;
+}
+#else
+#define pick_turned(...) false
+#endif
+
 static Problem pick(Canvas *canvas, Source source, const int *maps, int width, int height, const uint8_t fill[3]) {
     const int *rows = maps + width;
     int first = 0, stop = width;
@@ -123,11 +152,17 @@ static Problem pick(Canvas *canvas, Source source, const int *maps, int width, i
         in_order &= maps[x] == maps[x - 1] + 1;
         reversed &= maps[x] == maps[x - 1] - 1;
     }
+    bool only_turned = source.steps[1] == 1 && !filled;
+    for (int y = 1; only_turned && y < height; y++) only_turned = rows[y] == rows[y - 1] + 1;
     int count = filled || canvas->view->mask ? planes_with_fill(canvas, source.count, fill) : source.count;
     if (count < source.count) return "its values do not fit in the mask's type";
     if (!renew(canvas, width, height, count)) return NO_MEMORY;
     for (int c = 0; c < canvas->now.count; c++) {
         if (filled) memset(row_of(&canvas->now, c, 0), fill[c], canvas->now.plane_bytes);
+        if (only_turned && c < source.count &&
+            pick_turned(source.bytes + c * source.steps[2] + rows[0], source.steps[0], maps, row_of(&canvas->now, c, 0),
+                        canvas->now.stride, width, height))
+            continue;
         for (int y = 0; y < height && first < stop; y++) {
             if (rows[y] < 0) continue;
             const uint8_t *from = source.bytes + MIN(c, source.count - 1) * source.steps[2] + rows[y] * source.steps[1];
