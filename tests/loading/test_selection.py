@@ -34,7 +34,8 @@ def splits(tmp_path_factory):
 def opened(path, **options):
     sizes = {} if "recipe" in options else {"size": 8}
     sizes |= {} if "batch_sampler" in options else {"batch_size": 4}
-    return feedbench.open_loader(path, **{"workers": 1, "seed": 0, "fields": FIELDS, **sizes, **options})
+    fields = FIELDS[:2] if {"sampler", "batch_sampler"} & options.keys() else FIELDS
+    return feedbench.open_loader(path, **{"workers": 1, "seed": 0, "fields": fields, **sizes, **options})
 
 
 def rows(batches):
@@ -43,7 +44,12 @@ def rows(batches):
         row[:4]
         for images, labels, fields in batches
         for row in zip(
-            fields["index"].tolist(), index_in(images), labels.tolist(), fields["path"], fields["padding"], strict=True
+            fields["index"].tolist(),
+            index_in(images),
+            labels.tolist(),
+            fields["path"],
+            fields.get("padding", [False] * len(labels)),
+            strict=True,
         )
         if not row[4]
     ]
@@ -263,3 +269,45 @@ def test_a_loader_tells_what_it_reads_and_where_its_steps_run(folder):
         "  kernel",
         "  Python",
     ]
+
+
+class Relabelled:
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __getattr__(self, name):
+        return getattr(self.dataset, name)
+
+    def __getitem__(self, item):
+        return self.dataset[item][1] + 100
+
+
+def test_a_wrapper_that_hands_on_attributes_is_not_passed_by(folder):
+    dataset = feedbench.open_dataset(folder)
+    (labels,) = torch.utils.data.DataLoader(Relabelled(dataset), batch_sampler=[[0, 29]])
+    assert (labels.tolist(), len(dataset.__getitems__([0, 29]))) == ([100, 102], 2)
+
+
+def test_a_target_transform_is_not_lost_with_the_transform(folder):
+    dataset = feedbench.open_dataset(folder, target_transform=lambda label: label // 2)
+    with pytest.raises(UserError, match="target_transform would be lost"):
+        feedbench.open_loader(dataset, recipe=torch.nn.Identity())
+    with pytest.raises(UserError, match="target_transform would be lost"):
+        feedbench.open_dataset(dataset, transform=torch.nn.Identity())
+
+
+def test_classes_are_numbered_alike_in_every_process_and_a_state_tells_how(folder):
+    class Unordered(set):
+        def __iter__(self):
+            return iter(["cat", "ant"])
+
+    assert feedbench.open_dataset(folder, classes=Unordered()).classes == ["ant", "cat"]
+    first, second = (feedbench.open_loader(folder, classes=each) for each in (["ant", "cat"], ["cat", "ant"]))
+    assert first.state_dict()["order"] != second.state_dict()["order"]
+
+
+def test_repeats_that_would_be_dropped_or_not_marked_are_refused(folder):
+    with pytest.raises(UserError, match="names the index 3 twice"):
+        feedbench.open_loader(folder, subset=[3, 1, 3])
+    with pytest.raises(ValueError, match="padding cannot go with sampler"):
+        feedbench.open_loader(folder, sampler=[0, 1, 0], fields=["padding"])

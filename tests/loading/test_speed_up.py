@@ -112,6 +112,60 @@ def test_a_sampler_need_not_end(folder):
     assert torch.cat([labels for _, labels in batches]).tolist() == [each // 10 for each in range(30)] * 2
 
 
+def test_a_script_that_resumes_with_its_seed_gets_other_crops_in_another_epoch(folder):
+    recipe, crops = transforms.Compose([transforms.RandomResizedCrop(8), transforms.PILToTensor()]), []
+    for epoch in range(2):
+        torch.manual_seed(0)
+        sampler = torch.utils.data.DistributedSampler(dataset := ImageFolder(folder, recipe), 1, 0)
+        sampler.set_epoch(epoch)
+        ((images, _),) = feedbench.speed_up(DataLoader(dataset, 30, sampler=sampler))
+        crops.append(images[np.argsort(list(sampler))])
+    assert sum(map(torch.equal, *crops)) < 5
+
+
+class Restarting:
+    """Its own iterator, as the batch sampler of Lightning's predict is. It also fills one list again and again."""
+
+    def __iter__(self):
+        self.starts, self.batch = iter(range(0, 30, 10)), []
+        return self
+
+    def __next__(self):
+        self.batch[:] = range(start := next(self.starts), start + 2)
+        return self.batch
+
+
+def test_a_batch_sampler_is_read_once_and_each_batch_as_it_comes(folder):
+    fast = feedbench.speed_up(DataLoader(ImageFolder(folder, plain()), batch_sampler=Restarting()))
+    assert [labels.tolist() for _, labels in itertools.islice(fast, 5)] == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_labels_that_are_text_come_as_the_stock_loaders(folder):
+    stock = DataLoader(ImageFolder(folder, plain(), str), 12)
+    assert [labels for _, labels in feedbench.speed_up(stock)] == [labels for _, labels in stock]
+
+
+@pytest.mark.parametrize(
+    ("transform", "arguments", "message"),
+    [
+        (plain(), {"size": 8}, "size cannot go with a transform"),
+        (plain(), {"interpolation": "bicubic"}, "interpolation cannot go with recipe"),
+        (None, {"size": 8}, "trains or validates"),
+        (plain(), {"fields": ["padding"]}, "no field padding"),
+    ],
+)
+def test_no_argument_gives_random_crops_or_a_false_field_unasked(folder, transform, arguments, message):
+    with pytest.raises((ValueError, UserError), match=message):
+        feedbench.speed_up(DataLoader(ImageFolder(folder, transform), 4), **arguments)
+
+
+def test_the_arguments_hold_in_a_loader_that_is_built_from_the_parts_or_sped_up_again(folder):
+    fast = feedbench.speed_up(DataLoader(ImageFolder(folder, plain()), 30, collate_fn=mixing), recipe=plain(5))
+    parts = {"collate_fn": mixing, "num_workers": min(fast.num_workers, 1), "worker_init_fn": fast.worker_init_fn}
+    for loader in (DataLoader(fast.dataset, 30, **parts), feedbench.speed_up(fast, workers=1)):
+        assert next(iter(loader))["mixed"].shape == (30, 3, 5, 5)
+
+
 @pytest.mark.parametrize("collate_fn", [None, lambda items: torch.utils.data.default_collate(items)])
 def test_open_loaders_arguments_apply(folder, collate_fn):
     stock = DataLoader(ImageFolder(folder, plain()), 4, collate_fn=collate_fn)

@@ -1,6 +1,7 @@
 """`feedbench.open_dataset`: an export or a folder in place of torchvision's ImageFolder."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -115,9 +116,13 @@ class PictureDataset(Dataset[tuple[Any, ...]]):
     def __getitem__(self, item: int) -> tuple[Any, ...]:
         return self._items([item])[0]
 
-    def __getitems__(self, items: Sequence[int]) -> list[tuple[Any, ...]]:
-        """A DataLoader asks for a whole batch, whose draws then cost as little as one sample's."""
-        return self._items(items)
+    def __getattr__(self, name: str) -> Any:
+        """Through `__getitems__`, a DataLoader asks for a whole batch, whose draws cost as little as one sample's."""
+        # It would pass by the __getitem__ of a subclass, or of a wrapper that hands on unknown attributes.
+        handed_on = sys._getframe(1).f_code.co_name == "__getattr__"
+        if name == "__getitems__" and type(self).__getitem__ is PictureDataset.__getitem__ and not handed_on:
+            return self._items
+        raise AttributeError(f"the Dataset has no attribute {name!r}")
 
 
 def open_dataset(
@@ -151,18 +156,20 @@ def open_dataset(
     wanted = None if fields is None else Fields(samples, fields)
     if wanted and "padding" in wanted.names:
         raise UserError("open_dataset has no field padding, since your sampler pads; ask for index to tell repeats.")
-    dataset = PictureDataset(selection, own_transform(path) if transform is None else transform, wanted)
+    dataset = PictureDataset(selection, transform_for(path, transform), wanted)
     dataset.target_transform = target_transform
     return dataset
 
 
-def own_transform(path: Any) -> Any:
-    """That of the Datasets among the paths, which holds where no other is given."""
+def transform_for(path: Any, given: Any) -> Any:
+    """That of the Datasets among the paths holds where no other is given."""
     datasets = [
         each for each in (path if isinstance(path, list | tuple) else [path]) if isinstance(each, PictureDataset)
     ]
-    if any(each.transform is not datasets[0].transform for each in datasets):
-        raise UserError("these Datasets have different transforms; give one for all, or use torch's ConcatDataset.")
     if any(each.target_transform for each in datasets):
         raise UserError("the Dataset's target_transform would be lost; give a DataLoader over it to speed_up.")
-    return datasets[0].transform if datasets else None
+    if given is not None or not datasets:
+        return given
+    if any(each.transform is not datasets[0].transform for each in datasets):
+        raise UserError("these Datasets have different transforms; give one for all, or use torch's ConcatDataset.")
+    return datasets[0].transform

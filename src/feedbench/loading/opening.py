@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import BatchSampler
 
 from feedbench.loading.arguments import whole
-from feedbench.loading.dataset import Chosen, Source, own_transform
+from feedbench.loading.dataset import Chosen, Source, transform_for
 from feedbench.loading.engines import ENGINES
 from feedbench.loading.engines.settings import Settings
 from feedbench.loading.feed import make_feed
@@ -61,6 +61,10 @@ def _batch_sampler(arguments: Mapping[str, Any], batch_size: int) -> Any:
     for key, usual in (unused | {"pad": True}).items():
         if (value := arguments[key]) is not None and (usual is None or value != usual):
             raise ValueError(f"{key} cannot go with {name}, which chooses this rank's samples and their order")
+    if "padding" in (arguments["fields"] or ()):
+        raise ValueError(
+            f"the field padding cannot go with {name}, which pads by itself; ask for index to tell repeats"
+        )
     if not hasattr(arguments[name], "__len__"):
         raise ValueError(f"{name} must have a length, since it makes an epoch; speed_up takes one without")
     return BatchSampler(sampler, batch_size, bool(arguments["drop_last"])) if batch_sampler is None else batch_sampler
@@ -113,7 +117,7 @@ def open_loader(
     arguments = dict(locals())
     selection = select(path, arguments)
     samples, recommended = selection.samples, selection.recommended
-    arguments["recipe"] = own_transform(path) if recipe is None else recipe
+    arguments["recipe"] = transform_for(path, recipe)
     chosen = choose_views(arguments, recommended, selection.for_training)
     batch_size = whole("batch_size", recommended.get("batch_size", 64) if batch_size is None else batch_size, 1)
     batch_sampler, repeats = _batch_sampler(arguments, batch_size), whole("repeats", repeats, 1)

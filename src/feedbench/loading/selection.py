@@ -46,6 +46,8 @@ def _names(given: Any) -> list[Any]:
     """One name or path, or a list, a set, an array, a tensor or a column of them."""
     if isinstance(given, str | os.PathLike):
         return [given]
+    if isinstance(given, set | frozenset):  # Its own order differs from one process to the next.
+        return sorted(given, key=str)
     values = given.tolist() if hasattr(given, "tolist") else given
     return list(values) if hasattr(values, "__iter__") else [values]
 
@@ -165,13 +167,16 @@ def select(path: Any, arguments: Mapping[str, Any]) -> Selection:
         return selection
     kept = np.ones(len(samples), bool)
     if subset is not None:
-        wanted = indices_of(selection, subset, "subset")
+        wanted = indices_of(selection, subset := _names(subset), "subset")
         if not (present := np.isin(wanted, samples.indices)).all():
             raise UserError(
-                f"subset: {_names(subset)[present.argmin()]} is not among the samples of {samples.source}, since it "
+                f"subset: {subset[present.argmin()]} is not among the samples of {samples.source}, since it "
                 "is in another split or was left out. An index is a row of the manifest, and dataset.indices has "
                 "those that are here."
             )
+        distinct, counts = np.unique(wanted, return_counts=True)
+        for index in distinct[counts > 1][:1]:
+            raise UserError(f"subset names the index {index} twice; to repeat samples, give weights or a sampler.")
         kept &= np.isin(samples.indices, wanted)
     if exclude is not None:
         kept &= ~np.isin(samples.indices, indices_of(selection, exclude, "exclude"))

@@ -40,7 +40,8 @@ class Subset(Samples):
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.whole.fingerprint.encode() + self.positions.tobytes()).hexdigest()[:16]
+        chosen = self.positions.tobytes() + self.labels.tobytes()
+        return hashlib.sha256(self.whole.fingerprint.encode() + chosen).hexdigest()[:16]
 
     def paths(self, positions: np.ndarray) -> list[str]:
         return self.whole.paths(self.positions[positions])
