@@ -4,7 +4,6 @@ import argparse
 
 import torch
 from torch import nn
-from torchvision.transforms import v2
 from train import small_network
 
 import feedbench
@@ -26,13 +25,11 @@ def main() -> None:
     arguments = parser.parse_args()
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    colours = v2.Compose([v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4)], 0.8), v2.RandomGrayscale(0.2)])
     loader = feedbench.open_loader(
         arguments.export,
         batch_size=arguments.batch_size,
-        pipeline="train",
-        views=[{"size": arguments.size, "scale": (0.3, 1)}, {"size": arguments.size // 2, "scale": (0.05, 0.3)}],
-        transform=colours,
+        recipe="simclr",
+        size=arguments.size,
         drop_last=True,
         device=device,
         mean=(0.485, 0.456, 0.406),
@@ -42,8 +39,8 @@ def main() -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     for epoch in range(arguments.epochs):
         total = torch.zeros((), device=device)
-        for (large, small), _ in loader:
-            loss = contrastive_loss(model(large), model(small))
+        for (first, second), _ in loader:
+            loss = contrastive_loss(model(first), model(second))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
