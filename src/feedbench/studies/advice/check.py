@@ -3,6 +3,7 @@
 import os
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -30,6 +31,7 @@ from feedbench.studies.workload.fallback import note_fallback
 from feedbench.tables.results import read_table, write_table
 from feedbench.terminal import progress
 
+_ALIVE_S = 0.5
 TOLERANCE = 0.1
 """A forecast of the utilisation that is further off than this has failed its check."""
 _CHECKED = [
@@ -45,7 +47,12 @@ def run_consumer(
     """What a rank's process runs."""
     with quick_imports():
         from feedbench.studies.advice.consumer import consume
-    yield from consume(trial, workers, batch_size, rank, demand, python_share, seconds)
+    told_s = 0.0
+    for value in consume(trial, workers, batch_size, rank, demand, python_share, seconds):
+        # A sign of life after every batch would wake the host, and take that time from the step.
+        if value or time.monotonic() - told_s > _ALIVE_S:
+            told_s = time.monotonic()
+            yield value
 
 
 def _run_ranks(

@@ -27,10 +27,11 @@ _MOST_LENGTHS = 12
 _ERROR = 0.01
 
 
-def take_step(step_s: float, python_share: float, work: DeviceWork | None = None) -> None:
+def take_step(step_s: float, python_share: float, work: DeviceWork | None = None, late_s: float = 0) -> float:
     """Python launches the kernels, holding the GIL, and then waits for the accelerator to finish them.
 
-    Sleep stands in for them, unless there is `work` for a loader on the same device to compete with.
+    Sleep stands in for them, unless there is `work` for a loader on the same device to compete with. A sleep ends
+    late, which an accelerator does not. So this returns by how much, and the next step takes that off as `late_s`.
     """
     started, enough = time.perf_counter(), time.thread_time() + python_share * step_s
     if work:
@@ -39,7 +40,10 @@ def take_step(step_s: float, python_share: float, work: DeviceWork | None = None
         sum(range(200))
     if work:
         work.wait()
-    time.sleep(max(0.0, started + step_s - time.perf_counter()))
+    if (left_s := (end_s := started + step_s - late_s) - time.perf_counter()) <= 0:
+        return 0.0
+    time.sleep(left_s)
+    return max(0.0, time.perf_counter() - end_s)
 
 
 def own_device(rank: Rank) -> torch.device:
@@ -86,7 +90,7 @@ def consume(
     device, place = own_device(rank), {"rank": rank.number, "world_size": rank.world_size}
     engine = engine_maker(trial)(engine_settings(trial, workers, batch_size, pinned=device.type == "cuda", **place))
     warm_up(engine)
-    work, free_bytes = None, 0
+    work, free_bytes, late_s = None, 0, 0.0
     if traits_of(trial.engine).on_gpu:
         torch.cuda.set_device(device)
         work, free_bytes = DeviceWork(device), torch.cuda.mem_get_info()[0]
@@ -97,11 +101,12 @@ def consume(
             return arrived(next(batches)) if work else len(next(batches).labels)
 
         def train() -> int:
+            nonlocal late_s
             samples = take()
             if device.type == "cuda":
                 # The step cannot begin before its batch has arrived.
                 torch.cuda.current_stream(device).synchronize()
-            take_step(samples / demand, python_share, work)
+            late_s = take_step(samples / demand, python_share, work, late_s)
             return samples
 
         free, paced, whole, started = list[float](), list[float](), max(workers, 1), time.perf_counter()

@@ -25,7 +25,7 @@ from feedbench.workflow.tasks import Cost, Stage, Task
 
 QUALITY = Stage("measure_quality", version=2, libraries=CODECS)
 RECOMMEND = Stage("recommend_loader", version=5)
-CHECK = Stage("check_forecast", version=3, timed=True)
+CHECK = Stage("check_forecast", version=4, timed=True)
 FORECAST = Stage("make_forecast", version=4)
 
 # Agreement is a share of crops, whose interval narrows more slowly than that of their detail.
