@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,13 @@ def pytest_collection_modifyitems(items):
     """The longest files start first, so that parallel workers end together."""
     longest = ("test_cache.py", "test_report.py", "test_failures.py")
     items.sort(key=lambda item: longest.index(item.path.name) if item.path.name in longest else len(longest))
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_new_process():
+    """A process delivers no shuffled epoch twice, so a test's batches would depend on the tests before it."""
+    if loader := sys.modules.get("feedbench.loading.loader"):
+        loader._SPENT.clear()
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from feedbench import open_loader
 from feedbench.buckets import BucketError
 from feedbench.files import files_under
 
-ASKED = {"batch_size": 8, "workers": 1, "size": 16, "fields": ["index", "padding"]}
+ASKED = {"batch_size": 8, "workers": 1, "size": 16, "fields": ["index", "padding"], "seed": 0}
 IMPATIENT = {"retry_s": 0, "config_kwargs": {"read_timeout": 0.3, "retries": {"total_max_attempts": 1}}}
 TRAINING = """
 import json, sys, feedbench

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from feedbench.measuring.intervals import estimate, paired_ratio, rate_of, ratio_of
+from feedbench.measuring.intervals import estimate, rate_of, ratio_of
 
 
 def test_the_interval_is_students_on_the_logarithms():
@@ -34,12 +34,6 @@ def test_the_interval_holds_the_median_of_skewed_values():
 def test_scatter_makes_a_run_unstable():
     steady, scattered = estimate([99, 100, 101]), estimate([80, 110, 150])
     assert (steady.unstable, scattered.unstable) == (False, True)
-
-
-def test_pairing_cancels_what_slowed_both():
-    ratio = paired_ratio([200, 100, 20], [100, 50, 10])
-    assert (ratio.low, ratio.median, ratio.high) == pytest.approx((2, 2, 2))
-    assert paired_ratio([1, 8, 99], [1, 2]).median == pytest.approx(2)
 
 
 def turns(*seconds, samples=100):

@@ -49,8 +49,9 @@ class Cursor:
 class Position:
     """`set_epoch` and `load_state_dict` make a new one, so an iteration that began earlier cannot move it."""
 
-    def __init__(self, start: Cursor | None = None) -> None:
-        self._start = start or Cursor(0, 0)
+    def __init__(self, start: Cursor | None = None, exact: bool = False) -> None:
+        """With `exact`, even looks do not change with which batch `start` begins."""
+        self._start, self._exact = start or Cursor(0, 0), exact
         self._last: Cursor | None = None
         """The iteration, other than a look, that moved last."""
         self._running: list[Cursor] = []
@@ -95,7 +96,7 @@ class Position:
         self._running = [*(each for each in self._running if each is not cursor and not each.is_look), cursor]
 
     def end(self, cursor: Cursor) -> None:
-        self.looks += cursor.is_look and cursor in self._running
+        self.looks += cursor.is_look and cursor in self._running and not (self._exact and cursor.asked)
         done = cursor.finished and not cursor.is_look
         self._running = [each for each in self._running if each is not cursor and not done]
 
@@ -104,11 +105,11 @@ class Position:
         start, last = self._start, self._last
         if start.progress and not (last and (last.finished or last.epoch != start.epoch)):
             if epoch == start.epoch:
-                return Position(replace(start, asked=True))
+                return Position(replace(start, asked=True), exact=True)
             if epoch < start.epoch:
                 message = f"set_epoch({epoch}) discards the state loaded for epoch {start.epoch}"
                 warnings.warn(f"{message}; start the loop at loader.epoch", stacklevel=3)
-        return Position(Cursor(epoch, epoch, asked=True))
+        return Position(Cursor(epoch, epoch, asked=True), exact=True)
 
     def state(self, order: Mapping[str, Any]) -> dict[str, Any]:
         """`order` has all else that decides which samples those batches were."""

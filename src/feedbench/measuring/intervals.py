@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -48,12 +48,6 @@ def estimate(values: Iterable[float]) -> Estimate:
     half = float(stdtrit(len(logs) - 1, (1 + CONFIDENCE) / 2)) * spread / math.sqrt(len(logs))
     low, high = math.exp(logs.mean() - half), math.exp(logs.mean() + half)
     return Estimate(median, min(low, median), max(high, median), spread)
-
-
-def paired_ratio(values: Sequence[float], peers: Sequence[float]) -> Estimate:
-    """The geometric mean of the ratios of whole repeats. They began together, and one may have left early."""
-    ratios = [value / peer for value, peer in zip(values, peers, strict=False)]
-    return replace(estimate(ratios), median=math.exp(np.mean(np.log(ratios))))
 
 
 def _quotient(above: np.ndarray, below: np.ndarray) -> Estimate:

@@ -25,7 +25,7 @@ def pinned(low, high):
 
 
 sides, factors = st.integers(4, 60), pinned(0, 2)
-fills = st.integers(0, 255) | st.lists(st.integers(0, 255), min_size=3, max_size=3)
+fills = st.integers(0, 255) | st.tuples(*[st.integers(0, 255)] * 3)
 margins = st.integers(0, 3) | st.lists(st.integers(0, 3), min_size=4, max_size=4) | st.just([1, 3])
 COLOURS = st.one_of(
     *(st.tuples(st.just("ColorJitter"), st.fixed_dictionaries({name: factors})) for name in ("brightness", "contrast")),

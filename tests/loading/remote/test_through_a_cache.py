@@ -11,7 +11,7 @@ from cached import COUNT, bytes_under, delivered, noise_export
 from feedbench import open_dataset, open_loader
 from feedbench.errors import UserError
 
-ASKED = {"batch_size": 8, "workers": 1, "size": 16, "fields": ["index", "padding"]}
+ASKED = {"batch_size": 8, "workers": 1, "size": 16, "fields": ["index", "padding"], "seed": 0}
 
 
 @pytest.fixture(scope="module")

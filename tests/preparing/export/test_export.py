@@ -72,7 +72,7 @@ def test_another_split_is_in_order_centred_and_under_the_same_classes(exported):
     assert np.abs(images[0].permute(1, 2, 0).numpy().astype(int) - picture[4:67, 16:79]).mean() < 1
 
 
-def test_epochs_advance_until_one_is_set(moved):
+def test_looks_differ_until_an_epoch_is_set(moved):
     loader = feedbench.open_loader(moved, size=16)
     first, second = (next(iter(loader))[0] for _ in range(2))
     loader.set_epoch(0)
