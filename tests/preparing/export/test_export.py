@@ -11,7 +11,7 @@ from conversions import convert
 from loopback import run_ranks
 from pictures import make_class_folders
 from PIL import Image
-from workflows import ROOT, Workspace, snapshot, stages
+from workflows import ROOT, SnakemakeWorkspace, Workspace, snapshot, stages
 
 import feedbench
 from feedbench.errors import UserError
@@ -119,7 +119,7 @@ def test_mistakes_are_explained(moved, tmp_path):
 def test_the_export_survives_the_cache_and_only_a_lost_shard_is_written_again(exported):
     folder = exported.path("export").resolve()
     before = {file: facts for file, facts in snapshot(folder).items() if file.suffix == ".h5"}
-    exported.run("export", "--delete-all-output", **exported.settings)
+    SnakemakeWorkspace(exported.folder).run("export", "--delete-all-output", **exported.settings)
     shutil.rmtree(exported.folder / "results/cache")
     (folder / "train-00001.npz").unlink()
     exported.run("export", **exported.settings)
