@@ -88,7 +88,8 @@ class Twin(Dataset[Any]):
         numbers = self.starts.searchsorted(places, "right") - 1
         return numbers, places - self.starts[numbers]
 
-    def labels(self, places: np.ndarray) -> tuple[Any, ...]:
+    def labels(self, places: np.ndarray) -> Any:
+        """A tuple, which is what a stock DataLoader collates, and delivers where the labels are text."""
         numbers, positions = self._located(places)
         return tuple(self.sources[own].label(at) for own, at in zip(numbers.tolist(), positions.tolist(), strict=True))
 
