@@ -91,9 +91,7 @@ def _download_of(out: Path, path: str) -> Path:
 def _as_downloaded(sample: pd.DataFrame, out: Path) -> pd.DataFrame:
     files = [_download_of(out, path) for path in sample["path"].tolist()]
     locators, stats = [file.name.encode().hex() for file in files], [file.stat() for file in files]
-    return sample.assign(
-        locator=locators, size=[each.st_size for each in stats], mtime_ns=[each.st_mtime_ns for each in stats]
-    )
+    return sample.assign(locator=locators, size=[each.st_size for each in stats], mtime_ns=0)
 
 
 def _decoded(

@@ -114,13 +114,15 @@ def test_damage_in_the_middle_is_quarantined_also_behind_stray_bytes(damage, str
         decode(WHOLE[:TABLES] + stray + WHOLE[TABLES:5000] + damage + WHOLE[5512:])
 
 
-def test_two_folders_with_the_same_names_sizes_and_times_share_no_shard(tmp_path):
+@pytest.mark.parametrize("same_path", [False, True])
+def test_two_folders_with_the_same_names_sizes_and_times_share_no_shard(tmp_path, same_path):
     colours = []
     for name in ("red", "blue"):
-        (file := tmp_path / name / "a/1.bmp").parent.mkdir(parents=True)
+        images = tmp_path / ("images" if same_path else name)
+        (file := images / "a/1.bmp").parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), name).save(file)
         os.utime(file, (0, 0))
-        folder = export(tmp_path / "work", tmp_path / name, encoding="raw")
+        folder = export(tmp_path / "work", images, encoding="raw")
         colours.append(feedbench.open_dataset(folder)[0][0].getpixel((0, 0)))
     assert colours == [(255, 0, 0), (0, 0, 255)]
 

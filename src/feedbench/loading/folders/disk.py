@@ -29,6 +29,11 @@ def is_results(folder: Path) -> bool:
     return (folder / "cache" / "run.lock").exists()
 
 
+def time_stamp(found: os.stat_result) -> int:
+    """Copying can keep a file's time of modification, but not that of its last change of status."""
+    return found.st_mtime_ns + found.st_ctime_ns
+
+
 @dataclass
 class _Walk:
     root: Path
@@ -76,7 +81,7 @@ class _Walk:
 
     def _file(self, entry: os.DirEntry[str], folder: str, regular: bool) -> File:
         found = entry.stat(follow_symlinks=regular)
-        return File(folder, entry.name, found.st_size if regular else -1, found.st_mtime_ns)
+        return File(folder, entry.name, found.st_size if regular else -1, time_stamp(found))
 
     def _add_unusual(self, entry: os.DirEntry[str], folder: str, path: str, hidden: bool, broken: bool) -> None:
         name, regular = entry.name.lower(), not broken and entry.is_file()

@@ -127,7 +127,7 @@ def choose_export(
     content |= {"has_targets": True, "box_classes": summary.box_classes} if has_masks or has_boxes else {}
     reading = {key: value for key, value in as_plain(settings.source).items() if key not in _NOT_IN_THE_SHARDS}
     # The rows have each file's checksum, since two datasets may agree in all their names, sizes and times.
-    checksums = rows_digest(rows.drop(columns=MASK_COLUMNS * has_masks))
+    checksums = rows_digest(rows.drop(columns=["mtime_ns", *MASK_COLUMNS * has_masks]))
     identity = digest([_PICTURES_VERSION, as_plain(content), most, reading, summary.splits[0], checksums], 8)
     pictures = f"{store}-{encoding.name}-{identity}"
 

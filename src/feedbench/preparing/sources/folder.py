@@ -8,7 +8,7 @@ from pathlib import Path
 
 from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
-from feedbench.loading.folders.disk import list_folder
+from feedbench.loading.folders.disk import list_folder, time_stamp
 from feedbench.loading.pictures.formats import BrokenImageError
 from feedbench.preparing.sources import storage
 from feedbench.preparing.sources.bucket_folder import list_prefix
@@ -51,7 +51,7 @@ def read_listed_file(path: Location, entry: Entry) -> bytes:
         raise UserError(f"{path}: this file vanished after the source was listed; {storage.AGAIN}.") from None
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror}); mend that or remove it, and run again.") from None
-    if (stat.st_size, stat.st_mtime_ns) != (entry.size, entry.mtime_ns):
+    if stat.st_size != entry.size or entry.mtime_ns not in (0, time_stamp(stat)):
         raise UserError(f"{path}: this file changed after the source was listed; {storage.AGAIN}.")
     return content
 

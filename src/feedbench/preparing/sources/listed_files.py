@@ -15,6 +15,7 @@ import pandas as pd
 from feedbench.buckets import DeniedError, Location, Url, locate
 from feedbench.errors import UserError
 from feedbench.loading.folders import suffixes
+from feedbench.loading.folders.disk import time_stamp
 from feedbench.loading.folders.masks import find_masks
 from feedbench.loading.folders.rules import MAX_IMAGES, setting
 from feedbench.loading.folders.splits import holds_out, role_of, split_folders
@@ -49,7 +50,7 @@ def _size_and_time(file: str) -> tuple[int, int]:
         found = os.stat(file)  # noqa: PTH116 (a Path for each of a million files takes longer than the call)
     except (OSError, ValueError):
         return -1, 0
-    return (found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else (-1, 0)
+    return (found.st_size, time_stamp(found)) if stat.S_ISREG(found.st_mode) else (-1, 0)
 
 
 class _Finder:

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     """Whatever the reader needs, beside `path`, to find the picture."""
     size: int
     mtime_ns: int
-    """Inside a container: the stamp of that file. In a bucket: that of the object, from its size and ETag."""
+    """A stamp that changes with its file, its container or its object. 0 for a file of our own cache."""
     number: int = -1
     """Its index, once the listing is stored."""
 

@@ -11,7 +11,7 @@ from braceexpand import braceexpand
 
 from feedbench.buckets import Location, Url
 from feedbench.errors import UserError
-from feedbench.loading.folders.disk import is_clutter, is_results
+from feedbench.loading.folders.disk import is_clutter, is_results, time_stamp
 from feedbench.preparing.sources import bucket
 
 AGAIN = "run again, without rescan: false, to list the source afresh"
@@ -59,7 +59,7 @@ def size_of(path: Location) -> int:
 
 
 def _stamp(found: os.stat_result) -> int:
-    return found.st_mtime_ns ^ found.st_size
+    return time_stamp(found) ^ found.st_size
 
 
 def stamp_of(path: Location) -> int:
