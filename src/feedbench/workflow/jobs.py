@@ -25,7 +25,7 @@ S = TypeVar("S")
 ERRORS = CACHE / "errors"
 
 
-class Job(Generic[S]):
+class StageJob(Generic[S]):
     def __init__(self, task: Task, settings: S, out: Path, marker: Marker, threads: int) -> None:
         self.task = task
         self.settings = settings
@@ -95,17 +95,17 @@ def reporting(name: str, log: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _running(snakemake: Any, kind: type | None) -> Iterator[Job[Any]]:
+def _running(snakemake: Any, kind: type | None) -> Iterator[StageJob[Any]]:
     end_with_the_run()
     task, marker = task_at(Path(snakemake.output[0]).parent), Marker()
     with reporting(f"{task.stage} {task.key}", Path(snakemake.log[0])), producing(task, marker) as out:
-        yield Job(task, settings_of(task, kind) if kind else None, out, marker, snakemake.threads)
+        yield StageJob(task, settings_of(task, kind) if kind else None, out, marker, snakemake.threads)
 
 
 @overload
-def running(snakemake: Any) -> AbstractContextManager[Job[None]]: ...
+def running(snakemake: Any) -> AbstractContextManager[StageJob[None]]: ...
 @overload
-def running(snakemake: Any, kind: type[S]) -> AbstractContextManager[Job[S]]: ...
-def running(snakemake: Any, kind: type | None = None) -> AbstractContextManager[Job[Any]]:
+def running(snakemake: Any, kind: type[S]) -> AbstractContextManager[StageJob[S]]: ...
+def running(snakemake: Any, kind: type | None = None) -> AbstractContextManager[StageJob[Any]]:
     """The job, with its settings as a `kind`. If the block succeeds, `job.out` becomes the task's cached output."""
     return _running(snakemake, kind)

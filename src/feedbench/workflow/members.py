@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from feedbench.notes import Notes
-from feedbench.workflow.jobs import Job, running
+from feedbench.workflow.jobs import StageJob, running
 from feedbench.workflow.markers import Marker, clear, intact, producing, read_marker
 from feedbench.workflow.planner import Planner, Site, cost_of, needs_of, settings_of
 from feedbench.workflow.tasks import Cost, Stage, Task, task_at
@@ -42,7 +42,7 @@ def add_together(planner: Planner, stage: Stage, name: str, members: Sequence[Ta
     return together
 
 
-class Member(Job[S]):
+class Member(StageJob[S]):
     """A member's settings and inputs."""
 
     @contextmanager
