@@ -203,3 +203,16 @@ def test_an_export_whose_only_split_is_val_is_not_augmented(tmp_path):
     folder = export(tmp_path / "work", tmp_path / "images")
     (ours,), (plain,) = (opened(folder, batch_size=COUNT, **each) for each in ({}, {"pipeline": "eval"}))
     assert torch.equal(ours[0], plain[0])
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.nice(0) > 14, reason="needs priorities for each thread")
+def test_the_kernels_threads_give_way_to_the_training_loop(marked):
+    def priorities():
+        return {each.id: os.getpriority(os.PRIO_PROCESS, each.id) for each in psutil.Process().threads()}
+
+    own, before, batches = os.nice(0), priorities(), iter(opened(marked()))
+    next(batches)
+    assert (own + 5 in [level for thread, level in priorities().items() if thread not in before], os.nice(0)) == (
+        True,
+        own,
+    )

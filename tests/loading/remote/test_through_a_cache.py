@@ -153,5 +153,9 @@ def test_what_cannot_fit_is_refused(opened, store, share, cause):
 
 def test_a_dataset_fetches_all_shards(exports, opened, tmp_path):
     remote, local = open_dataset(f"file://{exports()}", cache_dir=tmp_path / "own"), open_dataset(exports())
-    assert remote[77] == opened().dataset[77] == local[77]
+    assert remote[77] == local[77]
+    ours, theirs = (
+        each.dataset[77] for each in (opened(pipeline="eval"), open_loader(exports(), pipeline="eval", **ASKED))
+    )
+    assert (ours[0].tolist(), ours[1]) == (theirs[0].tolist(), theirs[1])
     assert remote.targets == local.targets

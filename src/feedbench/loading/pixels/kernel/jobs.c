@@ -1,7 +1,11 @@
 /* Runs jobs, in the caller's thread or in a pool of threads that never need Python. */
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "decoder.h"
 
@@ -9,6 +13,8 @@
 #define CHUNK 4
 /* While threads wait for files, more are started, up to this many. */
 #define MOST_THREADS(cores) (32 + 2 * (cores))
+/* On a core that they share, the caller gets three quarters. More would starve these threads beside other programs. */
+#define NICER 5
 
 static pthread_key_t scratch_key;
 
@@ -81,8 +87,18 @@ static int threads_needed(const Pool *pool) {
     return MIN(pool->cores + waiting, MOST_THREADS(pool->cores));
 }
 
+/* The training loop keeps the accelerator busy, and these threads only work ahead. So they must neither take its core
+ * when they wake, nor half of it afterwards. Only on Linux is a priority a thread's own. */
+static void give_way(void) {
+#ifdef __linux__
+    if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, getpid()) + NICER);
+#endif
+}
+
 static void *serve(void *argument) {
     Pool *pool = argument;
+    give_way();
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
         Job *job = pool->first;
