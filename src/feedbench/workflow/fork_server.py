@@ -27,7 +27,7 @@ from typing import NoReturn
 import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
-from feedbench.measuring.processes import THREAD_VARIABLES
+from feedbench.measuring.processes import THREAD_VARIABLES, remove_openmp_leftovers
 
 # What many jobs need beyond the planner's imports. Never torch, which starts threads that do not survive a fork.
 _PRELOADED = (
@@ -69,6 +69,7 @@ class ForkServer:
         with suppress(OSError):
             os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
+        remove_openmp_leftovers()
 
     def run(self, call: ScriptCall) -> int:
         """Waits for the job, and returns its exit code as `subprocess` would. Several threads may call this."""
