@@ -138,7 +138,10 @@ class Bench:
 
     def warm(self) -> None:
         goals = {"first epoch": 2, "later epochs": 6, "original": 0, "tiled": 6, "tiled-256-90": 19}
-        measures = {"first epoch": partial(first_epoch, self.images), "later epochs": ours(self.images, self.cache)}
+        measures: dict[str, Measure] = {
+            "first epoch": partial(first_epoch, self.images),
+            "later epochs": ours(self.images, self.cache),
+        }
         measures |= {name: ours(self.exported(self.images, name), self.cache) for name in list(goals)[2:]}
         ratio = in_rounds({"ImageFolder": stock(self.images, CORES)} | measures, self.rounds)
         for name, goal in goals.items():
@@ -146,7 +149,10 @@ class Bench:
 
     def _waiting(self, folder: Path, around: Callable[[Measure], float]) -> None:
         theirs = {f"ImageFolder with {count} workers": stock(folder, count) for count in (2 * CORES, 4 * CORES)}
-        measures = {"first epoch": partial(first_epoch, folder), "later epochs": ours(folder, self.cache)}
+        measures: dict[str, Measure] = {
+            "first epoch": partial(first_epoch, folder),
+            "later epochs": ours(folder, self.cache),
+        }
         ratio = in_rounds({name: partial(around, each) for name, each in (theirs | measures).items()}, self.rounds)
         for name in measures:
             report(f"  {name} over ImageFolder at its best", ratio(name, *theirs), low=2)
@@ -166,7 +172,7 @@ class Bench:
     def released(self) -> None:
         large, tiled = photographs(self.files, self.folder / "large"), self.exported(self.images, "tiled")
         plain, large_plain = self.exported(self.images, "original"), self.exported(large, "original")
-        measures = {
+        measures: dict[str, Measure] = {
             "eval, tiled": ours(tiled, self.cache, pipeline="eval"),
             "eval, tiled, before": partial(self.by_release, tiled, BATCH_SIZE, "eval"),
             "eval, in place": ours(self.images, self.cache, pipeline="eval"),

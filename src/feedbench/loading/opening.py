@@ -27,7 +27,12 @@ from feedbench.loading.sampled import SampledLoader
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.selection import chances, select
 
-_OPENED = Counter[str]()
+
+class _Default(int):
+    """Tells a seed that was left out from a 0 that was given."""
+
+
+_NO_SEED, _OPENED = _Default(0), Counter[str]()
 
 
 def _name_among_ranks(source: str) -> str:
@@ -80,7 +85,7 @@ def open_loader(
     pipeline: str | None = None,
     transform: Transform | str | None = None,
     shuffle: bool | None = None,
-    seed: int | None = None,
+    seed: int = _NO_SEED,
     drop_last: bool = False,
     rank: int | None = None,
     world_size: int | None = None,
@@ -132,7 +137,7 @@ def open_loader(
         weights=None if weights is None else chances(selection, weights),
         repeats=repeats,
         sampled=batch_sampler is not None,
-        seed=0 if seed is None else whole("seed", seed, 0),
+        seed=whole("seed", seed, 0),
         drop_last=bool(drop_last),
         pad=bool(pad),
         start_method=recommended.get("start_method"),
@@ -146,9 +151,9 @@ def open_loader(
     if batch_sampler is None:
         rank = None if rank is None else whole("rank", rank, 0)
         world_size = None if world_size is None else whole("world_size", world_size, 1)
-        loader = Loader(feed, selection, rank, world_size, seed is not None, name)
+        loader = Loader(feed, selection, rank, world_size, seed is not _NO_SEED, name)
     else:
-        loader = SampledLoader(feed, selection, batch_sampler, seed is not None, name)
+        loader = SampledLoader(feed, selection, batch_sampler, seed is not _NO_SEED, name)
     for export in (leaf for leaf in samples.leaves() if isinstance(leaf, ExportSamples)):
         _warn_of_enlarging(export, feed.settings)
     if notice := python_notice(chosen.recipes):

@@ -29,8 +29,20 @@ from feedbench.loading.samples.targets import MaskFiles
 from feedbench.loading.stores.dataset import DESCRIPTION, LOADER_SETTINGS
 
 _RULES, _READING = [field.name for field in fields(Rules)], ["max_pixels", "range", "alpha"]
-_CONTAINERS = (".parquet", ".parq", ".tar", ".tar.gz", ".tgz", ".zip", ".h5", ".hdf5", ".ffcv", ".beton")
-_CONTAINERS += (".arrow", ".npz", "ubyte", "ubyte.gz")
+_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
+_CONTAINERS = (
+    *_ARCHIVES,
+    ".parquet",
+    ".parq",
+    ".h5",
+    ".hdf5",
+    ".ffcv",
+    ".beton",
+    ".arrow",
+    ".npz",
+    "ubyte",
+    "ubyte.gz",
+)
 # Beside its shards, a published dataset may have a few pictures for its README.
 _MOST_PREVIEWS = 9
 
