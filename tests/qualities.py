@@ -17,6 +17,6 @@ def compared(images, folder, encodings, size=224, probe_model=None):
     with chdir(run.folder):
         sample = plan_sample(run.plan, run.dataset, run.filtered)
         plan_conversion(run.plan, sample)
-        task = plan_quality(run.plan, sample.task)
+        task = plan_quality(run.plan, sample.task, None)
     out = run.make(task)
     return read_table(out / "quality.csv"), out

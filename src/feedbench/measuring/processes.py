@@ -288,6 +288,7 @@ def _report(channel: Connection, call: Call) -> None:
         full = isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY_SIGNS)
         ending = "end", OUT_OF_MEMORY if full else f"failed: {one_line(error)}"
     sys.stdout.flush()
-    channel.send(ending)
+    with suppress(OSError):  # If the parent has died, this process must last until it has ended its workers.
+        channel.send(ending)
     # Tearing down torch takes longer than being stopped by the parent.
     threading.Event().wait()
