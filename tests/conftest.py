@@ -4,11 +4,14 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from pictures import make_class_folders
 from workflows import SnakemakeWorkspace, Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# It would also draw the constants of whichever modules the tests before had imported, and so differ from run to run.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_collection_modifyitems(items):

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from recipe_runs import as_array, in_kernel, items, landscape, stock_items
@@ -75,6 +75,9 @@ libraries, types = st.sampled_from([v1, v2]), st.sampled_from(["PIL", "tensor"])
 
 
 def composed(library, kind, steps):
+    # torchvision's v1 itself refuses to pad a tensor with a colour.
+    coloured = any(name == "Pad" and isinstance(options.get("fill"), tuple) for name, options in steps)
+    assume(not (coloured and kind == "tensor" and library is not v2))
     made = [getattr(library, name)(**options) for name, options in steps]
     return library.Compose([library.PILToTensor()] * (kind == "tensor") + made + [v2.Identity()])
 

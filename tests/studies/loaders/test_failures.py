@@ -5,10 +5,10 @@ import subprocess
 from workflows import TINY_LOADERS, in_private_mounts
 
 HANGS_IN_THREADS = """
-import os, threading, time
+import os, time, traceback
 
 def augment(image):
-    if threading.current_thread().name.startswith("feedbench") and os.path.exists("broken"):
+    if os.path.exists("broken") and any("engines/threads" in each.filename for each in traceback.extract_stack()):
         time.sleep(3600)
     return image
 """
