@@ -94,7 +94,8 @@ def opening_lines(answer: Mapping[str, Any], view: Path) -> list[str]:
     else:
         # The export knows the rest, but names no code.
         first = [repr(str(view / "export"))]
-        given = {key: given[key] for key in given.keys() & {"transform", "recipe", "views"} if _names_code(given[key])}
+        code = [key for key in given.keys() & {"transform", "recipe", "views"} if _names_code(given[key])]
+        given = {key: value for key, value in given.items() if key in (*code, "fields")}
     arguments = [*first, *(f"{name}={value!r}" for name, value in given.items())]
     own = own_augmentation(answer)
     return [*(f"# {each}" for each in own[1:]), f"loader = feedbench.open_loader({', '.join([*arguments, *own[:1]])})"]

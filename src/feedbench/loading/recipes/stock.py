@@ -1,5 +1,6 @@
 """The crop options and the presets as users write them with torchvision and timm, for baselines and tests."""
 
+import inspect
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -11,7 +12,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 from feedbench.errors import UserError
 from feedbench.loading.recipes.finishing import dtype_of
-from feedbench.loading.recipes.functions import as_function
+from feedbench.loading.recipes.functions import Chain, as_function
 from feedbench.loading.recipes.geometry import Cover, Crop, Fill, Flip, KeepRatio, Move, Pad, RandomResizedCrop, Resize
 from feedbench.loading.recipes.python_steps import same_bytes
 from feedbench.loading.recipes.recipe import Transform, Values
@@ -107,6 +108,22 @@ def stock_view(moves: Sequence[Move], filter_name: str, transform: Transform | N
     steps = [*(_stock_move(move, InterpolationMode(filter_name)) for move in moves), transforms.PILToTensor()]
     composed: Transform = transforms.Compose([*steps, *([_Checked(transform)] if transform else [])])
     return composed
+
+
+def v2_steps(transform: Any) -> list[Any]:
+    """Its steps, with those of torchvision's v1 in their v2 form, which also moves masks and boxes."""
+    kind = type(transform)
+    if kind is _Checked:
+        return v2_steps(transform.transform)
+    if kind in (Chain, transforms.Compose, v2.Compose):
+        inner = transform.functions if kind is Chain else transform.transforms
+        return [step for each in inner for step in v2_steps(each)]
+    if kind is not getattr(transforms, kind.__name__, None) or kind is transforms.Lambda:
+        return [transform]
+    settings = {name: getattr(transform, name) for name in inspect.signature(kind).parameters}
+    if "transforms" in settings:
+        settings["transforms"] = [v2.Compose(v2_steps(each)) for each in settings["transforms"]]
+    return [getattr(v2, kind.__name__)(**settings)]
 
 
 def _erasing(values: Values, chance: float, scale: Range, ratio: Range, value: Any) -> list[Any]:

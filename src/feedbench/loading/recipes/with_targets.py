@@ -54,7 +54,7 @@ def _takes_targets(step: Any) -> bool:
     return _takes_two(type(step).forward if isinstance(step, torch.nn.Module) else type(step).__call__, True)
 
 
-def _refuse_blind(functions: Sequence[Transform]) -> None:
+def refuse_blind(functions: Sequence[Transform]) -> None:
     for step in functions:
         inner = getattr(step, "transforms", None)
         if not _takes_targets(step) or isinstance(step, Albumentations):
@@ -63,20 +63,25 @@ def _refuse_blind(functions: Sequence[Transform]) -> None:
                 "it. Use torchvision.transforms.v2, or a step that takes and returns (picture, target). If it moves no "
                 "pixel, that is: lambda picture, target: (step(picture), target)"
             )
-        _refuse_blind(inner if isinstance(inner, list | tuple) else ())
+        refuse_blind(inner if isinstance(inner, list | tuple) else ())
 
 
 def refuse_blind_steps(recipes: Sequence[Recipe]) -> None:
     """Nothing tells whether a step that takes only a picture moves its pixels, and so leaves the targets behind."""
     for stage in (stage for recipe in recipes for stage in recipe.stages()):
-        _refuse_blind(stage.python.functions if stage.python else ())
+        refuse_blind(stage.python.functions if stage.python else ())
+
+
+def as_target(moved: Moved, picture: Any) -> Any:
+    """A mask alone is the target itself, and else that is a dict."""
+    given = as_tv_tensors(moved, picture)
+    return given["mask"] if moved.keys() == {"mask"} else {_THEIRS[name]: value for name, value in given.items()}
 
 
 def call(chain: Transform, picture: Any, moved: Moved) -> Any:
-    """Gives the new picture, and changes `moved`. A mask alone is the target itself, and else that is a dict."""
+    """Gives the new picture, and changes `moved`."""
     assert isinstance(chain, Chain)
-    given, alone = as_tv_tensors(moved, picture), moved.keys() == {"mask"}
-    target = given["mask"] if alone else {_THEIRS[name]: value for name, value in given.items()}
+    target, alone = as_target(moved, picture), moved.keys() == {"mask"}
     for step in chain.functions:
         result = step(picture, target)  # type: ignore[call-arg]
         if not isinstance(result, tuple | list) or len(result) != 2:

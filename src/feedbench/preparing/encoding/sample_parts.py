@@ -60,7 +60,7 @@ def encode_part(settings: PartSettings, sample: Path, out: Path, threads: int) -
 
     def inspect(index: int, picture: Picture, made: EncodedPicture) -> _Inspection:
         started, stored = time.thread_time(), made.stored_pixels()
-        found = psnr(stored, made.pixels), stored.size / picture.pixels.size, reference_of(stored, index)
+        found = psnr(stored, made.pixels), stored.size / picture.pixels.size, reference_of(stored, index, picture)
         return _Inspection(*found, _preview(stored) if index in shown else None, time.thread_time() - started)
 
     started = time.process_time()

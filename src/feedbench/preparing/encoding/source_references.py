@@ -3,9 +3,10 @@
 import io
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from feedbench.errors import UserError
 from feedbench.loading.pictures.decoder import Picture
@@ -24,11 +25,14 @@ def describe_source(sample: Path, out: Path, threads: int) -> None:
     rows, facts = read_sample(sample)
 
     def plain_and_corrected(entry: Entry, picture: Picture) -> tuple[Reference, Reference]:
-        corrected = reference_of(picture.pixels, entry.number)
+        corrected = reference_of(picture.pixels, entry.number, picture)
         if picture.correction and isinstance(picture.content, bytes):
             # Pillow cannot open all that we can; the baseline's row then says so.
             with suppress(OSError, ValueError):
-                return reference_of(np.asarray(Image.open(io.BytesIO(picture.content)).convert("RGB")), 0), corrected
+                plain = Image.open(io.BytesIO(picture.content)).convert("RGB")
+                if facts.source.moved:  # The baseline then turns a picture, to fit its mask and boxes.
+                    ImageOps.exif_transpose(plain, in_place=True)
+                return reference_of(np.asarray(plain), 0, picture), corrected
         return corrected, corrected
 
     references = []
@@ -42,6 +46,9 @@ def describe_source(sample: Path, out: Path, threads: int) -> None:
     if facts.source.kind in FILE_SOURCES:
         # With these, a candidate that reads in place need not import pandas, which would count toward its memory.
         labels, indices = (rows[name].to_numpy(np.int64) for name in ("class_id", "index"))
-        np.savez(
-            out / CORRECTED / FILES, paths=files_of(facts.source, entries_of(rows)), labels=labels, indices=indices
-        )
+        listed: dict[str, Any] = {"paths": files_of(facts.source, entries_of(rows))}
+        listed |= {"masks": rows["mask"].tolist()} if facts.source.masks else {}
+        if facts.source.boxes:
+            listed |= {name: np.concatenate(rows[name].tolist()) for name in ("boxes", "box_labels")}
+            listed["box_counts"] = list(map(len, rows["box_labels"]))
+        np.savez(out / CORRECTED / FILES, labels=labels, indices=indices, **listed)

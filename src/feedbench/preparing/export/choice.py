@@ -140,6 +140,7 @@ def choose_export(
     columns = write_columns({split: pd.concat(parts) for split, parts in stored.items()}, read_kept(listing), out)
 
     loader, arguments = _loader_settings(settings.loader)
+    arguments |= {"fields": settings.source.moved} if settings.source.moved else {}
     loader |= {**asdict(form.tuning), "cores": cores} if form.tuning else {}
     turned = encoding.keeps_files and ((rows["format"] == "JPEG") & (rows["correction"] == TURNED)).any()
     if turned and "engine" in loader and not engine_kind(loader["engine"]).renders:

@@ -73,6 +73,11 @@ class Source(Rules):
         return locate(self.path, self.storage_options)
 
     @property
+    def moved(self) -> list[str]:
+        """The loader's fields for its masks and boxes."""
+        return ["mask"] * bool(self.masks) + ["boxes", "box_labels"] * bool(self.boxes)
+
+    @property
     def remote(self) -> bool:
         return is_url(self.path) or is_url(self.root)
 

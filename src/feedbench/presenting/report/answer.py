@@ -52,9 +52,10 @@ def _code(answer: Mapping[str, Any], view: Path) -> str:
     moved = "to(device)" + ".float().div_(255)" * (not own)
     step = f"[view.{moved} for view in images]" if answer["views"] else f"images.{moved}"
     opened = "\n".join(opening_lines(answer, view))
+    batch = "images, labels" + ", fields" * ("fields" in answer["arguments"])
     return (
         f"{imports}\n\n{opened}\n"
-        "for epoch in range(epochs):\n    loader.set_epoch(epoch)\n    for images, labels in loader:\n"
+        f"for epoch in range(epochs):\n    loader.set_epoch(epoch)\n    for {batch} in loader:\n"
         f"        images = {step}"
     )
 

@@ -36,6 +36,8 @@ class Pipeline:
     """The long side of a typical picture, if the user did not choose the size."""
     in_python: bool = True
     """The kernel does not take the augmentation over."""
+    moves_targets: bool = False
+    """Every candidate delivered masks or boxes too."""
 
     @property
     def adds_augmentation(self) -> bool:
@@ -67,6 +69,7 @@ class Pipeline:
         )
         steps = f"reading, decoding and {cutting}"
         peer = _READERS.get(baseline["engine"], "the stock reader of your source")
+        peer = "torchvision v2, which moves the masks or boxes as every candidate does" if self.moves_targets else peer
         peer = "your own loader, whose batches were not verified" if self.own_loader else peer
         share = f"{self.augment_share or 0:.0%} of the baseline's time"
         if self.recipe:
@@ -101,6 +104,7 @@ def pipeline_of(context: Context, bottlenecks: pd.DataFrame, own_loader: bool) -
     others = bottlenecks.loc[bottlenecks["store"] != SOURCE, "augment_s"]
     in_python = not 0 < others.min() < _TAKEN_OVER * baseline.get("augment_s", math.nan)
     shape = context.pipeline, context.size, context.transform
+    moves = "fields" in context.arguments
     return Pipeline(
-        *shape, own_loader, share, own_workers, context.views, context.recipe, context.source_side, in_python
+        *shape, own_loader, share, own_workers, context.views, context.recipe, context.source_side, in_python, moves
     )

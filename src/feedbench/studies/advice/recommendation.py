@@ -133,7 +133,8 @@ def recommend_loader(
         chosen = facts.baseline or ":" in context.arguments["recipe"]
         context = replace(context, recipe=facts.steps, size=facts.size, views=facts.views)
         context = replace(context, source_side=0 if chosen else context.source_side)
-        context = replace(context, arguments={}) if facts.baseline else context
+        fields = {key: value for key, value in context.arguments.items() if key == "fields"}
+        context = replace(context, arguments=fields) if facts.baseline else context
     pipeline = pipeline_of(context, bottlenecks, own_loader)
     losses = read_table(quality / "quality.csv")
     by_encoding = {row["encoding"]: row for row in losses[losses["pipeline"] == context.pipeline].to_dict("records")}

@@ -3,7 +3,7 @@
 import multiprocessing
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
 from multiprocessing.connection import Connection
@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from feedbench.loading.engines.filling import Plan
+from feedbench.loading.engines.moving import Mover
 from feedbench.loading.engines.protocol import Engine, Settings
 from feedbench.loading.engines.rendering import Renderer, single_threaded_opencv
 from feedbench.loading.recipes.recipe import Values
+from feedbench.loading.recipes.with_targets import as_target
 from feedbench.loading.samples.protocol import Samples
 from feedbench.measuring import page_cache
 from feedbench.measuring.hardware import usable_cores
@@ -30,12 +32,16 @@ Steps = Callable[[int], Iterator[np.ndarray]]
 """From a sample to start at, and without end: the seconds of each step, and the number of samples that they cover."""
 
 
-def _rendering(renderer: Renderer, plan: Plan) -> Callable[[slice, list[np.ndarray] | None], np.ndarray]:
+def _rendering(
+    renderer: Renderer, plan: Plan, moved: Sequence[str]
+) -> Callable[[slice, list[np.ndarray] | None], np.ndarray]:
     """For a part of the plan and its contents: the seconds of decoding, and of all the rest."""
     _, targets = renderer.allocate(plan[:_CHUNK])
+    mover = Mover(renderer.samples, renderer.recipes, moved)
 
     def render(part: slice, held: list[np.ndarray] | None) -> np.ndarray:
         own, started, before_s = plan[part], time.perf_counter(), renderer.decode_s
+        mover.fill(own := mover.started(own))
         renderer.render([None if each is None else each[: len(own)] for each in targets], own, held)
         decode_s = renderer.decode_s - before_s
         return np.array([decode_s, time.perf_counter() - started - decode_s])
@@ -51,8 +57,9 @@ def stored_steps(samples: Samples, settings: Settings, mapped: bool) -> Steps:
 
     def steps(first: int) -> Iterator[np.ndarray]:
         draws = np.roll(np.arange(min(len(samples), 2048)), -first)
-        render = _rendering(whole, plan := whole.plan(draws, 0))
-        crop = _rendering(bare, bare.plan(draws, 0)) if augmented and all(each.size for each in crops) else None
+        render = _rendering(whole, plan := whole.plan(draws, 0), settings.moved)
+        apart = augmented and all(each.size for each in crops)
+        crop = _rendering(bare, bare.plan(draws, 0), settings.moved) if apart else None
         # Handing over their bytes would keep the kernel from using the index of files that are read in place.
         by_kernel = plan.pictures.spans is not None and plan.pictures.spans.slots is not None
         while True:
@@ -82,13 +89,14 @@ def source_steps(dataset: Any) -> Steps:
     def steps(first: int) -> Iterator[np.ndarray]:
         for number in count(first):
             started = time.perf_counter()
-            content, read = dataset.read(number % len(dataset.entries)), time.perf_counter()
+            content, read = dataset.read(position := number % len(dataset.entries)), time.perf_counter()
             image, decoded, augment_s = dataset.decode(content), time.perf_counter(), 0.0
+            moved = dataset.targets and dataset.targets.load(position, image)
             for view in views:
-                picture = image
+                sample = (image, as_target(moved, image)) if moved else image
                 for step, augments in view:
                     before = time.perf_counter()
-                    picture = step(picture)
+                    sample = step(*sample) if moved else step(sample)
                     augment_s += (time.perf_counter() - before) * augments
             yield np.array([read - started, decoded - read, time.perf_counter() - decoded, augment_s, 1])
 

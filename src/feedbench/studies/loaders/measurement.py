@@ -14,11 +14,13 @@ from feedbench.importing import quick_imports
 from feedbench.loading.cache import CachePlace
 from feedbench.loading.engines.choice import load_engine, make_engine
 from feedbench.loading.engines.protocol import Engine, Settings
+from feedbench.loading.pictures.masks import colours_of
 from feedbench.loading.pixels.code_path import decoder_name
 from feedbench.loading.recipes.views import View
 from feedbench.loading.samples.export import ExportSamples
 from feedbench.loading.samples.files import Files
 from feedbench.loading.samples.protocol import Samples
+from feedbench.loading.samples.targets import Boxes, MaskFiles
 from feedbench.measuring.turns import running_s
 from feedbench.preparing.encoding.settings import FILES
 from feedbench.studies.loaders import breakdown
@@ -39,10 +41,15 @@ def _index_folder(trial: Trial) -> Path:
 def _samples(trial: Trial, uncached: bool = False) -> Samples:
     if trial.store != IN_PLACE:
         return ExportSamples(Path(trial.data), options={**trial.hdf5, "uncached": uncached})
+    facts, cache = read_json(Path(trial.data, "sample.json")), CachePlace(_index_folder(trial))
     with np.load(Path(trial.references[0], FILES)) as listed:
         paths, labels, indices = listed["paths"].tolist(), listed["labels"], listed["indices"]
-    classes = read_json(Path(trial.data, "sample.json"))["classes"]
-    return Files(Path.cwd(), paths, labels, classes, indices, cache=CachePlace(_index_folder(trial)))
+        files = Files(Path.cwd(), paths, labels, facts["classes"], indices, cache=cache)
+        if "masks" in listed:
+            files.mask_files = MaskFiles(listed["masks"].tolist(), colours_of(facts["source"]["mask_colours"]))
+        if "boxes" in listed:
+            files.all_boxes = Boxes(listed["boxes"].reshape(-1, 4), listed["box_labels"], listed["box_counts"])
+    return files
 
 
 def engine_settings(trial: Trial, workers: int, batch_size: int, **more: Any) -> Settings:
@@ -131,7 +138,7 @@ class Runner:
         engine = self._make(replace(self._settings, seed=0, recipes=(usual,)))
         if self._trial.store == IN_PLACE:
             yield from (None for _ in engine.epoch(1))  # What is verified and timed is reading with the index.
-        quality = yield from verify(engine.epoch(0), self._trial.references, pipeline, size)
+        quality = yield from verify(engine.epoch(0), self._trial.references, pipeline, size, self._settings.moved)
         engine.stop()
         if self._trial.store != IN_PLACE:
             return {"shuffle_quality": quality}

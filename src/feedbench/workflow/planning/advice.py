@@ -24,7 +24,7 @@ from feedbench.workflow.planning.loaders import LoaderStudy
 from feedbench.workflow.tasks import Cost, Stage, Task
 
 QUALITY = Stage("measure_quality", version=2, libraries=CODECS)
-RECOMMEND = Stage("recommend_loader", version=5)
+RECOMMEND = Stage("recommend_loader", version=6)
 CHECK = Stage("check_forecast", version=4, timed=True)
 FORECAST = Stage("make_forecast", version=4)
 
@@ -73,6 +73,7 @@ def plan_advice(
     accelerators, measured = given.accelerators_per_node or plan.site.gpus or 1, config.loaders
     node = Node(accelerators, given.cores_per_node, given.python_share)
     keys = listing_keys(dataset.source)
+    arguments = {key: value for key, value in measured.recipe_options.items() if key in measured.model_fields_set}
     context = Context(
         plan.site.machine,
         config.demo,
@@ -83,7 +84,7 @@ def plan_advice(
         len(measured.views or ()),
         0 if {"size", "views"} & measured.model_fields_set else dataset.typical_side,
         None if keys is None else dataset.source.path,
-        {key: value for key, value in measured.recipe_options.items() if key in measured.model_fields_set},
+        arguments | ({"fields": dataset.source.moved} if dataset.source.moved else {}),
         source=keys or {},
     )
     limits, quality = Limits(given.disk_budget, given.min_psnr), plan_quality(plan, loaders.sample, loaders.recipe)

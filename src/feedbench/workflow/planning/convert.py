@@ -27,7 +27,7 @@ from feedbench.workflow.planning.dataset import LONG_SECONDS, Sample
 from feedbench.workflow.tasks import Cost, Stage, Task
 
 CODECS = ("pillow", "opencv", "simplejpeg")
-ENCODE = Stage("encode_part", libraries=CODECS, bulk=True)
+ENCODE = Stage("encode_part", version=2, libraries=CODECS, bulk=True)
 PACK = Stage("pack_store", bulk=True)
 LIST = Stage("list_stores", version=2)
 

@@ -22,7 +22,7 @@ from feedbench.workflow.planning.convert import rough_bytes, store_problem, writ
 from feedbench.workflow.planning.dataset import LONG_SECONDS, Dataset, decoding_seconds, table_cost
 from feedbench.workflow.tasks import CACHE, RESULTS, Cost, Stage, Task
 
-CHOOSE = Stage("choose_export", version=4)
+CHOOSE = Stage("choose_export", version=5)
 SHARD = Stage("export_shard")
 FINISH = Stage("finish_export")
 

@@ -49,7 +49,7 @@ from feedbench.workflow.planning.finalists import CONFIRM, TUNE, add_measurement
 from feedbench.workflow.planning.in_place import in_place_problem, tries_in_place
 from feedbench.workflow.tasks import Cost, Stage, Task
 
-DESCRIBE = Stage("describe_source", libraries=("pillow",), version=3)
+DESCRIBE = Stage("describe_source", libraries=("pillow",), version=4)
 RECIPE = Stage("read_recipe", libraries=("torchvision", "timm"))
 SCREEN = Stage("screen_loader", version=3, timed=True)
 CHOOSE = Stage("choose_finalists", version=3)
@@ -102,12 +102,13 @@ def _tuning(plan: Plan, sample: Sample, engine: str) -> Sweep:
     return Sweep(settings, caches, turn, rounds, given.repeats or _UNDECIDED_ROUNDS * rounds, cold_rounds)
 
 
-def _entry(plan: Plan, store: str, encoding: str, engine: str) -> PlannedCandidate:
+def _entry(plan: Plan, sample: Sample, store: str, encoding: str, engine: str) -> PlannedCandidate:
     """Holds only the settings that reach this candidate, so that no other setting measures it again."""
     given, traits = plan.config.loaders, traits_of(engine)
     shaping = type(given)() if engine == USER else given
     options = shaping.recipe_options
     options |= {key.rpartition(".")[2]: attrgetter(key)(given) for key in traits.options} | {"seed": plan.config.seed}
+    options |= {"moved": moved} if (moved := sample.dataset.source.moved) and engine != USER else {}
     hdf5 = given.hdf5.model_dump(exclude={"compression"}) if store in ("hdf5", "hdf5_packed") else {}
     function = given.baseline if engine == USER else None
     fields = {"store": store, "encoding": encoding, "engine": engine, "function": function}
@@ -156,6 +157,8 @@ def _problem(plan: Plan, sample: Sample, names: Names) -> str:
     given, traits = plan.config.loaders, traits_of(names[2])
     if names[0] == IN_PLACE:
         return in_place_problem(plan, sample.dataset.source)
+    if sample.dataset.source.moved and (traits.compiled if names[0] == SOURCE else not traits.renders):
+        return f"not measured: {names[2]} cannot deliver masks or boxes"
     own_steps = given.recipe or (_reads_baseline(given) and "engines" not in given.model_fields_set)
     if own_steps and not traits.takes_transform:
         return f"not measured: {names[2]} cannot run your augmentation"
@@ -196,7 +199,7 @@ def _plan_candidates(
         sweep = replace(_tuning(plan, sample, names[2]), verify=True)
         if given.search == "staged":
             sweep = replace(sweep, settings=sweep.settings[:1], most_rounds=sweep.rounds)
-        settings = MeasureSettings(_entry(plan, *names), sweep, given.timeout_s)
+        settings = MeasureSettings(_entry(plan, sample, *names), sweep, given.timeout_s)
         tasks.append(add_measurement(plan, SCREEN if given.search == "staged" else TUNE, settings, needs[names[:2]]))
     return tasks, missing, stores
 
@@ -216,7 +219,7 @@ def _choice(plan: Plan, sample: Sample, baseline: str, memory_bytes: int) -> Cho
             adds_augmentation=baseline == USER and not (given.transform or given.recipe),
         ),
         memory_bytes,
-        [_entry(plan, *names) for names in field],
+        [_entry(plan, sample, *names) for names in field],
         {engine: _tuning(plan, sample, engine) for engine in sorted({names[2] for names in field})},
         Rounds(
             turn,

@@ -16,6 +16,7 @@ from feedbench.loading.engines.rendering import collated
 from feedbench.loading.pictures.decoder import decode
 from feedbench.preparing.in_place import files_of
 from feedbench.preparing.sources.protocol import Source, entries_of
+from feedbench.studies.loaders.baselines.targets import SourceTargets
 
 
 class SourceBatches:
@@ -24,7 +25,8 @@ class SourceBatches:
     def __init__(self, source: Source, rows: pd.DataFrame, settings: Settings) -> None:
         self.source, self.entries = source, list(entries_of(rows))
         self._labels, self._indices = (rows[name].to_numpy(np.int64) for name in ("class_id", "index"))
-        self.pipelines = [recipe.stock() for recipe in settings.recipes]
+        self.targets = SourceTargets(source, rows, settings) if settings.moved else None
+        self.pipelines = self.targets.pipelines if self.targets else [recipe.stock() for recipe in settings.recipes]
         self._files = [str(file) for file in self.files()]
 
     def files(self) -> list[Path]:
@@ -56,8 +58,10 @@ class SourceBatches:
         if request is None:
             return None
         positions = request[1] % len(self.entries)
-        images, *others = collated(list(map(self.finish, self.load_batch(positions.tolist()))))
-        return Parts(images, self._labels[positions], self._indices[positions], tuple(others))
+        loaded = self.load_batch(own := positions.tolist())
+        samples, moved = self.targets.finish(own, loaded) if self.targets else (list(map(self.finish, loaded)), ())
+        images, *others = collated(samples)
+        return Parts(images, self._labels[positions], self._indices[positions], tuple(others), moved=moved)
 
     def close(self) -> None:
         """No file stays open."""
