@@ -49,7 +49,7 @@ def by_index(loader):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_epoch_resumes_with_the_same_batches(stores, store, name, workers):
     def opened():
-        return feedbench.open_loader(stores[store], engine=name, batch_size=4, workers=workers, size=32)
+        return feedbench.open_loader(stores[store], engine=name, batch_size=4, workers=workers, size=32, seed=0)
 
     whole, interrupted, resumed = list(opened()), opened(), opened()
     batches = iter(interrupted)
@@ -68,7 +68,8 @@ def test_views_show_the_crops_that_threads_shows(stores, store, name):
     ]
 
     def crops(folder, engine):
-        loader = feedbench.open_loader(folder, engine=engine, views=views, fields=["index"], dtype=torch.float32)
+        settings = {"views": views, "fields": ["index"], "dtype": torch.float32, "seed": 0}
+        loader = feedbench.open_loader(folder, engine=engine, **settings)
         return by_index((zip(*images, strict=True), labels, more) for images, labels, more in loader)
 
     ours, theirs = crops(stores["folder"], "threads"), crops(stores[store], name)

@@ -18,6 +18,7 @@ from feedbench.loading.samples.join import Join
 from feedbench.loading.samples.protocol import Samples
 from feedbench.loading.samples.subset import Subset
 from feedbench.loading.sources import Opened, open_samples
+from feedbench.units import counted
 
 _READING = ("checksums", "cache_dir", "cache_size", "storage_options", "source")
 
@@ -39,7 +40,8 @@ class Selection:
         samples, split = self.samples, f" ({self.name})" if self.name else ""
         among = f" of {len(self.whole):,}" if self.whole else ""
         place = "in place from" if all(isinstance(leaf, Files) for leaf in samples.leaves()) else "from"
-        return f"{len(samples):,}{among} samples in {len(samples.classes):,} classes, {place} {samples.source}{split}"
+        classes = counted(len(samples.classes), "class", "classes")
+        return f"{len(samples):,}{among} samples in {classes}, {place} {samples.source}{split}"
 
 
 def _names(given: Any) -> list[Any]:
