@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from tqdm import tqdm
-
 T = TypeVar("T")
 _terminal: TextIO | None = None
 
@@ -26,6 +24,8 @@ def tell(text: str) -> None:
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
     """Silent for the first seconds, and sparse when the terminal is itself a log."""
+    from tqdm import tqdm  # The command also starts in a light install, which lacks it.
+
     screen = _terminal or sys.stderr
     pause = 1 if screen.isatty() else 20
     return tqdm(items, desc=label, total=total, delay=max(pause, 3), mininterval=pause, leave=False, file=screen)

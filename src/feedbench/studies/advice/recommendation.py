@@ -142,9 +142,12 @@ def recommend_loader(
     checked: Any = read_table(check / "forecast_check.csv").to_dict("records")
     limits, goal = settings.limits, settings.goal
     answer = decide(ranking, rows, job, limits, goal, pipeline, by_encoding, checked, settings.remeasure)
-    if not answer["reliable"]:
-        (out / DOUBTED).touch()
     if answer["decision"] == IN_PLACE and context.folder and not opens_in_place(Path(context.folder), context.source):
         context = replace(context, folder=None)
+        if "fields" in context.arguments:  # The list of files that stands in for the folder has no masks or boxes.
+            ranking = without_in_place(ranking)
+            answer = decide(ranking, rows, job, limits, goal, pipeline, by_encoding, checked, settings.remeasure)
+    if not answer["reliable"]:
+        (out / DOUBTED).touch()
     write_json(out / "recommendation.json", answer | asdict(context))
     return Notes(findings=answer["sentences"], warnings=answer["cautions"])
