@@ -106,6 +106,18 @@ def test_masks_and_boxes_are_timed_verified_and_asked_for(workspace, images, tmp
             check(trials["hdf5_packed"], 100, spoil)
 
 
+def test_a_list_of_files_is_not_recommended_for_masks(workspace, images, tmp_path, monkeypatch):
+    monkeypatch.setattr("feedbench.workflow.efforts.CHECK_SECONDS", Preset("", "", 0.03, 0.03, 0.03))
+    monkeypatch.setattr("feedbench.studies.advice.ladder.Ladder.baseline_will_do", lambda *_: False)
+    monkeypatch.setattr("feedbench.studies.advice.ladder.Ladder.gains", lambda *_: True)
+    monkeypatch.setattr("feedbench.studies.advice.recommendation.opens_in_place", lambda *_: False)
+    loaders, source = TINY_LOADERS | {"stores": ["in_place"], "recipe": "segmentation"}, annotate(images, tmp_path)
+    targets = "results/run/recommendation.json", "results/run/tables/ranking.csv"
+    workspace.run(*targets, images=images, source=source, loaders=loaders, effort="quick")
+    assert "in_place" in workspace.table("ranking.csv")["store"].tolist()
+    assert read_json(workspace.path("recommendation.json"))["decision"] != "in_place"
+
+
 def test_the_baseline_runs_v1s_steps_in_their_v2_form():
     flip = transforms.RandomApply([transforms.RandomHorizontalFlip(1)], 1)
     steps = [transforms.Resize(4), flip, transforms.ColorJitter(0.1), transforms.PILToTensor()]
