@@ -111,8 +111,10 @@ def test_a_list_of_files_is_not_recommended_for_masks(workspace, images, tmp_pat
     monkeypatch.setattr("feedbench.studies.advice.ladder.Ladder.baseline_will_do", lambda *_: False)
     monkeypatch.setattr("feedbench.studies.advice.ladder.Ladder.gains", lambda *_: True)
     monkeypatch.setattr("feedbench.studies.advice.recommendation.opens_in_place", lambda *_: False)
-    loaders, source = TINY_LOADERS | {"stores": ["in_place"], "recipe": "segmentation"}, annotate(images, tmp_path)
+    loaders = TINY_LOADERS | {"stores": ["in_place"], "recipe": "segmentation"}
+    del loaders["encodings"]
     targets = "results/run/recommendation.json", "results/run/tables/ranking.csv"
+    source = annotate(images, tmp_path)
     workspace.run(*targets, images=images, source=source, loaders=loaders, effort="quick")
     assert "in_place" in workspace.table("ranking.csv")["store"].tolist()
     assert read_json(workspace.path("recommendation.json"))["decision"] != "in_place"
