@@ -6,8 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def quick_imports() -> Iterator[None]:
-    """Put the imports of heavy modules in this block."""
+def collector_paused() -> Iterator[None]:
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -15,5 +14,12 @@ def quick_imports() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-            # The collection that is now due must not fall into a measurement.
-            gc.collect()
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Put the imports of heavy modules in this block."""
+    with collector_paused():
+        yield
+    if gc.isenabled():
+        gc.collect()  # The collection that is now due must not fall into a measurement.

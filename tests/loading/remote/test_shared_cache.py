@@ -10,7 +10,7 @@ from collections import namedtuple
 from pathlib import Path
 
 import pytest
-from cached import COUNT, bytes_under, delivered, noise_export
+from cached import COUNT, bytes_under, delivered
 
 from feedbench import open_loader
 from feedbench.errors import UserError
@@ -18,12 +18,6 @@ from feedbench.loading import cache
 from feedbench.loading.remote import shards
 
 ASKED = {"batch_size": 8, "workers": 1, "size": 8, "fields": ["index", "padding"], "seed": 0}
-
-
-@pytest.fixture(scope="module")
-def exports(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("exports")
-    return lambda store="hdf5_packed": noise_export(folder, store)
 
 
 @pytest.fixture

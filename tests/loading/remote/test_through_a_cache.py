@@ -6,18 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
-from cached import COUNT, bytes_under, delivered, noise_export
+from cached import COUNT, bytes_under, delivered
 
 from feedbench import open_dataset, open_loader
 from feedbench.errors import UserError
 
 ASKED = {"batch_size": 8, "workers": 1, "size": 16, "fields": ["index", "padding"], "seed": 0}
-
-
-@pytest.fixture(scope="module")
-def exports(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("exports")
-    return lambda store="hdf5_packed": noise_export(folder, store)
 
 
 @pytest.fixture

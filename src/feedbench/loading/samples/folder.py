@@ -1,13 +1,12 @@
 """Opens a folder of pictures as Files, with the audit's labels, splits and indices; or says why it must be exported."""
 
-import gc
 import os
 import posixpath
 import shlex
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from feedbench.errors import UserError, nearest
+from feedbench.importing import collector_paused
 from feedbench.loading.cache import CachePlace
 from feedbench.loading.folders.disk import is_clutter, is_results, label_file_in, list_folder
 from feedbench.loading.folders.numbering import number_names
@@ -118,19 +118,7 @@ def _settings(source: Mapping[str, Any]) -> tuple[Rules, Reading]:
     return Rules(**rules), Reading(**{key: source[key] for key in _READING if source.get(key) is not None})
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """It would scan the growing listing, and all of torch, many times over. That takes longer than listing does."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()  # It would scan the growing listing many times over, which takes longer than listing does.
 def open_folder(
     root: Path, split: str | None, cache: CachePlace, source: Mapping[str, Any] | None = None
 ) -> tuple[Files, list[str], str, int]:
