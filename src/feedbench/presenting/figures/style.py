@@ -133,7 +133,8 @@ def save(figure: Figure, footnote: str, *outputs: Path) -> None:
     # The layout and the cropping take most of a figure's time, so they are settled once for all formats. The layout
     # would also leave no room for a legend that is pinned.
     if engine := figure.get_layout_engine():
-        engine.execute(figure)
+        for _ in range(2):  # Panels of a fixed shape, such as pictures, settle only in the second pass.
+            engine.execute(figure)
         figure.set_layout_engine(None)
     for legend in figure.legends:
         # Unpinned, it follows the edge of the cropped picture, down onto the footnote.
